@@ -1,0 +1,87 @@
+"""Fixtures for every test. docs/sandbox.md describes them."""
+
+import asyncio
+import inspect
+
+import pytest
+
+from app.sandbox.control_plane import Sandbox
+from tests.support import waiting
+from tests.support.cluster import Cluster
+from tests.support.proxy import FaultProxy
+from tests.support.service import Services
+from tests.support.webhook import EvictionWebhook
+
+
+@pytest.fixture(autouse=True)
+def _check_async_tests(request):
+    # Being autouse, this is set up before the test's other fixtures and so torn down after them.
+    if inspect.iscoroutinefunction(request.function):
+        request.getfixturevalue("_no_leaked_tasks")
+
+
+@pytest.fixture
+async def _no_leaked_tasks():
+    yield
+    tasks = {task for task in asyncio.all_tasks() - {asyncio.current_task()} if not _lives_with_loop(task)}
+    if tasks:
+        _, leaked = await asyncio.wait(tasks, timeout=3)
+        if leaked:
+            pytest.fail("Leaked tasks:\n" + "\n".join(map(repr, leaked)), pytrace=False)
+
+
+def _lives_with_loop(task):
+    # sse-starlette starts one such task in each loop, and offers no way to stop it.
+    return getattr(task.get_coro(), "__name__", "") == "_shutdown_watcher"
+
+
+@pytest.fixture(scope="session")
+def sandbox():
+    with Sandbox(start_seconds=0.05, stop_seconds=0.05) as sandbox:
+        yield sandbox
+
+
+@pytest.fixture
+def eventually():
+    return waiting.eventually
+
+
+@pytest.fixture
+async def cluster(sandbox):
+    async with Cluster(sandbox) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+async def proxy(sandbox):
+    async with FaultProxy(sandbox) as proxy:
+        yield proxy
+
+
+@pytest.fixture
+async def webhook(cluster):
+    async with EvictionWebhook(cluster) as webhook:
+        yield webhook
+
+
+@pytest.fixture
+async def _services(cluster, proxy, tmp_path):
+    # Depends on the proxy so that it outlives the services, whatever order a test names them in.
+    async with Services(cluster, tmp_path) as services:
+        yield services
+        proxy.heal()
+
+
+@pytest.fixture
+def serve(_services):
+    return _services.serve
+
+
+@pytest.fixture
+def spawn(_services):
+    return _services.spawn
+
+
+@pytest.fixture
+async def api(serve):
+    return await serve()
