@@ -15,11 +15,11 @@ from app.sandbox.errors import SandboxError
 
 FOLDER_VARIABLE = "CARETAKER_SANDBOX_BIN"
 CONTROL_PLANE_PACKAGES = ("etcd", "kubernetes-server=1.34", "kubernetes-client=1.34")
-SEPARATE_PACKAGES = {"helm": "kubernetes-helm", "prometheus": "prometheus", "promtool": "prometheus"}
+SEPARATE_PACKAGES = {"helm": "kubernetes-helm", "prometheus": "prometheus"}
 
 
 def find_binary(name: str) -> Path:
-    """The path of a control plane program, kubectl, helm, prometheus or promtool."""
+    """The path of a control plane program, kubectl, helm or prometheus."""
     if named := os.environ.get(FOLDER_VARIABLE):
         folder = Path(named).expanduser().absolute()
         advice = f"Put it there, or unset {FOLDER_VARIABLE} to have it fetched."
