@@ -1,0 +1,60 @@
+PYTHON ?= python3
+VENV ?= .venv
+WORKERS ?= 3
+
+BIN := $(VENV)/bin
+INSTALLED := $(VENV)/.installed
+LOCK := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --generate-hashes --no-header
+
+.DEFAULT_GOAL := help
+.PHONY: help setup demo test lint bench openapi openapi-check lock
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-15s %s\n", $$1, $$2 }' Makefile
+
+setup: $(INSTALLED) ## Create the virtualenv from the lock file
+
+demo: $(INSTALLED) ## Tour a local control plane, then keep serving Swagger UI
+	@$(BIN)/caretaker demo $(ARGS)
+
+test: $(INSTALLED) ## Run the tests; ARGS goes to pytest
+	$(BIN)/python -m tests.browser
+	$(BIN)/pytest -n $(WORKERS) $(ARGS)
+
+lint: $(INSTALLED) ## Check style, types and layers
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(INSTALLED) ## Run the benchmarks
+	$(BIN)/python -m tests.benchmarks $(ARGS)
+
+openapi: $(INSTALLED) ## Regenerate openapi/openapi.json
+	@mkdir -p openapi
+	$(BIN)/python -m app.api.openapi > $(VENV)/openapi.json
+	@mv $(VENV)/openapi.json openapi/openapi.json
+
+openapi-check: $(INSTALLED) ## Fail if openapi/openapi.json differs from the code
+	@$(BIN)/python -m app.api.openapi | diff -u openapi/openapi.json - \
+		|| { echo "openapi/openapi.json is out of date: run 'make openapi'." >&2; exit 1; }
+
+lock: | $(BIN)/uv ## Rewrite the lock files from pyproject.toml; ARGS=--upgrade takes newer versions
+	$(LOCK) $(ARGS) --all-extras pyproject.toml requirements/tools.in -o requirements/dev.txt
+	$(LOCK) $(ARGS) --no-annotate pyproject.toml -c requirements/dev.txt -o requirements/runtime.txt
+
+$(BIN)/uv:
+	$(MAKE) setup
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' \
+		|| { echo "Python 3.11 or newer is needed. Name one: make PYTHON=python3.12 ..." >&2; exit 1; }
+	$(PYTHON) -m venv $(VENV)
+
+$(INSTALLED): requirements/dev.txt pyproject.toml | $(BIN)/pip
+	@echo "Installing dependencies into $(VENV) ..."
+	@$(BIN)/pip install --quiet --disable-pip-version-check --require-hashes -r requirements/dev.txt
+	@$(BIN)/pip install --quiet --disable-pip-version-check --no-deps --no-build-isolation -e .
+	@$(BIN)/pip check > /dev/null \
+		|| { $(BIN)/pip check; echo "The lock file does not satisfy pyproject.toml: run 'make lock'." >&2; exit 1; }
+	@touch $@

@@ -1,0 +1,101 @@
+"""`caretaker cleanup`"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from app.cli import reports
+from app.cli.cleanup_rule import rule_from_file, rule_from_flags
+from app.cli.client import DEFAULT_URL, Client, Connection, operation_path
+from app.cli.errors import Json
+from app.cli.follow import follow, start
+from app.cli.options import CaFile, IdempotencyKey, OutputFormat, Token, Url, call, reporting
+from app.cli.output import Format, Output, plural
+
+
+def cleanup(
+    type: Annotated[
+        str | None, Argument(metavar="[TYPE]", help="A rule's type, such as finishedPods.")
+    ] = None,
+    namespaces: Annotated[
+        list[str] | None, Option("--namespace", "-n", help="A name or a glob. Repeat it, or use commas.")
+    ] = None,
+    selector: Annotated[
+        str | None, Option("--selector", "-l", help="Only objects with these labels.")
+    ] = None,
+    older_than: Annotated[str | None, Option(metavar="DURATION", help="The rule's olderThan.")] = None,
+    settings: Annotated[
+        list[str] | None, Option("--set", metavar="FIELD=VALUE", help="Any other field of the rule, as YAML.")
+    ] = None,
+    file: Annotated[
+        Path | None, Option("--filename", "-f", help="A rule in a YAML file, or - for standard input.")
+    ] = None,
+    reaper: Annotated[str | None, Option(metavar="NAME", help="Use a configured reaper's rule.")] = None,
+    apply: Annotated[
+        bool, Option(help="Delete without asking. The rule's maxDeletions still holds.")
+    ] = False,
+    apply_preview: Annotated[
+        str | None, Option(metavar="ID", help="Delete what an earlier preview listed, if it still matches.")
+    ] = None,
+    idempotency_key: IdempotencyKey = None,
+    format: OutputFormat = Format.TEXT,
+    url: Url = DEFAULT_URL,
+    token: Token = None,
+    ca_file: CaFile = None,
+) -> None:
+    """Preview what a rule would delete, then apply it."""
+    if sum(source is not None for source in (type, file, reaper, apply_preview)) != 1:
+        raise typer.BadParameter("give exactly one of TYPE, --filename, --reaper and --apply-preview")
+    if type is None and (namespaces or settings or selector is not None or older_than is not None):
+        raise typer.BadParameter("--namespace, --selector, --older-than and --set go only with TYPE")
+    if apply_preview is not None and not apply_preview.startswith("cleanup-"):
+        raise typer.BadParameter(f"{apply_preview!r} is not a cleanup's id", param_hint="--apply-preview")
+
+    connection = Connection(url, token, ca_file)
+    with reporting(format) as output:
+
+        def run(path: str, body: Json | None, key: str | None) -> Json:
+            return call(connection, lambda client: _run(client, output, path, body, key))
+
+        if apply_preview is not None:
+            run(f"{operation_path(apply_preview)}/apply", None, idempotency_key)
+            return
+        request: Json
+        if type is not None:
+            request = {"rule": rule_from_flags(type, namespaces or [], selector, older_than, settings or [])}
+        else:
+            request = {"reaper": reaper} if file is None else {"rule": rule_from_file(file)}
+        # Applying a preview overrides maxDeletions, which only a person who has read it may do.
+        # So --apply is one real run, not a preview applied unseen.
+        result = run("/v1/cleanups", {**request, "dryRun": not apply}, idempotency_key)
+        if not apply and _wants_to_apply(output, result):
+            run(f"{operation_path(result['id'])}/apply", None, None)
+
+
+async def _run(client: Client, output: Output, path: str, body: Json | None, key: str | None) -> Json:
+    operation = await follow(client, output, await start(client, output, path, body, key))
+    items = await client.get_all(f"{operation_path(operation['id'])}/items")
+    output.document({**operation, "items": items})
+    if not output.is_json:
+        reports.show_items(output, operation, items)
+    reports.show_warnings(output, operation)
+    reports.require_success(output, operation)
+    if operation["counts"].get("failed"):
+        output.error(f"{plural(operation['counts']['failed'], 'object')} could not be deleted")
+        raise typer.Exit(1)
+    return operation
+
+
+def _wants_to_apply(output: Output, preview: Json) -> bool:
+    count = preview["counts"].get("wouldDelete", 0)
+    if not count:
+        output.say("Nothing to delete.")
+        return False
+    if output.can_ask and typer.confirm(f"Delete {plural(count, 'object')}?"):
+        return True
+    output.say(
+        f"Nothing was deleted. To apply this preview: caretaker cleanup --apply-preview {preview['id']}"
+    )
+    return False

@@ -1,0 +1,112 @@
+"""`caretaker drain`"""
+
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from app.cli import reports
+from app.cli.client import DEFAULT_URL, Client, Connection
+from app.cli.errors import CommandError, Json
+from app.cli.follow import follow, has_ended, start
+from app.cli.kubectl_flags import duration, is_dry_run, node_names
+from app.cli.options import CaFile, IdempotencyKey, OutputFormat, Token, Url, call, reporting
+from app.cli.output import Format, Output
+
+
+def drain(
+    nodes: Annotated[list[str] | None, Argument(metavar="NODE...", help="NAME or node/NAME.")] = None,
+    selector: Annotated[
+        str | None, Option("--selector", "-l", help="Drain the nodes with these labels.")
+    ] = None,
+    pod_selector: Annotated[str | None, Option(help="Remove only the pods with these labels.")] = None,
+    force: Annotated[bool | None, Option(help="Allow pods that nothing will recreate.")] = None,
+    ignore_daemonsets: Annotated[
+        bool | None, Option(help="Leave DaemonSet pods in place. On by default, unlike in kubectl.")
+    ] = None,
+    delete_emptydir_data: Annotated[bool | None, Option(help="Allow pods that have an emptyDir.")] = None,
+    grace_period: Annotated[
+        int | None, Option(metavar="SECONDS", help="Time for each pod to stop. Negative: the pod's own.")
+    ] = None,
+    timeout: Annotated[
+        str | None, Option(metavar="DURATION", help="Limit for each node: 1h by default, 0 for none.")
+    ] = None,
+    disable_eviction: Annotated[
+        bool | None, Option(help="Delete instead of evicting, which bypasses disruption budgets.")
+    ] = None,
+    skip_wait_for_delete_timeout: Annotated[
+        int | None, Option(metavar="SECONDS", help="Stop waiting for a pod this far past its deletion time.")
+    ] = None,
+    dry_run: Annotated[
+        str, Option(metavar="none|client|server", help="Show the plan and change nothing. May stand alone.")
+    ] = "none",
+    # Taken so that kubectl command lines work unchanged; the service pages its own lists.
+    chunk_size: Annotated[int | None, Option(hidden=True)] = None,
+    reason: Annotated[str | None, Option(help="Shown on the node and in its Events.")] = None,
+    uncordon_on_failure: Annotated[bool | None, Option(help="Lift the cordon if the drain fails.")] = None,
+    max_parallel_nodes: Annotated[int | None, Option(help="Nodes to drain at once: 1 by default.")] = None,
+    idempotency_key: IdempotencyKey = None,
+    wait: Annotated[bool, Option(help="Follow the drain to its end.")] = True,
+    format: OutputFormat = Format.TEXT,
+    url: Url = DEFAULT_URL,
+    token: Token = None,
+    ca_file: CaFile = None,
+) -> None:
+    """Drain nodes and follow the progress.
+
+    Takes the flags of kubectl drain as kubectl spells them, --flag=false included.
+    """
+    if bool(nodes) == (selector is not None):
+        raise typer.BadParameter("give either node names or --selector")
+    fields = {
+        "nodes": node_names(nodes) if nodes else None,
+        "nodeSelector": selector,
+        # kubectl reads an empty pod selector, and a skip timeout below 1, as "not set".
+        "podSelector": pod_selector or None,
+        "skipWaitForDeleteTimeout": max(skip_wait_for_delete_timeout or 0, 0) or None,
+        "force": force,
+        "ignoreDaemonSets": ignore_daemonsets,
+        "deleteEmptyDirData": delete_emptydir_data,
+        "gracePeriodSeconds": grace_period,
+        "timeout": duration(timeout),
+        "disableEviction": disable_eviction,
+        "reason": reason,
+        "uncordonOnFailure": uncordon_on_failure,
+        "maxParallelNodes": max_parallel_nodes,
+    }
+    request = {name: value for name, value in fields.items() if value is not None}
+    connection = Connection(url, token, ca_file)
+    with reporting(format) as output:
+        if is_dry_run(dry_run):
+            call(connection, lambda client: _plan(client, output, request))
+        else:
+            call(connection, lambda client: _drain(client, output, request, idempotency_key, wait=wait))
+
+
+async def _plan(client: Client, output: Output, request: Json) -> None:
+    plan = await client.post("/v1/drains/plan", request)
+    output.document(plan)
+    if not output.is_json:
+        reports.show_plan(output, plan)
+    if plan["verdict"] in ("refused", "blocked"):
+        raise typer.Exit(1)
+
+
+async def _drain(client: Client, output: Output, request: Json, key: str | None, *, wait: bool) -> None:
+    try:
+        operation = await start(client, output, "/v1/drains", request, key)
+    except CommandError as error:
+        if advice := reports.flag_advice(error.problem.get("blockers") or []):
+            raise CommandError(f"{error}\n{advice}", problem=error.problem) from error
+        raise
+    if wait:
+        operation = await follow(client, output, operation)
+    output.document(operation)
+    if not has_ended(operation):
+        output.say(f"{operation['id']} accepted. Follow it: caretaker status {operation['id']} --follow")
+        return
+    reports.show_warnings(output, operation)
+    for node in operation["nodes"]:
+        if node["state"] == "succeeded":
+            output.say(f"node/{node['name']} drained", "green")
+    reports.require_success(output, operation)

@@ -1,0 +1,82 @@
+"""Starts an operation and follows it to its end, through broken streams and restarts of the service."""
+
+import asyncio
+import time
+import uuid
+from collections.abc import Callable
+from contextlib import aclosing
+
+from app.cli.client import Client, operation_path
+from app.cli.errors import CommandError, Json, Unavailable
+from app.cli.output import Output
+from app.cli.progress import progress_view
+
+_FINAL_STATES = {"succeeded", "failed", "cancelled"}
+# Long enough for the service's own pod to be evicted, scheduled elsewhere and started.
+_OUTAGE_PATIENCE_SECONDS = 600
+_RECONNECT_SECONDS = 1
+
+
+def has_ended(operation: Json) -> bool:
+    return operation["state"] in _FINAL_STATES
+
+
+async def start(client: Client, output: Output, path: str, body: Json | None, key: str | None = None) -> Json:
+    key = key or str(uuid.uuid4())
+    advice = f"The request may have arrived. To repeat it safely, add --idempotency-key {key}"
+    try:
+        return await client.post(path, body, key=key)
+    except Unavailable as error:
+        raise CommandError(f"{error}\n{advice}", problem=error.problem) from error
+    except asyncio.CancelledError:
+        output.say(f"\n{advice}")
+        raise
+
+
+async def follow(client: Client, output: Output, operation: Json) -> Json:
+    """As `watch`, and tells a person who stops watching that the work has not stopped."""
+    advice = (
+        f"{operation['id']} goes on in the service.\n"
+        f"  Follow it: caretaker status {operation['id']} --follow\n"
+        f"  Cancel it: caretaker cancel {operation['id']}"
+    )
+    try:
+        return await watch(client, output, operation)
+    except CommandError as error:
+        if error.problem.get("status") == 404:
+            raise
+        raise CommandError(f"{error}\nUnless it has ended, {advice}", problem=error.problem) from error
+    except asyncio.CancelledError:
+        output.say(f"\n{advice}")
+        raise
+
+
+async def watch(client: Client, output: Output, operation: Json) -> Json:
+    """Shows the operation's progress, and returns its final state."""
+    with progress_view(output) as view:
+        view.show(operation)
+        if has_ended(operation):
+            return operation
+        return await _until_ended(client, output, operation["id"], view.show)
+
+
+async def _until_ended(client: Client, output: Output, id: str, show: Callable[[Json], None]) -> Json:
+    lost_at: float | None = None
+    while True:
+        try:
+            async with aclosing(client.events(f"{operation_path(id)}/events")) as events:
+                async for operation in events:
+                    if lost_at is not None:
+                        output.say("Reconnected.")
+                        lost_at = None
+                    show(operation)
+                    if has_ended(operation):
+                        return operation
+            raise Unavailable("The service closed the stream")
+        except Unavailable as error:
+            if lost_at is None:
+                output.warn(f"Lost contact; reconnecting. {error}")
+                lost_at = time.monotonic()
+            elif time.monotonic() - lost_at > _OUTAGE_PATIENCE_SECONDS:
+                raise
+        await asyncio.sleep(_RECONNECT_SECONDS)

@@ -1,0 +1,49 @@
+"""The entry point of the `caretaker` command."""
+
+from typing import Annotated
+
+import typer
+
+from app import __version__
+from app.cli import cleanup, demo, drain, nodes, operations, service
+from app.cli.kubectl_flags import KubectlStyleCommand
+
+cli = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+
+for command in (
+    service.serve,
+    demo.demo,
+    drain.drain,
+    cleanup.cleanup,
+    nodes.cordon,
+    nodes.uncordon,
+    operations.status,
+    operations.cancel,
+    service.check_config,
+):
+    cli.command(cls=KubectlStyleCommand)(command)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"caretaker {__version__}")
+        raise typer.Exit
+
+
+@cli.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Takes things out of a Kubernetes cluster safely."""
+
+
+def main() -> None:
+    cli(prog_name="caretaker")

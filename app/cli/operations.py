@@ -1,0 +1,72 @@
+"""`caretaker status` and `caretaker cancel`"""
+
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from app.cli import reports
+from app.cli.client import DEFAULT_URL, Client, Connection, operation_path
+from app.cli.follow import follow, has_ended
+from app.cli.options import CaFile, OutputFormat, Token, Url, call, reporting
+from app.cli.output import Format, Output
+
+# A cancelled drain first puts its nodes back, which takes a moment.
+_CANCEL_WAIT = "30s"
+
+
+def status(
+    id: Annotated[str | None, Argument(metavar="[ID]", help="A drain's or a cleanup's id.")] = None,
+    to_the_end: Annotated[
+        bool, Option("--follow", "-f", help="Follow the operation, and fail unless it succeeds.")
+    ] = False,
+    format: OutputFormat = Format.TEXT,
+    url: Url = DEFAULT_URL,
+    token: Token = None,
+    ca_file: CaFile = None,
+) -> None:
+    """Show the service's state, or one operation's."""
+    if to_the_end and id is None:
+        raise typer.BadParameter("--follow needs an operation's id")
+    connection = Connection(url, token, ca_file)
+    with reporting(format) as output:
+        if id is not None and to_the_end:
+            call(connection, lambda client: _follow(client, output, id))
+            return
+        path = "/v1/status" if id is None else operation_path(id)
+        document = call(connection, lambda client: client.get(path))
+        output.document(document)
+        if not output.is_json:
+            (reports.show_service if id is None else reports.show_operation)(output, document)
+
+
+def cancel(
+    id: Annotated[str, Argument(metavar="ID", help="A drain's or a cleanup's id.")],
+    format: OutputFormat = Format.TEXT,
+    url: Url = DEFAULT_URL,
+    token: Token = None,
+    ca_file: CaFile = None,
+) -> None:
+    """Cancel a drain or a cleanup."""
+    with reporting(format) as output:
+        call(Connection(url, token, ca_file), lambda client: _cancel(client, output, id))
+
+
+async def _follow(client: Client, output: Output, id: str) -> None:
+    operation = await follow(client, output, await client.get(operation_path(id)))
+    output.document(operation)
+    reports.show_warnings(output, operation)
+    reports.require_success(output, operation)
+
+
+async def _cancel(client: Client, output: Output, id: str) -> None:
+    operation = await client.post(f"{operation_path(id)}/cancel")
+    if not has_ended(operation):
+        operation = await client.get(operation_path(id), {"wait": _CANCEL_WAIT})
+    output.document(operation)
+    if operation["state"] == "cancelled":
+        output.say(f"{id} cancelled")
+    elif has_ended(operation):
+        output.say(f"{id} had already {operation['state']}")
+    else:
+        output.say(f"{id} was asked to stop and is still {operation['state']}. See: caretaker status {id}")

@@ -1,0 +1,68 @@
+"""Options that several commands share, and the frame in which a command runs."""
+
+import asyncio
+import re
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, TypeVar
+
+import typer
+
+from app.cli.client import Client, Connection
+from app.cli.errors import CommandError
+from app.cli.output import Format, Output
+
+T = TypeVar("T")
+
+INTERRUPTED = 130
+
+
+def _checked_key(key: str | None) -> str | None:
+    if key is not None and not re.fullmatch(r"[!-~]+", key):
+        raise typer.BadParameter("use ASCII letters, digits and punctuation, without spaces")
+    return key
+
+
+Url = Annotated[str, typer.Option("--url", envvar="CARETAKER_URL", help="Where the service listens.")]
+Token = Annotated[
+    str | None,
+    typer.Option("--token", envvar="CARETAKER_TOKEN", help="A bearer token that the cluster accepts."),
+]
+CaFile = Annotated[
+    Path | None,
+    typer.Option("--ca-file", envvar="CARETAKER_CA_FILE", help="The authority to trust for TLS, as PEM."),
+]
+OutputFormat = Annotated[
+    Format, typer.Option("--output", "-o", help="With json, stdout holds one JSON document and nothing else.")
+]
+IdempotencyKey = Annotated[
+    str | None,
+    typer.Option(
+        "--idempotency-key",
+        callback=_checked_key,
+        help="A repeat with the same key joins the first operation instead of starting another.",
+    ),
+]
+
+
+@contextmanager
+def reporting(format: Format) -> Iterator[Output]:
+    """Turns what can go wrong into a message and an exit status."""
+    output = Output(format)
+    try:
+        yield output
+    except CommandError as error:
+        output.document(error.problem)
+        output.error(str(error))
+        raise typer.Exit(1) from None
+    except KeyboardInterrupt:
+        raise typer.Exit(INTERRUPTED) from None
+
+
+def call(connection: Connection, work: Callable[[Client], Awaitable[T]]) -> T:
+    async def connected() -> T:
+        async with Client(connection) as client:
+            return await work(client)
+
+    return asyncio.run(connected())

@@ -1,0 +1,111 @@
+"""The API's answers, as text for people."""
+
+import typer
+
+from app.cli.errors import Json, describe_blocker, describe_problem
+from app.cli.output import Output, plural
+from app.cli.progress import describe_node_progress, tally
+
+_VERDICTS = {
+    "ready": "every eviction will be accepted now",
+    "paced": "it will finish, at the speed that disruption budgets allow",
+    "blocked": "waiting will not help",
+    "refused": "the options do not allow some pods",
+}
+_FLAGS_THAT_ALLOW = {
+    "Unmanaged": "--force",
+    "LocalStorage": "--delete-emptydir-data",
+    "DaemonSet": "--ignore-daemonsets",
+}
+
+
+def flag_advice(blockers: list[Json]) -> str | None:
+    """The service's messages name request fields; the person at the prompt needs flags."""
+    reasons = {blocker["reason"] for blocker in blockers}
+    flags = [flag for reason, flag in _FLAGS_THAT_ALLOW.items() if reason in reasons]
+    return f"To allow these pods, add {' '.join(flags)}" if flags else None
+
+
+def show_plan(output: Output, plan: Json) -> None:
+    output.table(
+        ("NODE", "POD", "ACTION", "REASONS"),
+        ((pod["node"], pod["pod"], pod["action"], ", ".join(pod["reasons"])) for pod in plan["pods"]),
+    )
+    show_warnings(output, plan)
+    _show_blockers(output, plan)
+    if advice := flag_advice(plan["blockers"]):
+        output.say(advice)
+    output.say(f"Verdict: {plan['verdict']} ({_VERDICTS[plan['verdict']]}). Nothing was changed.", "bold")
+
+
+def show_items(output: Output, cleanup: Json, items: list[Json]) -> None:
+    if items:
+        output.table(
+            ("KIND", "NAMESPACE", "NAME", "OUTCOME", "REASON", "MESSAGE"),
+            (
+                [
+                    item.get(key) or "-"
+                    for key in ("kind", "namespace", "name", "outcome", "reason", "message")
+                ]
+                for item in items
+            ),
+        )
+    output.say(_counts(cleanup))
+
+
+def show_operation(output: Output, operation: Json) -> None:
+    output.say(f"{operation['id']} {operation['state']} {tally(operation['progress'])}", "bold")
+    output.say(f"Requested by {operation['requestedBy']} at {operation['createdAt']}")
+    if operation["finishedAt"]:
+        output.say(f"Ended at {operation['finishedAt']}")
+    for node in operation.get("nodes", []):
+        output.say(describe_node_progress(node))
+    if "counts" in operation:
+        output.say(_counts(operation))
+    show_warnings(output, operation)
+    _show_blockers(output, operation)
+    if operation["error"]:
+        output.say(f"Error: {describe_problem({**operation['error'], 'blockers': []})}", "red")
+
+
+def show_service(output: Output, status: Json) -> None:
+    role = "leader" if status["leader"] else "standby"
+    mode = ", read-only" if status["readOnly"] else ""
+    output.say(f"Caretaker {status['version']} on {status['cluster']}", "bold")
+    output.say(f"Replica {status['identity']} ({role}{mode})")
+    output.table(
+        ("KIND", "OBJECTS", "FRESH"),
+        (
+            (cache["kind"], cache["count"], "yes" if cache["fresh"] else f"no: {cache['reason']}")
+            for cache in status["caches"]
+        ),
+    )
+
+
+def show_warnings(output: Output, document: Json) -> None:
+    for warning in document.get("warnings", []):
+        output.warn(warning)
+
+
+def require_success(output: Output, operation: Json) -> None:
+    if operation["state"] == "succeeded":
+        return
+    if operation["state"] == "cancelled":
+        output.error(f"{operation['id']} was cancelled")
+    else:
+        problem = dict(operation["error"] or {})
+        problem["blockers"] = operation.get("blockers") or problem.get("blockers")
+        output.error(f"{operation['id']} failed: {describe_problem(problem)}")
+    raise typer.Exit(1)
+
+
+def _show_blockers(output: Output, document: Json) -> None:
+    for blocker in document.get("blockers", []):
+        output.say(f"blocked: {describe_blocker(blocker)}", "yellow" if blocker["waitingHelps"] else "red")
+
+
+def _counts(cleanup: Json) -> str:
+    counts = ", ".join(f"{count} {outcome}" for outcome, count in cleanup["counts"].items() if count)
+    if cleanup["remaining"]:
+        return f"{counts}; {plural(cleanup['remaining'], 'object')} left for another cleanup"
+    return counts or "No items."

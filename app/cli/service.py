@@ -1,0 +1,47 @@
+"""`caretaker serve` and `caretaker check-config`. They import the service late, to keep the rest quick."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from app.cli.errors import CommandError
+from app.cli.options import OutputFormat, reporting
+from app.cli.output import Format, plural
+
+
+def serve() -> None:
+    """Run the service, with its settings from CARETAKER_* variables."""
+    from app.main import serve as run_service
+
+    raise typer.Exit(run_service())
+
+
+def check_config(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="What CARETAKER_CONFIG would name.")],
+    format: OutputFormat = Format.TEXT,
+) -> None:
+    """Validate a configuration file, without a cluster."""
+    from app.config import ConfigError, load_config
+
+    with reporting(format) as output:
+        try:
+            config = load_config(file)
+        except ConfigError as error:
+            raise CommandError(str(error)) from error
+        reapers = [
+            {"name": reaper.name, "type": reaper.rule.type, "armed": reaper.armed, "every": reaper.every}
+            for reaper in config.reapers
+        ]
+        output.document({"valid": True, "reapers": reapers})
+        if output.is_json:
+            return
+        output.say(f"{file} is valid: {plural(len(reapers), 'reaper')}")
+        if reapers:
+            output.table(
+                ("NAME", "RULE", "EVERY", "ARMED"),
+                (
+                    (reaper.name, reaper.rule.type, f"{reaper.every:.10g}s", "yes" if reaper.armed else "no")
+                    for reaper in config.reapers
+                ),
+            )

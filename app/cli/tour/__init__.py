@@ -1,0 +1,1 @@
+"""What `caretaker demo` sets up, shows and checks."""

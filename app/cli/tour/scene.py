@@ -1,0 +1,81 @@
+"""The demo's cluster: three nodes, a few workloads and some finished pods."""
+
+from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
+
+from app.sandbox import manifests, pod_status
+from app.sandbox.client import AdminClient, Object
+
+NAMESPACE = "demo"
+CI_NAMESPACE = "ci"
+TOUR_NODE = "worker-1"
+# The examples in the OpenAPI document name this node and NAMESPACE, so the tour leaves both populated.
+EXAMPLE_NODE = "worker-2"
+NODES = (TOUR_NODE, EXAMPLE_NODE, "worker-3")
+
+WEB_REPLICAS = 4
+OLD_PODS = {"build-101": "Succeeded", "build-102": "Failed", "build-103": "Succeeded"}
+RECENT_POD = "build-104"
+
+
+async def build(cluster: AdminClient) -> None:
+    await cluster.create_all(map(manifests.namespace, (NAMESPACE, CI_NAMESPACE)))
+    await cluster.create_all(map(manifests.node, NODES))
+    # A preference counts only among nodes that can take pods, so all must be open first.
+    await _wait_for(cluster, "Node", lambda node: not node["spec"].get("taints"), count=len(NODES))
+
+    workloads = [
+        manifests.deployment("web", WEB_REPLICAS, spec=_prefer(TOUR_NODE)),
+        manifests.deployment("mailer", 3, spec=_prefer(TOUR_NODE)),
+        manifests.deployment("search", 3, spec=_prefer(EXAMPLE_NODE)),
+        manifests.daemonset("log-agent"),
+    ]
+    await cluster.create_all([*workloads, manifests.pdb("web", max_unavailable=1)])
+    for name, phase in OLD_PODS.items():
+        await _add_finished_pod(cluster, CI_NAMESPACE, name, phase, timedelta(hours=3))
+    await _add_finished_pod(cluster, CI_NAMESPACE, RECENT_POD, "Succeeded", timedelta(minutes=5))
+    for name in ("report-monday", "report-tuesday"):
+        await _add_finished_pod(cluster, NAMESPACE, name, "Succeeded", timedelta(days=2))
+
+    await _wait_for(cluster, "DaemonSet", lambda agent: agent["status"]["numberReady"] == len(NODES))
+    await wait_until_healthy(cluster)
+
+
+async def wait_until_healthy(cluster: AdminClient) -> None:
+    def all_ready(deployment: Object) -> bool:
+        return bool(deployment["status"].get("readyReplicas") == deployment["spec"]["replicas"])
+
+    await _wait_for(cluster, "Deployment", all_ready, count=len(await cluster.list("Deployment")))
+    await _wait_for(cluster, "PodDisruptionBudget", lambda budget: budget["status"]["disruptionsAllowed"] > 0)
+
+
+def _prefer(node: str) -> Object:
+    on_node = {"key": "kubernetes.io/hostname", "operator": "In", "values": [node]}
+    preference = {"weight": 100, "preference": {"matchExpressions": [on_node]}}
+    # Any constraint of its own turns off the scheduler's default spreading, which pulls the other way.
+    no_spreading = {"maxSkew": 1, "topologyKey": "kubernetes.io/os", "whenUnsatisfiable": "ScheduleAnyway"}
+    return {
+        "affinity": {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [preference]}},
+        "topologySpreadConstraints": [no_spreading],
+    }
+
+
+async def _add_finished_pod(
+    cluster: AdminClient, namespace: str, name: str, phase: str, age: timedelta
+) -> None:
+    spec = {"restartPolicy": "Never"}
+    pod = await cluster.create(
+        manifests.pod(name, namespace=namespace, node=NODES[-1], manual=True, spec=spec)
+    )
+    images = {container["name"]: container["image"] for container in pod["spec"]["containers"]}
+    await cluster.patch_status(pod, pod_status.finished(images, phase, datetime.now(UTC) - age))
+
+
+async def _wait_for(cluster: AdminClient, kind: str, holds: Callable[[Object], bool], count: int = 1) -> None:
+    states: dict[str, bool] = {}
+    while True:  # the API server may end a watch at any time
+        async with cluster.watch(kind) as events:
+            async for _, obj in events:
+                states[obj["metadata"]["name"]] = holds(obj)
+                if sum(states.values()) >= count:
+                    return

@@ -1,0 +1,61 @@
+"""The tour itself. Each stop goes through the HTTP API, and is checked against the cluster afterwards."""
+
+import uuid
+
+from app.cli import reports
+from app.cli.client import Client, operation_path
+from app.cli.errors import CommandError, Json, describe_problem
+from app.cli.follow import watch
+from app.cli.output import Output
+from app.cli.tour import scene
+from app.sandbox.client import ALL_NAMESPACES, AdminClient
+
+
+async def show_drain(client: Client, cluster: AdminClient, output: Output) -> Json:
+    node = scene.TOUR_NODE
+    request = {"nodes": [node], "reason": "demo tour"}
+    output.say(f"\nDrain {node}. A disruption budget lets only one web pod be down at a time.", "bold")
+    output.say(f"$ caretaker drain {node}", "cyan")
+    drain = await _run(client, output, "/v1/drains", request)
+
+    _expect((await cluster.get("Node", node))["spec"].get("unschedulable", False), f"{node} is not cordoned")
+    pods = await cluster.list("Pod", ALL_NAMESPACES, fields=f"spec.nodeName={node}")
+    left = [pod["metadata"]["labels"]["app"] for pod in pods]
+    _expect(left == ["log-agent"], f"{node} should hold only its DaemonSet pod, and holds {left}")
+    await scene.wait_until_healthy(cluster)
+    output.say(
+        f"Checked: {node} is cordoned, only its DaemonSet pod is left, and every replica is Ready.", "green"
+    )
+    return drain
+
+
+async def show_cleanup(client: Client, cluster: AdminClient, output: Output) -> Json:
+    namespace = scene.CI_NAMESPACE
+    rule = {"type": "finishedPods", "namespaces": [namespace], "olderThan": "1h"}
+    output.say("\nClean up pods that finished over an hour ago: preview, then apply.", "bold")
+    output.say(f"$ caretaker cleanup finishedPods -n {namespace} --older-than 1h", "cyan")
+    preview = await _run(client, output, "/v1/cleanups", {"rule": rule})
+    path = operation_path(preview["id"])
+    reports.show_items(output, preview, await client.get_all(f"{path}/items"))
+    _expect(len(await cluster.list("Pod", namespace)) == len(scene.OLD_PODS) + 1, "the preview deleted a pod")
+
+    output.say(f"$ caretaker cleanup --apply-preview {preview['id']}", "cyan")
+    cleanup = await _run(client, output, f"{path}/apply", None)
+    left = [pod["metadata"]["name"] for pod in await cluster.list("Pod", namespace)]
+    _expect(left == [scene.RECENT_POD], f"{namespace} should hold only {scene.RECENT_POD}, and holds {left}")
+    output.say(
+        f"Checked: they are gone, and {scene.RECENT_POD}, which finished minutes ago, is kept.", "green"
+    )
+    return cleanup
+
+
+async def _run(client: Client, output: Output, path: str, body: Json | None) -> Json:
+    operation = await watch(client, output, await client.post(path, body, key=str(uuid.uuid4())))
+    cause = describe_problem(operation["error"]) if operation["error"] else operation["state"]
+    _expect(operation["state"] == "succeeded", f"{operation['id']} did not succeed: {cause}")
+    return operation
+
+
+def _expect(holds: bool, otherwise: str) -> None:
+    if not holds:
+        raise CommandError(f"The tour failed: {otherwise}")

@@ -1,0 +1,159 @@
+import asyncio
+import json
+import os
+import pty
+import sys
+import threading
+from contextlib import AsyncExitStack
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from typer.testing import CliRunner
+
+from app.cli import client, follow
+from app.cli.main import cli
+from tests.support.waiting import eventually
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.fixture(autouse=True)
+def _plain_environment(monkeypatch):
+    for name in list(os.environ):
+        if name.startswith("CARETAKER_") and name != "CARETAKER_SANDBOX_BIN":
+            monkeypatch.delenv(name)
+    for name in ("FORCE_COLOR", "TTY_COMPATIBLE", "TTY_INTERACTIVE"):
+        monkeypatch.delenv(name, raising=False)
+
+
+class Command:
+    """A running `caretaker`, with what it has printed so far."""
+
+    def __init__(self, process, stdout_file, stderr_file):
+        self.process = process
+        self._files = stdout_file, stderr_file
+
+    @property
+    def stdout(self):
+        return self._files[0].read_text(errors="replace")
+
+    @property
+    def stderr(self):
+        return self._files[1].read_text(errors="replace")
+
+    def json(self):
+        return json.loads(self.stdout)
+
+    async def prints(self, text, timeout=60):
+        def printed():
+            ended = self.process.returncode is not None
+            if text in self.stdout + self.stderr:
+                return True
+            if ended:
+                pytest.fail(f"It ended without printing {text!r}:\n{self.stdout}{self.stderr}")
+            return False
+
+        await eventually(printed, timeout=timeout, message=f"the command to print {text!r}")
+
+    async def ends(self, status=0):
+        assert await self.process.wait() == status, self.stdout + self.stderr
+        assert "Traceback" not in self.stdout + self.stderr, self.stderr
+        return self
+
+
+@pytest.fixture
+async def launch(tmp_path):
+    """Starts the command. With `typed`, it runs on a terminal and gets that input."""
+    commands = []
+
+    async def launch(*args, api=None, env=None, typed=None):
+        environment = {**os.environ, "PYTHONPATH": str(ROOT), "TERM": "xterm", "COLUMNS": "200"}
+        if api is not None:
+            environment["CARETAKER_URL"] = api.url
+            environment["CARETAKER_TOKEN"] = api.headers["Authorization"].removeprefix("Bearer ")
+        files = [tmp_path / f"command-{len(commands)}.{stream}" for stream in ("out", "err")]
+        stdout, stderr = (stack.enter_context(file.open("wb", buffering=0)) for file in files)
+        stdin, terminal = asyncio.subprocess.DEVNULL, None
+        if typed is not None:
+            stdin = terminal = _open_terminal(stack, stdout, typed)
+        process = await asyncio.create_subprocess_exec(
+            *(sys.executable, "-m", "app", *args),
+            env=environment | (env or {}),
+            stdin=stdin,
+            stdout=terminal or stdout,
+            stderr=stderr,
+        )
+        commands.append(Command(process, *files))
+        return commands[-1]
+
+    async with AsyncExitStack() as stack:
+        yield launch
+        for command in commands:
+            if command.process.returncode is None:
+                command.process.kill()
+            await command.process.wait()
+
+
+def _open_terminal(stack, transcript, typed):
+    ours, theirs = pty.openpty()
+    loop = asyncio.get_running_loop()
+    loop.add_reader(ours, lambda: transcript.write(os.read(ours, 65536)))
+    stack.callback(os.close, ours)
+    stack.callback(os.close, theirs)
+    stack.callback(loop.remove_reader, ours)
+    os.write(ours, typed.encode())
+    return theirs
+
+
+@pytest.fixture
+def caretaker(launch):
+    """Runs the command to its end, and checks its exit status."""
+
+    async def run(*args, status=0, **options):
+        return await (await launch(*args, **options)).ends(status)
+
+    return run
+
+
+@pytest.fixture
+def scripted(monkeypatch):
+    """A loopback server that records requests and gives `answers` in turn, for what a real one rarely does.
+
+    An answer is (status, JSON), a list of events to stream, bytes to send as a page, or None to hang up.
+    """
+    monkeypatch.setattr(client, "_RETRY_DELAYS", (0, 0, 0, 0))
+    monkeypatch.setattr(follow, "_RECONNECT_SECONDS", 0)
+    script = SimpleNamespace(answers=[], requests=[])
+
+    class Handler(BaseHTTPRequestHandler):
+        def answer(self):
+            body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            request = SimpleNamespace(path=self.path, headers=self.headers, body=json.loads(body or "null"))
+            script.requests.append(request)
+            match script.answers.pop(0) if script.answers else (400, {"title": "End of the script"}):
+                case None:
+                    return
+                case bytes(content):
+                    status = 200
+                case list(events):
+                    data = (json.dumps(event, ensure_ascii=False) for event in events)
+                    status, content = 200, "".join(f": ping\r\n\r\ndata: {d}\r\n\r\n" for d in data).encode()
+                case (status, document):
+                    content = json.dumps(document).encode()
+            self.send_response(status)
+            self.end_headers()
+            self.wfile.write(content)
+
+        do_GET = do_POST = answer
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        env = {"CARETAKER_URL": f"http://127.0.0.1:{server.server_port}", "CARETAKER_TOKEN": "secret"}
+        script.run = lambda *args: CliRunner().invoke(cli, args, env=env, catch_exceptions=False)
+        yield script
+        server.shutdown()

@@ -1,0 +1,150 @@
+"""Which request a command line becomes."""
+
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from app import __version__
+
+
+@pytest.mark.parametrize(
+    ("flags", "fields"),
+    [
+        ("", {}),
+        ("--force", {"force": True}),
+        ("--force=true", {"force": True}),
+        ("--force=false", {"force": False}),
+        ("--force --force=0", {"force": False}),
+        ("--ignore-daemonsets", {"ignoreDaemonSets": True}),
+        ("--ignore-daemonsets=False", {"ignoreDaemonSets": False}),
+        ("--delete-emptydir-data=t", {"deleteEmptyDirData": True}),
+        ("--disable-eviction", {"disableEviction": True}),
+        ("--grace-period=0", {"gracePeriodSeconds": 0}),
+        ("--grace-period -1", {"gracePeriodSeconds": -1}),
+        ("--timeout=1h30m", {"timeout": "1h30m"}),
+        ("--timeout 0", {"timeout": 0}),
+        ("--timeout 1.5", {"timeout": 1.5}),
+        ("--pod-selector='app in (a,b),tier!=db'", {"podSelector": "app in (a,b),tier!=db"}),
+        ("--pod-selector=", {}),
+        ("--skip-wait-for-delete-timeout=60", {"skipWaitForDeleteTimeout": 60}),
+        ("--skip-wait-for-delete-timeout=0", {}),
+        ("--chunk-size=500", {}),
+        ("--reason --force=true", {"reason": "--force=true"}),
+        ("--reason --dry-run", {"reason": "--dry-run"}),
+        ("--uncordon-on-failure --max-parallel-nodes 2", {"uncordonOnFailure": True, "maxParallelNodes": 2}),
+        ("node/b nodes/c no/d Node/a", {"nodes": ["a", "b", "c", "d"]}),
+        ("-- b", {"nodes": ["a", "b"]}),
+    ],
+)
+def test_drain_sends_only_the_fields_that_were_set(scripted, flags, fields):
+    scripted.run("drain", "a", *shlex.split(flags))
+    [request] = scripted.requests
+    assert (request.path, request.body) == ("/v1/drains", {"nodes": ["a"], **fields})
+    assert request.headers["Authorization"] == "Bearer secret"
+    assert request.headers["Idempotency-Key"]
+
+
+@pytest.mark.parametrize("flags", ["-l a=b", "-l=a=b", "-la=b", "--selector a=b", "--selector=a=b"])
+def test_every_spelling_of_the_selector_is_read_alike(scripted, flags):
+    scripted.run("drain", *flags.split())
+    assert scripted.requests[0].body == {"nodeSelector": "a=b"}
+
+
+@pytest.mark.parametrize(
+    ("flag", "path"),
+    [
+        ("--dry-run", "/v1/drains/plan"),
+        ("--dry-run=client", "/v1/drains/plan"),
+        ("--dry-run=server", "/v1/drains/plan"),
+        ("--dry-run=true", "/v1/drains/plan"),
+        ("--dry-run=none", "/v1/drains"),
+        ("--dry-run=false", "/v1/drains"),
+    ],
+)
+def test_dry_run_asks_for_the_plan_and_leaves_the_next_word_alone(scripted, flag, path):
+    scripted.run("drain", flag, "a")
+    assert [(request.path, request.body) for request in scripted.requests] == [(path, {"nodes": ["a"]})]
+
+
+@pytest.mark.parametrize(
+    ("flags", "fields"),
+    [
+        ("-n b,c -n=d", {"namespaces": ["a", "b", "c", "d"]}),
+        ("-l x=y --older-than 1h", {"selector": "x=y", "olderThan": "1h"}),
+        ("--set maxDeletions=5 --set 'kinds=[a, b]'", {"maxDeletions": 5, "kinds": ["a", "b"]}),
+        ("--set selector=x=y --set matchFor=5m", {"selector": "x=y", "matchFor": "5m"}),
+        ("--set 'selector=!keep'", {"selector": "!keep"}),
+    ],
+)
+def test_cleanup_previews_the_rule_that_the_flags_describe(scripted, flags, fields):
+    scripted.run("cleanup", "finishedPods", "-n", "a", *shlex.split(flags))
+    rule = {"type": "finishedPods", "namespaces": ["a"], **fields}
+    assert scripted.requests[0].body == {"rule": rule, "dryRun": True}
+
+
+@pytest.mark.parametrize(("flag", "dry_run"), [("--apply", False), ("--apply=false", True)])
+def test_only_apply_turns_the_dry_run_off(scripted, flag, dry_run):
+    scripted.run("cleanup", "--reaper", "old", flag)
+    assert scripted.requests[0].body == {"reaper": "old", "dryRun": dry_run}
+
+
+@pytest.mark.parametrize(
+    ("line", "status", "says"),
+    [
+        ("drain", 2, "either node names or --selector"),
+        ("drain a -l x=y", 2, "either node names or --selector"),
+        ("drain pod/a", 2, "'pod/a' is not a node's name"),
+        ("drain a --force=maybe", 2, "neither true nor false"),
+        ("drain a --dry-run=later", 2, "not none, client or server"),
+        ("drain a --dry-run=", 2, "not none, client or server"),
+        ("drain a --context prod", 2, "--context"),
+        ("drain a --idempotency-key é", 2, "ASCII"),
+        ("cordon a ../drains", 2, "is not a node's name"),
+        ("cleanup", 2, "exactly one"),
+        ("cleanup finishedPods --reaper old", 2, "exactly one"),
+        ("cleanup --reaper old -n ci", 2, "go only with TYPE"),
+        ("cleanup finishedPods --set olderThan", 2, "not FIELD=VALUE"),
+        ("cleanup finishedPods -l a --set selector=b", 2, "given twice"),
+        ("cleanup --apply-preview drain-abc", 2, "not a cleanup's id"),
+        ("cleanup -f no-such-rule.yaml", 1, "Cannot read no-such-rule.yaml"),
+        ("status --follow", 2, "needs an operation's id"),
+        ("cancel abc123", 1, "not an id such as"),
+        ("status --url 127.0.0.1:1", 1, "not an address"),
+        ("status --token 'two words'", 1, "The token holds"),
+        ("status --ca-file no-such.pem", 1, "Cannot read certificates from no-such.pem"),
+    ],
+)
+def test_bad_command_line_is_explained_and_sends_nothing(scripted, line, status, says):
+    result = scripted.run(*shlex.split(line))
+    assert (result.exit_code, scripted.requests) == (status, [])
+    assert says in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("content", "says"),
+    [
+        (b"", "must hold one rule"),
+        (b"reapers: []", "must hold one rule"),
+        (b"type: [", "as a rule"),
+        (b"type: \xff", "as a rule"),
+        (b"type: finishedPods\nselector: a\nselector: b", "'selector' is repeated"),
+    ],
+)
+def test_bad_rule_file_is_explained_and_sends_nothing(scripted, tmp_path, content, says):
+    (tmp_path / "rule.yaml").write_bytes(content)
+    result = scripted.run("cleanup", "-f", str(tmp_path / "rule.yaml"))
+    assert (result.exit_code, scripted.requests) == (1, [])
+    assert says in result.stderr
+
+
+def test_version_is_the_packages(scripted):
+    assert scripted.run("--version").stdout == f"caretaker {__version__}\n"
+
+
+def test_client_commands_do_not_import_the_service():
+    code = "import sys, app.cli.main; print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", code], cwd=Path(__file__).parents[2], text=True)
+    assert not {"app.main", "app.sandbox", "fastapi", "kubernetes_asyncio", "pydantic"} & set(modules.split())
