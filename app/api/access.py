@@ -1,0 +1,60 @@
+"""Each route names the right that it needs, and that is checked before its input is even read."""
+
+import functools
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any, cast
+
+from fastapi import APIRouter, Request, Response
+from fastapi.routing import APIRoute
+
+from app.api.problems import documented
+from app.api.reviewer import Caller
+from app.api.services import services
+from app.common.problems import ReadOnly
+from app.kube.reviews import Right
+
+API_GROUP = "api.caretaker.internal"
+
+
+def needs(verb: str, resource: str, *, errors: tuple[int, ...] = ()) -> dict[str, Any]:
+    """Options for a route: its right, which the OpenAPI document shows too, and its error answers."""
+    return {
+        "openapi_extra": {"security": [{"bearer": []}], "x-right": {"verb": verb, "resource": resource}},
+        "responses": documented(400, 401, 403, 413, 422, 503, *errors),
+    }
+
+
+class _GuardedRoute(APIRoute):
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+        declared = (self.openapi_extra or {})["x-right"]  # a route that names none cannot be added
+        verb, resource = declared["verb"], declared["resource"]
+
+        async def guarded(request: Request) -> Response:
+            reviewer = services(request).reviewer
+            identified = request.scope["caller"] = await reviewer.identify(
+                request.headers.get("authorization")
+            )
+            tenant = request.path_params.get("tenant", "")
+            await reviewer.require(identified, Right(verb, API_GROUP, resource, namespace=tenant))
+            return await handle(request)
+
+        return guarded
+
+
+def guarded_router(tag: str) -> APIRouter:
+    return APIRouter(prefix="/v1", tags=[tag], route_class=_GuardedRoute)
+
+
+def caller(request: Request) -> Caller:
+    return cast(Caller, request.scope["caller"])
+
+
+def authorizer(request: Request) -> Callable[[list[Right]], Awaitable[None]]:
+    """For features that check the caller's own rights, so that nobody borrows the service's."""
+    return functools.partial(services(request).reviewer.require_all, caller(request))
+
+
+def refuse_if_read_only(request: Request) -> None:
+    if services(request).settings.read_only:
+        raise ReadOnly

@@ -1,0 +1,64 @@
+"""Building the web application."""
+
+from typing import Any
+
+from fastapi import FastAPI
+from fastapi.responses import RedirectResponse
+from fastapi_offline import FastAPIOffline
+from pydantic.alias_generators import to_camel
+
+from app import __version__
+from app.api.middleware import Envelope
+from app.api.problems import install_handlers
+from app.api.routes import cleanups, drains, health, nodes, reapers
+from app.api.services import Services
+from app.common.problems import Problem
+
+_ROUTERS = (drains.router, nodes.router, cleanups.router, reapers.router, health.router, health.open_router)
+_DESCRIPTION = """Takes things out of a Kubernetes cluster safely.
+
+Press **Authorize** and paste a Kubernetes token. Each route's `x-right` is the RBAC right that it needs in the
+group `api.caretaker.internal`. A duration is a number of seconds, or text such as `90s`, `1h30m` or `7d`.
+Errors are RFC 9457 problem details."""
+_BEARER = {"type": "http", "scheme": "bearer", "description": "A token that the cluster accepts."}
+
+
+def describe_app() -> FastAPI:
+    """The routes and their document, with no service behind them."""
+    app = FastAPIOffline(
+        title="Caretaker",
+        version=__version__,
+        description=_DESCRIPTION,
+        redoc_url=None,
+        static_url="/docs/assets",
+        redirect_slashes=False,
+        separate_input_output_schemas=False,
+        generate_unique_id_function=lambda route: to_camel(route.name),
+        # The default validator badge would send the document's address to another host.
+        swagger_ui_parameters={"validatorUrl": None, "tryItOutEnabled": True, "showExtensions": True},
+    )
+    for router in _ROUTERS:
+        app.include_router(router)
+    app.add_api_route("/", _to_docs, include_in_schema=False)
+    install_handlers(app)
+    generate = app.openapi
+
+    def openapi() -> dict[str, Any]:
+        document = generate()
+        document["components"]["securitySchemes"] = {"bearer": _BEARER}
+        document["components"]["schemas"].setdefault("Problem", Problem.model_json_schema())
+        return document
+
+    app.openapi = openapi  # type: ignore[method-assign]
+    return app
+
+
+def create_app(services: Services) -> FastAPI:
+    app = describe_app()
+    app.state.services = services
+    app.add_middleware(Envelope, services.metrics, local_only=services.settings.auth == "none")
+    return app
+
+
+async def _to_docs() -> RedirectResponse:
+    return RedirectResponse("docs")

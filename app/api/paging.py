@@ -1,0 +1,49 @@
+"""Lists are cut by key rather than by position, so that a change between pages skips nothing."""
+
+import base64
+import binascii
+import heapq
+from collections.abc import Callable, Iterable
+from typing import Annotated, Generic, TypeVar
+
+from fastapi import Query
+
+from app.common.models import Output
+from app.common.problems import Invalid
+
+T = TypeVar("T")
+
+DEFAULT_LIMIT = 500
+Limit = Annotated[int, Query(ge=1, le=10_000, description="The most items on one page.")]
+Cursor = Annotated[str | None, Query(max_length=1024, description="`next` from the page before.")]
+
+_MARK = "after:"
+
+
+class Page(Output, Generic[T]):
+    items: list[T]
+    next: str | None
+
+
+def cut(
+    items: Iterable[T], key: Callable[[T], str], limit: int, cursor: str | None, *, descending: bool = False
+) -> tuple[list[T], str | None]:
+    if cursor:
+        last = _decode(cursor)
+        items = (item for item in items if (key(item) < last if descending else key(item) > last))
+    page = (heapq.nlargest if descending else heapq.nsmallest)(limit + 1, items, key=key)
+    if len(page) <= limit:
+        return page, None
+    return page[:limit], base64.urlsafe_b64encode((_MARK + key(page[limit - 1])).encode()).decode().rstrip(
+        "="
+    )
+
+
+def _decode(cursor: str) -> str:
+    try:
+        text = base64.urlsafe_b64decode(cursor + "==").decode()
+    except (binascii.Error, ValueError):
+        text = ""
+    if not text.startswith(_MARK):
+        raise Invalid("cursor: this is not a value of `next` from an earlier page")
+    return text.removeprefix(_MARK)

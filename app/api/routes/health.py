@@ -1,0 +1,76 @@
+"""The service's own condition."""
+
+from typing import Literal
+
+from fastapi import APIRouter, Request, Response
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+from starlette.responses import PlainTextResponse
+
+from app import __version__
+from app.api.access import guarded_router, needs
+from app.api.problems import documented
+from app.api.services import services
+from app.cache.cache import staleness
+from app.common.models import Output
+from app.common.problems import Unavailable
+
+router = guarded_router("Service")
+open_router = APIRouter(tags=["Service"])
+
+
+class Health(Output):
+    status: Literal["ok"] = "ok"
+
+
+class CacheStatus(Output):
+    kind: str
+    count: int
+    fresh: bool
+    reason: str | None
+    """Why it is not fresh."""
+
+
+class Status(Output):
+    version: str
+    cluster: str
+    identity: str
+    leader: bool
+    """True on the replica that executes."""
+    read_only: bool
+    caches: list[CacheStatus]
+
+
+@open_router.get("/healthz")
+async def get_health() -> Health:
+    """The process is alive. Never depends on the API server."""
+    return Health()
+
+
+@open_router.get("/readyz", responses=documented(503))
+async def get_readiness(request: Request) -> Health:
+    """The core kinds have been synced, leader or not."""
+    if why := services(request).why_not_ready():
+        raise Unavailable(f"Not ready, because {why}.")
+    return Health()
+
+
+@open_router.get("/metrics", response_class=PlainTextResponse)
+async def get_metrics(request: Request) -> Response:
+    return Response(generate_latest(services(request).metrics.registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+
+@router.get("/status", **needs("get", "status"))
+async def get_status(request: Request) -> Status:
+    service = services(request)
+    return Status(
+        version=__version__,
+        cluster=service.cluster,
+        identity=service.leadership.identity,
+        leader=service.leadership.leading,
+        read_only=service.settings.read_only,
+        caches=[
+            CacheStatus(kind=kind, count=sum(map(len, stores)), fresh=why is None, reason=why)
+            for kind, stores in service.cache.by_name().items()
+            for why in [staleness(*stores)]
+        ],
+    )

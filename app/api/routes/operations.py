@@ -1,0 +1,91 @@
+"""The routes that drains and cleanups share."""
+
+import contextlib
+from collections.abc import AsyncGenerator, Callable
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Header, Query, Request, Response
+
+from app.api import streams
+from app.api.access import caller, needs
+from app.api.paging import DEFAULT_LIMIT, Cursor, Limit, Page, cut
+from app.api.services import Services, services
+from app.cache.cache import require_fresh
+from app.common.durations import Duration
+from app.common.models import Name, matching, schema_of
+from app.operations.models import Operation, State
+from app.operations.store import OperationStore
+
+LONGEST_WAIT = 3600
+_KEY = "[!-~](?:[ -~]*[!-~])?"
+
+IdempotencyKey = Annotated[
+    Annotated[str, matching(_KEY, 255, "printable ASCII text"), schema_of(_KEY, 255)] | None,
+    Header(alias="Idempotency-Key", description="A repeat by the same caller gets the same operation."),
+]
+Wait = Annotated[
+    Duration, Query(description="Hold the answer until it ends or this time is up, such as `30s`.")
+]
+
+
+def accepted(plural: str, *errors: int) -> dict[str, Any]:
+    options = needs("create", plural, errors=(404, 409, 429, *errors))
+    location = {"description": "Where to follow the operation.", "schema": {"type": "string"}}
+    options["responses"][202] = {"description": "Stored, and will be run", "headers": {"Location": location}}
+    return {"status_code": 202, **options}
+
+
+def add_life_cycle(
+    router: APIRouter, noun: str, model: type[Operation], store_of: Callable[[Services], OperationStore[Any]]
+) -> None:
+    plural = f"{noun}s"
+    reading = needs("get", plural, errors=(404, 409))
+
+    @router.get(f"/{plural}", name=f"list_{plural}", response_model=Page[model], **needs("list", plural))  # type: ignore[valid-type]
+    async def list_operations(
+        request: Request, state: State | None = None, limit: Limit = DEFAULT_LIMIT, cursor: Cursor = None
+    ) -> Any:
+        """Newest first."""
+        store = store_of(services(request))
+        await require_fresh(store.documents)
+        summaries = (summary for summary in store.summaries.values() if state in (None, summary.state))
+        page, after = cut(
+            summaries, lambda s: f"{s.created_at:%Y%m%d%H%M%S%f} {s.id}", limit, cursor, descending=True
+        )
+        return {"items": [await store.get(summary.id) for summary in page], "next": after}
+
+    @router.get(f"/{plural}/{{id}}", name=f"get_{noun}", response_model=model, **reading)
+    async def get_operation(request: Request, id: Name, wait: Wait = 0) -> Any:
+        """Answers 200 for one that failed, too."""
+        store = store_of(services(request))
+        async with services(request).streams.until_shutdown():
+            return await store.wait(id, min(wait, LONGEST_WAIT))
+        return await store.get(id)
+
+    @router.get(
+        f"/{plural}/{{id}}/events",
+        name=f"follow_{noun}",
+        response_class=Response,
+        **(reading | {"responses": reading["responses"] | streams.DOCUMENTED}),
+    )
+    async def follow_operation(request: Request, id: Name) -> Response:
+        """Each event is the whole operation: as it is now, and then after each change, until it ends."""
+        store = store_of(services(request))
+        current = await store.get(id)
+
+        async def events() -> AsyncGenerator[bytes, None]:
+            async with contextlib.aclosing(store.changes(id, current)) as changes:
+                async for operation in changes:
+                    yield streams.event(operation.model_dump_json())
+
+        return streams.EventStream(services(request).streams, events())
+
+    @router.post(
+        f"/{plural}/{{id}}/cancel",
+        name=f"cancel_{noun}",
+        response_model=model,
+        **needs("update", plural, errors=(404, 409)),
+    )
+    async def cancel_operation(request: Request, id: Name) -> Any:
+        """Waits a few seconds for it to stop. One that has ended is returned as it is."""
+        return await store_of(services(request)).cancel(id, caller(request).name)

@@ -1,0 +1,35 @@
+"""Everything that routes may call, as the composition root hands it over."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import cast
+
+from starlette.requests import Request
+
+from app.api.reviewer import Reviewer
+from app.api.streams import Streams
+from app.cache.cache import Cache
+from app.cleanup.service import CleanupService
+from app.common.metrics import Metrics
+from app.drain.service import DrainService
+from app.operations.leadership import Leadership
+from app.settings import Settings
+
+
+@dataclass(frozen=True)
+class Services:
+    settings: Settings
+    cluster: str
+    metrics: Metrics
+    cache: Cache
+    leadership: Leadership
+    reviewer: Reviewer
+    streams: Streams
+    drains: DrainService
+    cleanups: CleanupService
+    why_not_ready: Callable[[], str | None]
+
+
+def services(request: Request) -> Services:
+    # A plain call instead of a dependency: resolving one costs as much as a whole cached read.
+    return cast(Services, request.app.state.services)

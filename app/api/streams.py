@@ -1,0 +1,77 @@
+"""Answers that stay open: server-sent events and long waits. Both end when the service stops."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncGenerator, AsyncIterator
+from typing import Any
+
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from app.common.tasks import Tasks
+
+KEEP_ALIVE = 15.0
+SEND_TIMEOUT = 10.0
+DOCUMENTED: dict[int | str, dict[str, Any]] = {
+    200: {
+        "description": "Server-sent events",
+        "content": {"text/event-stream": {"schema": {"type": "string"}}},
+    }
+}
+
+
+class Streams:
+    def __init__(self) -> None:
+        self._open: set[asyncio.Timeout] = set()
+
+    def end_all(self) -> None:
+        for deadline in self._open:
+            if not deadline.expired():
+                deadline.reschedule(0)
+
+    @contextlib.asynccontextmanager
+    async def until_shutdown(self) -> AsyncIterator[None]:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(None) as deadline:
+                self._open.add(deadline)
+                try:
+                    yield
+                finally:
+                    self._open.discard(deadline)
+
+
+def event(data: str, name: str | None = None) -> bytes:
+    return (f"event: {name}\n" if name else "").encode() + f"data: {data}\n\n".encode()
+
+
+class EventStream(Response):
+    media_type = "text/event-stream"
+
+    def __init__(self, streams: Streams, events: AsyncGenerator[bytes, None]) -> None:
+        self.status_code, self.background = 200, None
+        self.init_headers({"Cache-Control": "no-store", "X-Accel-Buffering": "no"})
+        self._streams = streams
+        self._events = events
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def write(body: bytes, more: bool = True) -> None:
+            async with asyncio.timeout(SEND_TIMEOUT):  # a reader that stops reading is dropped
+                await send({"type": "http.response.body", "body": body, "more_body": more})
+
+        async def forward() -> None:
+            with contextlib.suppress(TimeoutError):
+                async with contextlib.aclosing(self._events) as events:
+                    async for body in events:
+                        await write(body)
+
+        async def disconnected() -> None:
+            while (await receive())["type"] != "http.disconnect":
+                pass
+
+        await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
+        async with self._streams.until_shutdown(), Tasks() as tasks:
+            ends = [tasks.spawn("stream", forward()), tasks.spawn("stream reader", disconnected())]
+            while not (await asyncio.wait(ends, timeout=KEEP_ALIVE, return_when=asyncio.FIRST_COMPLETED))[0]:
+                await write(b": keep-alive\n\n")
+        with contextlib.suppress(TimeoutError):
+            await write(b"", more=False)

@@ -1,0 +1,92 @@
+"""One store and one reflector for each kind that something holds."""
+
+import asyncio
+import contextlib
+from collections import Counter
+from collections.abc import Hashable, Iterator
+from typing import Any
+
+from app.cache.kinds import Kind
+from app.cache.records import R
+from app.cache.reflector import Reflector
+from app.cache.store import Store
+from app.common.metrics import Metrics
+from app.common.problems import Unavailable
+from app.common.tasks import Tasks
+from app.kube.client import KubeClient
+
+_PATIENCE = 3.0  # how long a caller waits for a list that is under way
+
+
+class Cache:
+    def __init__(self, client: KubeClient, tasks: Tasks, silence: float, metrics: Metrics) -> None:
+        self._client = client
+        self._tasks = tasks
+        self._silence = silence
+        self._metrics = metrics
+        self._running: dict[Hashable, tuple[Store[Any], asyncio.Task[None]]] = {}
+        self._started = asyncio.Event()
+        self._holders: Counter[Hashable] = Counter()
+        metrics.computed(
+            "cache_objects",
+            "Objects in the cache.",
+            ["kind"],
+            lambda: [([name], sum(map(len, stores))) for name, stores in self.by_name().items()],
+        )
+        metrics.computed(
+            "cache_fresh",
+            "Whether a cached kind can be trusted.",
+            ["kind"],
+            lambda: [([name], all(s.fresh for s in stores)) for name, stores in self.by_name().items()],
+        )
+
+    def start(self) -> None:
+        """Let the watches begin, once the service's own kinds exist."""
+        self._started.set()
+
+    async def _reflect(self, reflector: Reflector[Any]) -> None:
+        await self._started.wait()
+        await reflector.run()
+
+    def by_name(self) -> dict[str, list[Store[Any]]]:
+        """A kind has several stores when features watch different slices of it."""
+        grouped: dict[str, list[Store[Any]]] = {}
+        for store, _ in self._running.values():
+            grouped.setdefault(store.kind.resource.name, []).append(store)
+        return dict(sorted(grouped.items()))
+
+    def keep(self, kind: Kind[R]) -> Store[R]:
+        """Watch a kind for as long as the service runs."""
+        if kind.key not in self._running:
+            store = Store(kind, self._silence)
+            reflector = Reflector(self._client, store, self._silence, self._metrics)
+            self._running[kind.key] = (
+                store,
+                self._tasks.supervise(f"watch {kind.resource.name}", lambda: self._reflect(reflector)),
+            )
+        self._holders[kind.key] += 1
+        return self._running[kind.key][0]
+
+    @contextlib.contextmanager
+    def hold(self, kind: Kind[R]) -> Iterator[Store[R]]:
+        """Watch a kind for a while. Its memory is freed when the last holder leaves."""
+        try:
+            yield self.keep(kind)
+        finally:
+            self._holders[kind.key] -= 1
+            if not self._holders[kind.key]:
+                del self._holders[kind.key]
+                self._running.pop(kind.key)[1].cancel()
+
+
+def staleness(*stores: Store[Any]) -> str | None:
+    return next((why for store in stores if (why := store.staleness)), None)
+
+
+async def require_fresh(*stores: Store[Any]) -> None:
+    """Answer 503 rather than from a view that cannot be trusted."""
+    for store in stores:
+        if not store.fresh:
+            await store.until(lambda: store.fresh, _PATIENCE)  # noqa: B023
+            if why := store.staleness:
+                raise Unavailable(f"Cannot answer now, because {why}.")

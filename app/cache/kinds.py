@@ -1,0 +1,59 @@
+"""How each kind is read: which fields are decoded, and which indexes are kept."""
+
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Generic
+
+from app.cache.budgets import WireBudget
+from app.cache.jobs import WireJob
+from app.cache.nodes import WireNode
+from app.cache.pods import Pod, WirePod
+from app.cache.records import R_co, Record, WireObject, WireSecret
+from app.kube import resources
+from app.kube.resources import Resource
+
+IndexKeys = Callable[[Any], Iterable[Hashable]]
+
+
+@dataclass(frozen=True, eq=False)
+class Kind(Generic[R_co]):
+    resource: Resource
+    wire: type[WireObject[R_co]]
+    indexes: Mapping[str, IndexKeys] = field(default_factory=dict)
+    namespace: str | None = None
+    field_selector: str = ""
+    page_size: int = 500
+
+    @property
+    def key(self) -> tuple[str, str | None, str]:
+        return self.resource.name, self.namespace, self.field_selector
+
+    @property
+    def metadata_only(self) -> bool:
+        return self.wire in (WireObject, WireSecret)
+
+
+def by_owner(record: Record) -> Iterable[str]:
+    return [owner.uid for owner in record.owners]
+
+
+def _by_node(pod: Pod) -> Iterable[str]:
+    return (pod.node,)  # pods that wait for a node are under the empty name
+
+
+PODS = Kind(resources.PODS, WirePod, {"node": _by_node, "owner": by_owner})
+NODES = Kind(resources.NODES, WireNode)
+BUDGETS = Kind(resources.BUDGETS, WireBudget)
+DAEMON_SETS: Kind[Record] = Kind(resources.DAEMON_SETS, WireObject)
+JOBS = Kind(resources.JOBS, WireJob, {"owner": by_owner})
+
+_KNOWN: dict[str, Kind[Record]] = {
+    kind.resource.name: kind for kind in list(globals().values()) if isinstance(kind, Kind)
+}
+
+
+def kind_of(resource: Resource) -> Kind[Record]:
+    """Kinds that no feature looks into are read metadata-only."""
+    return _KNOWN.get(resource.name) or Kind(
+        resource, WireSecret if resource.name == "secrets" else WireObject
+    )

@@ -1,0 +1,238 @@
+"""The record of a pod. There may be 150,000, so whatever replicas have in common is held once."""
+
+import functools
+from collections.abc import Mapping
+from datetime import datetime
+
+import msgspec
+
+from app.cache.records import Condition, Record, Wire, WireObject, share, shared_strings
+from app.kube.selectors import Requirement
+
+_EMPTY = msgspec.Raw(b"{}")
+
+
+class Toleration(Wire, frozen=True):
+    key: str = ""
+    operator: str = "Equal"
+    value: str = ""
+    effect: str = ""
+
+
+class NodeSelectorTerm(Wire, frozen=True):
+    match_expressions: tuple[Requirement, ...] = ()
+    match_fields: tuple[Requirement, ...] = ()
+
+
+class Placement(msgspec.Struct, frozen=True, gc=False):
+    """Where a pod may be scheduled."""
+
+    node_selector: Mapping[str, str]
+    node_terms: tuple[NodeSelectorTerm, ...]
+    tolerations: tuple[Toleration, ...]
+    other_constraints: tuple[str, ...]
+
+
+class Container(msgspec.Struct, frozen=True, gc=False):
+    name: str
+    image: str
+    init: bool
+    sidecar: bool
+    requests: Mapping[str, str]
+    limits: Mapping[str, str]
+
+
+class Termination(Wire, frozen=True):
+    exit_code: int = 0
+    reason: str = ""
+    message: str = ""
+    finished_at: datetime | None = None
+
+
+class _Waiting(Wire, frozen=True):
+    reason: str = ""
+
+
+class ContainerState(Wire, frozen=True):
+    waiting: _Waiting | None = None
+    terminated: Termination | None = None
+
+
+class ContainerStatus(Wire, frozen=True):
+    name: str
+    ready: bool = False
+    restart_count: int = 0
+    state: ContainerState = ContainerState()
+    last_state: ContainerState = ContainerState()
+
+
+class Pod(Record, frozen=True):
+    node: str
+    phase: str
+    ready: bool
+    priority: int
+    has_empty_dir: bool
+    claims: tuple[str, ...]
+    containers: tuple[Container, ...]
+    statuses: tuple[ContainerStatus, ...]  # init containers first
+    placement: Placement
+    ip: str
+    scheduled_at: datetime | None
+    finished_at: datetime | None
+
+    @property
+    def finished(self) -> bool:
+        return self.phase in ("Succeeded", "Failed")
+
+
+class _Resources(Wire, frozen=True):
+    requests: msgspec.Raw = _EMPTY
+    limits: msgspec.Raw = _EMPTY
+
+
+class _Container(Wire, frozen=True):
+    name: str
+    image: str = ""
+    restart_policy: str = ""
+    resources: _Resources = _Resources()
+
+
+class _ClaimSource(Wire, frozen=True):
+    claim_name: str
+
+
+class _Volume(Wire, frozen=True):
+    name: str
+    empty_dir: Wire | None = None
+    ephemeral: Wire | None = None
+    persistent_volume_claim: _ClaimSource | None = None
+
+
+class _Spec(Wire, frozen=True):
+    node_name: str = ""
+    priority: int = 0
+    containers: tuple[_Container, ...] = ()
+    init_containers: tuple[_Container, ...] = ()
+    volumes: tuple[_Volume, ...] = ()
+    node_selector: msgspec.Raw = _EMPTY
+    affinity: msgspec.Raw = _EMPTY
+    tolerations: msgspec.Raw = msgspec.Raw(b"[]")
+    topology_spread_constraints: tuple[Wire, ...] = ()
+
+
+class _Status(Wire, frozen=True):
+    phase: str = ""
+    pod_ip: str = msgspec.field(default="", name="podIP")
+    conditions: tuple[Condition, ...] = ()
+    container_statuses: tuple[ContainerStatus, ...] = ()
+    init_container_statuses: tuple[ContainerStatus, ...] = ()
+
+
+class WirePod(WireObject[Pod], frozen=True):
+    spec: _Spec = _Spec()
+    status: _Status = _Status()
+
+    def compact(self) -> Pod:
+        spec, status = self.spec, self.status
+        ready, scheduled_at = False, None
+        for condition in status.conditions:
+            if condition.type == "Ready":
+                ready = condition.status == "True"
+            elif condition.type == "PodScheduled" and condition.status == "True":
+                scheduled_at = condition.last_transition_time
+        has_empty_dir, claims = False, []
+        for volume in spec.volumes:
+            if volume.empty_dir is not None:
+                has_empty_dir = True
+            elif volume.persistent_volume_claim:
+                claims.append(volume.persistent_volume_claim.claim_name)
+            elif volume.ephemeral is not None:
+                claims.append(f"{self.metadata.name}-{volume.name}")
+        statuses = status.init_container_statuses + status.container_statuses
+        return Pod(
+            *self.common(),
+            node=share(spec.node_name),
+            phase=share(status.phase),
+            ready=ready,
+            priority=spec.priority,
+            has_empty_dir=has_empty_dir,
+            claims=tuple(claims),
+            containers=_containers(_encode((spec.init_containers, spec.containers))),
+            statuses=share(statuses),
+            placement=_placement(
+                bytes(spec.node_selector),
+                bytes(spec.affinity),
+                bytes(spec.tolerations),
+                bool(spec.topology_spread_constraints),
+            ),
+            ip=status.pod_ip,
+            scheduled_at=scheduled_at,
+            finished_at=self._finished_at(statuses) if status.phase in ("Succeeded", "Failed") else None,
+        )
+
+    def _finished_at(self, statuses: tuple[ContainerStatus, ...]) -> datetime | None:
+        """When its last container ended. An evicted pod may not say, and then its conditions do."""
+        ends = [status.state.terminated and status.state.terminated.finished_at for status in statuses]
+        known = [end for end in ends if end and end.year > 1970]
+        if not known or len(known) < len(ends):
+            known += [c.last_transition_time for c in self.status.conditions if c.last_transition_time]
+        if not known and not statuses and not self.status.conditions:
+            return self.metadata.creation_timestamp  # the kubelet refused it, so it never ran
+        return max(known, default=None)
+
+
+_encode = msgspec.json.Encoder().encode
+
+
+@functools.lru_cache(maxsize=1 << 12)
+def _containers(encoded: bytes) -> tuple[Container, ...]:
+    initial, main = msgspec.json.decode(encoded, type=tuple[list[_Container], list[_Container]])
+    return tuple(
+        Container(
+            share(container.name),
+            share(container.image),
+            init=init,
+            sidecar=init and container.restart_policy == "Always",
+            requests=shared_strings(bytes(container.resources.requests)),
+            limits=shared_strings(bytes(container.resources.limits)),
+        )
+        for init, group in ((True, initial), (False, main))
+        for container in group
+    )
+
+
+_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+
+
+class _NodeTerms(Wire, frozen=True):
+    node_selector_terms: tuple[NodeSelectorTerm, ...] = ()
+
+
+class _NodeAffinity(Wire, frozen=True):
+    required: _NodeTerms = msgspec.field(default=_NodeTerms(), name=_REQUIRED)
+
+
+class _PodAffinity(Wire, frozen=True):
+    required: tuple[Wire, ...] = msgspec.field(default=(), name=_REQUIRED)
+
+
+class _Affinity(Wire, frozen=True):
+    node_affinity: _NodeAffinity = _NodeAffinity()
+    pod_affinity: _PodAffinity = _PodAffinity()
+    pod_anti_affinity: _PodAffinity = _PodAffinity()
+
+
+@functools.lru_cache(maxsize=1 << 12)
+def _placement(node_selector: bytes, raw_affinity: bytes, tolerations: bytes, spread: bool) -> Placement:
+    affinity = msgspec.json.decode(raw_affinity, type=_Affinity)
+    others = {
+        "pod affinity": affinity.pod_affinity.required,
+        "pod anti-affinity": affinity.pod_anti_affinity.required,
+        "topology spread": spread,
+    }
+    return Placement(
+        shared_strings(node_selector),
+        affinity.node_affinity.required.node_selector_terms,
+        share(msgspec.json.decode(tolerations, type=tuple[Toleration, ...])),
+        tuple(name for name, present in others.items() if present),
+    )

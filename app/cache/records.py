@@ -1,0 +1,154 @@
+"""What every cached object has, and how repeated values are shared between objects."""
+
+import functools
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Any, Generic, TypeVar, cast
+
+import msgspec
+
+from app.kube.resources import GROUP
+
+T = TypeVar("T")
+
+LONGEST_ANNOTATION = 600
+_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+_MARKER_PREFIXES = (f"{GROUP}/", "janitor/")
+_EMPTY = msgspec.Raw(b"{}")
+_decode_strings = msgspec.json.Decoder(dict[str, str]).decode
+
+
+class Wire(msgspec.Struct, frozen=True, gc=False, rename="camel"):
+    """A piece of an object as the API server sends it. Fields that are not declared are never built."""
+
+
+class Owner(Wire, frozen=True):
+    api_version: str
+    kind: str
+    name: str
+    uid: str
+    controller: bool = False
+
+
+class Condition(Wire, frozen=True):
+    type: str
+    status: str
+    last_transition_time: datetime | None = None
+
+
+class Metadata(Wire, frozen=True):
+    resource_version: str
+    name: str = ""  # a bookmark has a version and nothing else
+    namespace: str = ""
+    uid: str = ""
+    generation: int = 0
+    creation_timestamp: datetime | None = None
+    deletion_timestamp: datetime | None = None
+    labels: msgspec.Raw = _EMPTY
+    annotations: msgspec.Raw = _EMPTY
+    owner_references: tuple[Owner, ...] = ()
+    finalizers: tuple[str, ...] = ()
+
+
+class Record(msgspec.Struct, frozen=True, gc=False):
+    """An object's metadata. Mappings and tuples are shared between records, and must never be changed."""
+
+    namespace: str
+    name: str
+    uid: str
+    resource_version: str
+    generation: int
+    created_at: datetime
+    deleted_at: datetime | None
+    labels: Mapping[str, str]
+    annotations: Mapping[str, str]
+    owners: tuple[Owner, ...]
+    finalizers: tuple[str, ...]
+
+    @property
+    def full_name(self) -> str:
+        return f"{self.namespace}/{self.name}" if self.namespace else self.name
+
+    @property
+    def terminating(self) -> bool:
+        return self.deleted_at is not None
+
+    @property
+    def controller(self) -> Owner | None:
+        for owner in self.owners:
+            if owner.controller:
+                return owner
+        return None
+
+    @property
+    def revision(self) -> int:
+        """Orders the writes to one kind: resource versions are etcd's counter."""
+        return int(self.resource_version)
+
+
+R = TypeVar("R", bound=Record)
+R_co = TypeVar("R_co", bound=Record, covariant=True)
+
+
+class WireObject(Wire, Generic[R_co], frozen=True):
+    """A whole object on the wire, which knows how to shrink into its record."""
+
+    metadata: Metadata
+
+    def compact(self) -> R_co:
+        return cast(R_co, Record(*self.common()))
+
+    def common(self) -> tuple[Any, Any, Any, Any, Any, Any, Any, Any, Any, Any, Any]:
+        """The fields of `Record`, in order."""
+        meta = self.metadata
+        return (
+            share(meta.namespace),
+            meta.name,
+            meta.uid,
+            meta.resource_version,
+            meta.generation,
+            meta.creation_timestamp,
+            meta.deletion_timestamp,
+            shared_strings(bytes(meta.labels)),
+            self.annotations(),
+            share(meta.owner_references),
+            share(meta.finalizers),
+        )
+
+    def annotations(self) -> Mapping[str, str]:
+        raw = self.metadata.annotations
+        return _shared_annotations(bytes(raw)) if len(raw) < 1024 else _annotations(raw)
+
+
+class WireSecret(WireObject[Record], frozen=True):
+    def annotations(self) -> Mapping[str, str]:
+        """Tools copy a Secret's data into annotations of many names, so only known markers are kept."""
+        everything = _annotations(self.metadata.annotations)
+        return {key: value for key, value in everything.items() if key.startswith(_MARKER_PREFIXES)}
+
+
+@functools.lru_cache(maxsize=1 << 15, typed=True)
+def _first_seen(value: object) -> object:
+    return value
+
+
+def share(value: T) -> T:
+    """Return an equal value that is already in memory, if there is a recent one."""
+    return cast(T, _first_seen(value))
+
+
+@functools.lru_cache(maxsize=1 << 12)
+def shared_strings(raw: bytes) -> Mapping[str, str]:
+    return {share(key): share(value) for key, value in _decode_strings(raw).items()}
+
+
+def _annotations(raw: bytes | msgspec.Raw) -> Mapping[str, str]:
+    # A cut value ends in a mark that no parser accepts, so it is unreadable rather than misread.
+    return {
+        share(key): value if len(value) <= LONGEST_ANNOTATION else value[:40] + "…"
+        for key, value in _decode_strings(raw).items()
+        if key != _LAST_APPLIED
+    }
+
+
+_shared_annotations = functools.lru_cache(maxsize=1 << 10)(_annotations)

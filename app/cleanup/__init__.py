@@ -1,0 +1,1 @@
+"""Deleting what was left behind: rules, the guard, cleanups and reapers."""

@@ -1,0 +1,115 @@
+"""What cleanups and reapers are asked, and what they report."""
+
+from datetime import datetime
+from typing import ClassVar, Self
+
+from pydantic import StrictBool, model_validator
+
+from app.cleanup.items import Item, Outcome
+from app.cleanup.rules import AnyRule
+from app.common.durations import PositiveDuration
+from app.common.models import Input, Output, ShortName
+from app.common.problems import ProblemError
+from app.operations.models import Operation
+
+
+class CleanupRequest(Input):
+    rule: AnyRule | None = None
+    reaper: ShortName | None = None
+    """Run this configured reaper's rule, instead of `rule`."""
+    dry_run: StrictBool = True
+    """Nothing is deleted unless this is set to false."""
+
+    @model_validator(mode="after")
+    def _one_rule(self) -> Self:
+        if (self.rule is None) == (self.reaper is None):
+            raise ValueError("give either rule or reaper")
+        return self
+
+
+class Cleanup(Operation):
+    INTENT: ClassVar[frozenset[str]] = Operation.INTENT | {"rule", "dry_run", "preview"}
+
+    request: CleanupRequest
+    rule: AnyRule
+    """The rule as it was when the cleanup was accepted."""
+    dry_run: bool
+    preview: str | None = None
+    """The preview that this cleanup applies."""
+    counts: dict[Outcome, int] = {}
+    remaining: int = 0
+    """Objects beyond the 10,000 that a cleanup holds. Another cleanup finds them."""
+    waiting_for: str | None = None
+    """Why it is not deleting right now."""
+
+
+class CleanupItem(Output):
+    kind: str
+    namespace: str | None
+    name: str
+    uid: str
+    reason: str
+    outcome: Outcome
+    message: str
+    due_at: datetime | None
+
+    @classmethod
+    def of(cls, item: Item) -> Self:
+        return cls(
+            kind=item.kind,
+            namespace=item.namespace or None,
+            name=item.name,
+            uid=item.uid,
+            reason=item.reason,
+            outcome=item.outcome,
+            message=item.message,
+            due_at=item.due_at,
+        )
+
+
+class ReaperConfig(Input):
+    name: ShortName
+    every: PositiveDuration | None = None
+    """The longest time between passes. The default is the rule's own, which is 2m for Kubernetes rules."""
+    armed: bool = False
+    """Until this is true, the reaper only reports."""
+    rule: AnyRule
+
+    @property
+    def period(self) -> float:
+        return self.every or self.rule.default_every
+
+
+class ReaperTotals(Output):
+    deleted: int = 0
+    failed: int = 0
+
+
+class ReaperView(Output):
+    name: str
+    rule: AnyRule
+    every: float
+    armed: bool
+    paused: bool
+    paused_by: str | None
+    halted: bool
+    halt_reason: str | None
+    """Why it cannot delete now: a limit, or evidence that is unknown. It resumes when the cause ends."""
+    last_pass_at: datetime | None
+    last_pass_seconds: float | None
+    last_success_at: datetime | None
+    next_pass_at: datetime | None
+    counts: dict[Outcome, int]
+    """The last pass's objects, by outcome."""
+    candidates: list[CleanupItem]
+    """The first 100 of them. A preview with this reaper lists them all."""
+    warnings: list[str]
+    totals: ReaperTotals
+
+
+class NotAPreview(ProblemError):
+    status, code, title = 409, "not-a-preview", "Only a preview that succeeded can be applied"
+
+
+class ItemsFailed(ProblemError):
+    status, code, title = 502, "items-failed", "Some objects could not be deleted"

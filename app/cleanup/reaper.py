@@ -1,0 +1,225 @@
+"""One rule, kept running. Every replica surveys, so all can answer; only the leader deletes."""
+
+import asyncio
+import time
+from collections import Counter
+from datetime import datetime
+
+import structlog
+
+from app.cache.documents import Document
+from app.cleanup import guard
+from app.cleanup.engine import Engine
+from app.cleanup.items import Item, Outcome, in_order
+from app.cleanup.models import CleanupItem, ReaperConfig, ReaperTotals, ReaperView
+from app.cleanup.reaper_records import ReaperRecords
+from app.cleanup.source import NoEvidence, Result, Source, Surroundings, Survey
+from app.common.logs import Actor
+from app.common.metrics import Metrics
+from app.common.tasks import Backoff, Signal, unless
+from app.common.times import after, seconds_until, utcnow
+from app.kube.client import until_done
+from app.kube.errors import KubeError, WriteRefused
+from app.operations.leadership import Leadership
+
+log = structlog.get_logger()
+
+MAX_CANDIDATES = 100
+_SHORTEST_REST = 0.05
+_REST_PER_CPU_SECOND = 10  # a busy cluster wakes a reaper all the time; this bounds its share of the core
+
+
+class Reaper:
+    def __init__(
+        self,
+        config: ReaperConfig,
+        surroundings: Surroundings,
+        engine: Engine,
+        records: ReaperRecords,
+        leadership: Leadership,
+        metrics: Metrics,
+    ) -> None:
+        self.config = config
+        self.sightings = guard.Sightings()
+        self.halt_reason: str | None = None
+        self._surroundings = surroundings
+        self._engine = engine
+        self._records = records
+        self._leadership = leadership
+        self._actor = Actor(f"reaper:{config.name}", config.rule.type)
+        self._pass_seconds = metrics.reaper_pass_seconds.labels(config.name)
+        self._last_success = metrics.reaper_last_success.labels(config.name)
+        self._woken, self._totals_changed = Signal(), Signal()
+        self._unstored = ReaperTotals()
+        self._backoff = Backoff(0.5, min(30, config.period))
+        self._failed: dict[str, Item] = {}
+        self._retry_at = utcnow()
+        self._counts: Counter[Outcome] = Counter()
+        self._candidates: list[Item] = []
+        self._warnings: list[str] = []
+        self._last_pass: tuple[datetime, float] | tuple[None, None] = (None, None)
+        self._last_success_at: datetime | None = None
+        self._next_pass_at: datetime | None = None
+
+    def wake(self) -> None:
+        self._woken()
+
+    def forget(self, uid: str | None = None) -> None:
+        self.sightings.forget(uid)
+
+    def on_record_change(self, old: Document | None, new: Document | None) -> None:
+        record = new or old
+        if record and record.name == self.config.name and (old and old.spec) != (new and new.spec):
+            self.wake()
+
+    def view(self) -> ReaperView:
+        config = self.config
+        paused_by = self._records.paused_by(config.name)
+        return ReaperView(
+            name=config.name,
+            rule=config.rule,
+            every=config.period,
+            armed=config.armed,
+            paused=paused_by is not None,
+            paused_by=paused_by,
+            halted=self.halt_reason is not None,
+            halt_reason=self.halt_reason,
+            last_pass_at=self._last_pass[0],
+            last_pass_seconds=self._last_pass[1],
+            last_success_at=self._last_success_at,
+            next_pass_at=self._next_pass_at,
+            counts=self._counts,
+            candidates=[CleanupItem.of(item) for item in self._candidates],
+            warnings=self._warnings,
+            totals=self._records.totals(config.name),
+        )
+
+    async def run(self) -> None:
+        while True:
+            try:
+                async with self.config.rule.open(self._surroundings, self) as source:
+                    self._halt("Its first lists are under way.", quietly=True)
+                    await source.ready()
+                    await self._keep_passing(source)
+            except (KubeError, NoEvidence) as error:
+                self._halt(f"Nothing is deleted, because {error}.")
+            except Exception as error:
+                self._halt(f"An unexpected {type(error).__name__} stopped it; the log has the details.")
+                raise
+            await self._backoff.wait()
+
+    async def on_duty(self) -> None:
+        """The leader's part: act on what waited for a leader, and store the totals."""
+        self.wake()
+        client = self._surroundings.client
+
+        async def store_totals() -> None:
+            await self._records.store.until(lambda: self._records.store.fresh)
+            storing = self._unstored.model_copy()
+            await self._records.add_totals(client, self.config.name, storing)
+            self._unstored.deleted -= storing.deleted
+            self._unstored.failed -= storing.failed
+
+        while True:
+            await self._totals_changed.wait()
+            await until_done(
+                store_totals, lambda error: log.warning("could not store totals", why=str(error))
+            )
+            await asyncio.sleep(1)
+
+    async def _keep_passing(self, source: Source) -> None:
+        while True:
+            began, started, cpu = utcnow(), time.monotonic(), time.thread_time()
+            try:
+                survey = await source.survey()
+                rest = min((time.thread_time() - cpu) * _REST_PER_CPU_SECOND, 5)
+                await self._act(source, survey)
+            except NoEvidence as error:
+                self.sightings.forget()
+                self._halt(str(error))
+                survey, rest = Survey(look_again_at=after(utcnow(), self._backoff.next())), 0
+                self._show(survey)
+            elapsed = time.monotonic() - started
+            self._pass_seconds.observe(elapsed)
+            self._last_pass = began, round(elapsed, 4)
+            survey.look_again(after(utcnow(), self.config.period))
+            self._next_pass_at = survey.look_again_at
+            del survey  # it can be large, and the wait long
+            await asyncio.sleep(max(rest, _SHORTEST_REST))
+            await self._woken.wait(seconds_until(self._next_pass_at or began))
+
+    async def _act(self, source: Source, survey: Survey) -> None:
+        rule = self.config.rule
+        self.sightings.note(survey)
+        guard.hold_back(survey, self.sightings.since, rule.match_for, utcnow())
+        self._engine.start_series(rule, survey.items)
+        self._halt(guard.halt_reason(survey, rule.max_deletions))
+        self._show(survey)
+        if self.halt_reason is None and (due := self._due(survey)) and self._may_delete():
+            try:
+                await self._leadership.perform(
+                    f"reaper {self.config.name}", lambda: self._remove(source, due)
+                )
+            except WriteRefused:
+                return
+            self._after_removal(survey, due)
+        if self.halt_reason is None:
+            self._last_success_at = utcnow()
+            self._last_success.set_to_current_time()
+            if not self._failed:
+                self._backoff.reset()
+
+    def _due(self, survey: Survey) -> list[Item]:
+        """What just failed is left alone for a while, however often the reaper is woken."""
+        self._failed = {item.uid: self._failed[item.uid] for item in survey.items if item.uid in self._failed}
+        if self._failed and utcnow() < self._retry_at:
+            survey.items = [self._failed.get(item.uid, item) for item in survey.items]
+            survey.look_again(self._retry_at)
+            self._show(survey)
+        return guard.due(survey.items)
+
+    def _after_removal(self, survey: Survey, tried: list[Item]) -> None:
+        for item in tried:
+            if item.due_at:
+                survey.look_again(item.due_at)
+        if failed := {item.uid: item for item in tried if item.outcome == "failed"}:
+            self._failed |= failed
+            self._retry_at = after(utcnow(), self._backoff.next())
+            survey.look_again(self._retry_at)
+        self._show(survey)
+
+    def _may_delete(self) -> bool:
+        if not self.config.armed or self._surroundings.read_only or not self._leadership.leading:
+            return False
+        if why := self._records.store.staleness:
+            raise NoEvidence(f"It cannot tell whether it is paused, because {why}.")
+        return self._records.paused_by(self.config.name) is None
+
+    async def _remove(self, source: Source, due: list[Item]) -> None:
+        """Work through the items, and stop at once if someone pauses the reaper."""
+        paused = self._records.store.until(lambda: self._records.paused_by(self.config.name))
+        await unless(paused, self._engine.remove(source, self.config.rule, due, self._actor, self._count))
+
+    def _count(self, item: Item, result: Result) -> None:
+        def add_deleted(_: object = None) -> None:
+            self._unstored.deleted += 1
+            self._totals_changed()
+
+        if result.outcome == "failed":
+            self._unstored.failed += 1
+            self._totals_changed()
+        elif result.sent and result.gone:
+            item.outcome = "pending"
+            result.gone.add_done_callback(add_deleted)
+        elif result.outcome == "deleted":
+            add_deleted()
+
+    def _show(self, survey: Survey) -> None:
+        self._counts = Counter(item.outcome for item in survey.items)
+        self._candidates = in_order(survey.items)[:MAX_CANDIDATES]
+        self._warnings = survey.warnings[:MAX_CANDIDATES]
+
+    def _halt(self, why: str | None, *, quietly: bool = False) -> None:
+        if why and why != self.halt_reason and not quietly:
+            log.warning("reaper halted", reaper=self.config.name, why=why)
+        self.halt_reason = why

@@ -1,0 +1,109 @@
+"""What callers can ask about cleanups and reapers."""
+
+import asyncio
+from collections.abc import Mapping
+
+from app.cache.cache import require_fresh
+from app.cleanup.items import Item, unpack
+from app.cleanup.models import Cleanup, CleanupRequest, NotAPreview, ReaperView
+from app.cleanup.reaper import Reaper
+from app.cleanup.reaper_records import ReaperRecords
+from app.cleanup.source import Authorize, Rule, Surroundings
+from app.common.metrics import Metrics
+from app.common.problems import Invalid, NotFound, ReadOnly
+from app.kube.discovery import UnknownKind
+from app.kube.resources import own_resource
+from app.operations.store import OperationStore
+
+CLEANUPS = own_resource("cleanups", "Cleanup")
+
+
+class CleanupService:
+    def __init__(
+        self,
+        store: OperationStore[Cleanup],
+        surroundings: Surroundings,
+        reapers: Mapping[str, Reaper],
+        records: ReaperRecords,
+        metrics: Metrics,
+    ) -> None:
+        self.store = store
+        self._surroundings = surroundings
+        self._reapers = reapers
+        self._records = records
+        for reaper in reapers.values():
+            records.store.follow(reaper.on_record_change)
+        metrics.computed(
+            "reaper_halted",
+            "Whether a limit or unknown evidence keeps a reaper from deleting.",
+            ["reaper"],
+            lambda: [([name], reaper.halt_reason is not None) for name, reaper in reapers.items()],
+        )
+
+    async def start(
+        self, request: CleanupRequest, user: str, key: str | None, authorize: Authorize
+    ) -> Cleanup:
+        rule = request.rule or self._reaper(request.reaper or "").config.rule
+        return await self._accept(request, rule, None, user, key, authorize)
+
+    async def apply(self, preview_id: str, user: str, key: str | None, authorize: Authorize) -> Cleanup:
+        preview = await self.store.get(preview_id)
+        if not preview.dry_run:
+            raise NotAPreview(f"{preview_id} was not a preview.")
+        if preview.state != "succeeded":
+            raise NotAPreview(f"{preview_id} is {preview.state}.")
+        request = preview.request.model_copy(update={"dry_run": False})
+        return await self._accept(request, preview.rule, preview_id, user, key, authorize)
+
+    async def _accept(
+        self,
+        request: CleanupRequest,
+        rule: Rule,
+        preview: str | None,
+        user: str,
+        key: str | None,
+        authorize: Authorize,
+    ) -> Cleanup:
+        async def build(cleanup_id: str) -> Cleanup:
+            if self._surroundings.read_only and not request.dry_run:
+                raise ReadOnly
+            if request.rule:
+                try:
+                    await authorize(await rule.rights(self._surroundings.discovery))
+                except UnknownKind as error:
+                    raise Invalid(f"The rule cannot run: {error}.") from error
+            return Cleanup(
+                id=cleanup_id,
+                request=request,
+                rule=rule,
+                dry_run=request.dry_run,
+                preview=preview,
+                requested_by=user,
+            )
+
+        return await self.store.accept(
+            user, key, lambda c: (c.request, c.preview) == (request, preview), build
+        )
+
+    async def items(self, cleanup_id: str) -> list[Item]:
+        return await asyncio.to_thread(unpack, await self.store.attachment(cleanup_id))
+
+    async def reapers(self) -> list[ReaperView]:
+        return [await self.reaper(name) for name in sorted(self._reapers)]
+
+    async def reaper(self, name: str) -> ReaperView:
+        reaper = self._reaper(name)
+        # Once synced it answers through any outage: that is when people need to know why it is halted.
+        if not self._records.store.lists:
+            await require_fresh(self._records.store)
+        return reaper.view()
+
+    async def set_paused(self, name: str, user: str | None) -> ReaperView:
+        reaper = self._reaper(name)
+        await self._records.set_paused(name, user)
+        return reaper.view()
+
+    def _reaper(self, name: str) -> Reaper:
+        if name not in self._reapers:
+            raise NotFound(f"There is no reaper {name}. Configured: {', '.join(self._reapers) or 'none'}.")
+        return self._reapers[name]

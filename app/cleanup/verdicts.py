@@ -1,0 +1,51 @@
+"""What a rule can say about one object. Only `Remove` ever deletes."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import NamedTuple
+
+from app.kube.resources import Resource
+
+
+class Absence(NamedTuple):
+    """An object that the verdict takes to be gone. The guard confirms that with a live read."""
+
+    resource: Resource
+    namespace: str
+    name: str
+    uid: str | None = None  # if given, a namesake with another UID does not count
+    or_terminating: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Keep:
+    why: str
+
+
+@dataclass(frozen=True, slots=True)
+class Unknown:
+    """The evidence cannot be read. The object stays, and is reported."""
+
+    why: str
+
+
+@dataclass(frozen=True, slots=True)
+class LookAgain:
+    at: datetime
+    reason: str = ""  # what it will be removed for if nothing changes; with one, it is listed as pending
+
+
+@dataclass(frozen=True, slots=True)
+class Remove:
+    reason: str
+    message: str = ""
+    absent: tuple[Absence, ...] = ()
+    details: Mapping[str, object] = field(default_factory=dict)  # for the audit line
+
+
+Verdict = Keep | Unknown | LookAgain | Remove
+
+
+def remove_at(due: datetime, now: datetime, verdict: Remove) -> Verdict:
+    return verdict if now >= due else LookAgain(due, verdict.reason)

@@ -1,0 +1,80 @@
+"""Disruption budgets as the API server applies them, and taking turns at one."""
+
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from app.cache.budgets import Budget
+from app.cache.pods import Pod
+
+PROBE_EVERY = 15.0  # the slow timer, in case the cache and the server disagree
+_CHARGE_SHOWS_WITHIN = 1.0
+
+
+def covering(pod: Pod, budgets: Iterable[Budget]) -> list[Budget]:
+    """The budgets that the server consults before it evicts this pod."""
+    if pod.terminating or pod.finished or pod.phase == "Pending":
+        return []
+    return [budget for budget in budgets if budget.covers(pod)]
+
+
+def is_free(pod: Pod, budget: Budget) -> bool:
+    """Whether the server lets this pod go without charging its budget."""
+    met = budget.healthy >= budget.desired_healthy > 0
+    return not pod.ready and (budget.always_allow_unready or met)
+
+
+def is_open(budget: Budget) -> bool:
+    return budget.observed and budget.allowed > 0
+
+
+@dataclass
+class _Turn:
+    probe_at: float
+    pod: str | None = None  # the pod whose eviction is under way, or is not yet in the cached status
+    answered_at: float | None = None
+    refused_version: str | None = None
+
+
+class Turnstile:
+    """Lets one eviction at a time through each budget, over all nodes and drains.
+
+    One at a time is also the fastest: the server charges a budget by compare-and-swap, and sleeps
+    half a second after each conflict.
+    """
+
+    def __init__(self) -> None:
+        self._turns: dict[str, _Turn] = {}
+
+    def on_budget_change(self, old: Budget | None, new: Budget | None) -> None:
+        if new is None:
+            self._turns.pop(old.uid if old else "", None)
+        elif turn := self._turns.get(new.uid):
+            turn.probe_at = time.monotonic() + PROBE_EVERY
+            if turn.pod in new.disrupted:
+                turn.pod = None
+
+    def closed(self, budget: Budget) -> bool:
+        turn = self._turns.get(budget.uid)
+        return not is_open(budget) or bool(turn and turn.refused_version == budget.resource_version)
+
+    def enter(self, budget: Budget, pod: Pod, *, shut: bool = False) -> float:
+        """Take the turn and return 0, or return the longest to wait before asking again."""
+        now = time.monotonic()
+        turn = self._turns.setdefault(budget.uid, _Turn(probe_at=now + PROBE_EVERY))
+        if turn.pod is not None:
+            left = (turn.answered_at or now) + _CHARGE_SHOWS_WITHIN - now
+            if left > 0:
+                return left
+        if (shut or self.closed(budget)) and now < turn.probe_at:
+            return turn.probe_at - now
+        turn.pod, turn.answered_at, turn.probe_at = pod.name, None, now + PROBE_EVERY
+        return 0
+
+    def leave(self, budget: Budget, pod: Pod, *, charged: bool, refused: bool) -> None:
+        """`budget` is the one that was passed to `enter`."""
+        turn = self._turns.get(budget.uid)
+        if turn and turn.pod == pod.name:
+            turn.answered_at = time.monotonic()
+            turn.pod = pod.name if charged else None
+            turn.refused_version = budget.resource_version if refused else None

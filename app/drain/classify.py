@@ -1,0 +1,94 @@
+"""Which pods go: the decisions of `kubectl drain` 1.34, with every reason instead of the first."""
+
+from collections.abc import Container
+from datetime import datetime
+from typing import NamedTuple
+
+from app.cache.pods import Pod
+from app.common.times import after
+from app.drain.models import Action, Blocker, BlockerReason, DrainRequest
+from app.kube.selectors import parse_selector
+
+MIRROR = "kubernetes.io/config.mirror"
+
+
+class Refusal(NamedTuple):
+    reason: BlockerReason
+    message: str
+    objects: tuple[str, ...] = ()
+
+
+class Decision(NamedTuple):
+    action: Action
+    reasons: tuple[str, ...] = ()
+    refusals: tuple[Refusal, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+    def blockers(self, pod: Pod) -> list[Blocker]:
+        return [
+            Blocker(
+                node=pod.node,
+                pod=pod.full_name,
+                reason=refusal.reason,
+                objects=list(refusal.objects),
+                waiting_helps=False,
+                message=refusal.message,
+            )
+            for refusal in self.refusals
+        ]
+
+
+def daemon_set_of(pod: Pod) -> tuple[str, str] | None:
+    """The namespace and name of the DaemonSet that keeps this pod running."""
+    owner = pod.controller
+    if owner and (owner.api_version, owner.kind) == ("apps/v1", "DaemonSet") and not pod.finished:
+        return pod.namespace, owner.name
+    return None
+
+
+def owner_of(pod: Pod) -> tuple[str, ...]:
+    return (f"{owner.kind} {pod.namespace}/{owner.name}",) if (owner := pod.controller) else ()
+
+
+def given_up_at(pod: Pod, request: DrainRequest) -> datetime | None:
+    if pod.deleted_at and request.skip_wait_for_delete_timeout:
+        return after(pod.deleted_at, request.skip_wait_for_delete_timeout)
+    return None
+
+
+def classify(
+    pod: Pod, request: DrainRequest, missing_daemon_sets: Container[tuple[str, str]], now: datetime
+) -> Decision:
+    name = pod.full_name
+    if request.pod_selector and not parse_selector(request.pod_selector).matches(pod.labels):
+        return Decision("skip", ("NotSelected",))
+    if (limit := given_up_at(pod, request)) and now > limit:
+        warning = f"{name} is not confirmed stopped: it has been terminating past skipWaitForDeleteTimeout."
+        return Decision("skip", ("Terminating",), warnings=(warning,))
+
+    daemon_set = daemon_set_of(pod)
+    if daemon_set and daemon_set not in missing_daemon_sets:
+        if request.ignore_daemon_sets:
+            return Decision("skip", ("DaemonSet",), warnings=(f"{name} stays, because a DaemonSet runs it.",))
+        message = "A DaemonSet runs this pod and would recreate it. Set ignoreDaemonSets to leave it there."
+        return Decision("refuse", ("DaemonSet",), (Refusal("DaemonSet", message, owner_of(pod)),))
+    if MIRROR in pod.annotations and (request.force or not daemon_set):
+        return Decision("skip", ("Mirror",))
+    if pod.finished:
+        return Decision("evict", ("Finished",))
+
+    risks: list[tuple[bool, Refusal, str]] = []
+    if pod.has_empty_dir:
+        message = "This pod's emptyDir data would be lost. Set deleteEmptyDirData to allow that."
+        warning = f"{name} loses its emptyDir data."
+        risks.append((request.delete_empty_dir_data, Refusal("LocalStorage", message), warning))
+    if daemon_set or not pod.controller:
+        cause = "its DaemonSet is missing" if daemon_set else "it has no controller"
+        message = f"Nothing would recreate this pod, because {cause}. Set force to remove it anyway."
+        warning = f"{name} will not be recreated, because {cause}."
+        risks.append((request.force, Refusal("Unmanaged", message, owner_of(pod)), warning))
+    refusals = tuple(refusal for allowed, refusal, _ in risks if not allowed)
+    warnings = tuple(warning for allowed, _, warning in risks if allowed)
+    if refusals:
+        return Decision("refuse", tuple(refusal.reason for refusal in refusals), refusals, warnings)
+    return Decision("evict", tuple(refusal.reason for _, refusal, _ in risks), warnings=warnings)

@@ -1,0 +1,28 @@
+"""What the parts of one running drain share."""
+
+from dataclasses import dataclass
+
+from app.common.logs import Actor
+from app.drain.budgets import Turnstile
+from app.drain.cluster import Cluster
+from app.drain.evict import Evictor
+from app.drain.models import Drain, DrainRequest
+from app.drain.report import Report
+from app.kube.client import KubeClient
+from app.operations.run import Run
+
+
+@dataclass(frozen=True)
+class DrainContext:
+    run: Run[Drain]
+    report: Report
+    actor: Actor
+    client: KubeClient
+    cluster: Cluster
+    evictor: Evictor
+    turnstile: Turnstile
+    own_pod: str
+
+    @property
+    def request(self) -> DrainRequest:
+        return self.run.operation.request

@@ -1,0 +1,82 @@
+"""Cordons. Who set one is written in the same patch, so no crash can lose what must be undone."""
+
+from collections.abc import Callable
+from typing import Any
+
+from app.cache import kinds, live
+from app.cache.nodes import Node
+from app.common.logs import Actor
+from app.kube.client import KubeClient
+from app.kube.errors import Conflict, KubeError, ObjectMissing
+from app.kube.resources import GROUP, NODES
+from app.kube.transport import FIELD_MANAGER
+
+CORDONED_BY = f"{GROUP}/cordoned-by"
+CORDON_REASON = f"{GROUP}/cordon-reason"
+CORDON_DRAIN = f"{GROUP}/cordon-drain"
+
+Patch = dict[str, Any]
+
+
+def cordon_note(node: Node, key: str) -> str | None:
+    """Our annotations outlive a `kubectl uncordon`, so they count only while the cordon is ours."""
+    return node.annotations.get(key) if node.cordoned and node.cordon_manager == FIELD_MANAGER else None
+
+
+async def change_node(client: KubeClient, name: str, decide: Callable[[Node], Patch | None]) -> Node | None:
+    """Read the node live and apply the patch that `decide` gives, by compare-and-swap."""
+    conflicts = 0
+    while (node := await live.read_one(client, kinds.NODES, "", name)) and (patch := decide(node)):
+        patch.setdefault("metadata", {})["resourceVersion"] = node.resource_version
+        try:
+            return live.record_from(kinds.NODES, await client.patch(NODES.path("", name), patch))
+        except ObjectMissing:
+            return None
+        except Conflict:
+            if (conflicts := conflicts + 1) == 10:
+                raise
+    return node
+
+
+async def set_cordon(
+    client: KubeClient,
+    name: str,
+    actor: Actor,
+    reason: str | None,
+    *,
+    cordoned: bool,
+    when: Callable[[Node], bool],
+) -> Node | None:
+    """Cordon or uncordon the node if `when` holds for it, and return it as it then is."""
+    changing: Node | None = None
+
+    def decide(node: Node) -> Patch | None:
+        nonlocal changing
+        changing = node if when(node) else None
+        notes = {CORDONED_BY: actor.requested_by, CORDON_REASON: reason, CORDON_DRAIN: actor.operation}
+        if changing is None:
+            return None
+        return {
+            "metadata": {"annotations": notes if cordoned else dict.fromkeys(notes)},
+            "spec": {"unschedulable": cordoned or None},
+        }
+
+    action, outcome = "cordon" if cordoned else "uncordon", "interrupted"
+    try:
+        node = await change_node(client, name, decide)
+        outcome = f"{action}ed" if node else "alreadyGone"
+        return node
+    except KubeError:
+        outcome = "failed"
+        raise
+    finally:
+        if changing:
+            actor.audit(
+                action,
+                kind="Node",
+                namespace="",
+                name=name,
+                uid=changing.uid,
+                reason=reason or "",
+                outcome=outcome,
+            )

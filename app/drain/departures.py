@@ -1,0 +1,123 @@
+"""Getting each pod to leave: when to ask, when to wait, and what stands in the way."""
+
+import time
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from app.cache.budgets import Budget
+from app.cache.pods import Pod
+from app.common.tasks import Backoff, Signal, Tasks
+from app.common.times import after
+from app.drain import budgets, explain
+from app.drain.classify import given_up_at
+from app.drain.context import DrainContext
+from app.drain.models import Blocker
+from app.drain.residents import Residents
+from app.kube.client import retry_delay
+from app.kube.errors import Conflict, ObjectMissing
+
+SYSTEM_CRITICAL = 2_000_000_000
+
+
+@dataclass
+class _Attempts:
+    in_flight: bool = False
+    accepted: bool = False
+    retry_at: float = 0.0
+    failure: Blocker | None = None
+    backoff: Backoff = field(default_factory=lambda: Backoff(0.25, 5))
+
+
+class Departures:
+    def __init__(self, context: DrainContext, residents: Residents, tasks: Tasks, wake: Signal) -> None:
+        self._context = context
+        self._residents = residents
+        self._tasks = tasks
+        self._wake = wake
+        self._attempts: dict[str, _Attempts] = {}
+        self._pauses: list[float] = []
+
+    @property
+    def started(self) -> bool:
+        return bool(self._attempts)
+
+    def under_way(self, pod: Pod) -> bool:
+        attempts = self._attempts.get(pod.uid)
+        return bool(attempts and attempts.accepted)
+
+    def advance(self, pods: list[Pod], now: datetime) -> tuple[list[Blocker], float | None]:
+        """Send what may be sent. Return the blockers, and how long to wait if nothing changes."""
+        self._pauses = []
+        first = min(map(self._rank, pods), default=0)
+        blockers = [self._advance(pod, now) for pod in pods if self._rank(pod) == first or pod.terminating]
+        return [blocker for blocker in blockers if blocker], min(self._pauses, default=None)
+
+    def _rank(self, pod: Pod) -> int:
+        """Other pods need the system-critical ones in order to stop cleanly, and all need us."""
+        return 2 if pod.full_name == self._context.own_pod else int(pod.priority >= SYSTEM_CRITICAL)
+
+    def _advance(self, pod: Pod, now: datetime) -> Blocker | None:
+        attempts = self._attempts.get(pod.uid) or self._attempts.setdefault(pod.uid, _Attempts())
+        # Evicting a pod that is already terminating can only shorten its grace.
+        wanted = not attempts.accepted and (not pod.terminating or self._context.evictor.sets_grace)
+        blocker = self._ask(pod, attempts) if wanted else None
+        if pod.deleted_at is None:
+            return blocker
+        moments = (
+            pod.deleted_at,
+            after(pod.deleted_at, explain.KUBELET_SLACK),
+            given_up_at(pod, self._context.request),
+        )
+        self._pauses += [(moment - now).total_seconds() for moment in moments if moment and moment >= now]
+        return explain.not_stopping(pod, self._context.cluster.nodes.get("", pod.node), now)
+
+    def _ask(self, pod: Pod, attempts: _Attempts) -> Blocker | None:
+        covering = self._covering(pod)
+        budget = covering[0] if covering else None
+        blocker = attempts.failure
+        if len(covering) > 1:
+            blocker = explain.several_budgets(pod, covering)
+        elif budget and budgets.is_free(pod, budget):
+            budget = None
+        elif budget and self._context.turnstile.closed(budget):
+            blocker = explain.closed_budget(pod, budget)
+        if attempts.in_flight:
+            return blocker
+        pause = attempts.retry_at - time.monotonic()
+        if pause <= 0 and budget:
+            pause = self._context.turnstile.enter(budget, pod, shut=len(covering) > 1)
+        if pause > 0:
+            self._pauses.append(pause)
+        else:
+            attempts.in_flight = True
+            self._tasks.spawn(f"evict {pod.full_name}", self._send(pod, attempts, budget))
+        return blocker
+
+    def _covering(self, pod: Pod) -> list[Budget]:
+        known = self._context.cluster.budgets
+        # Without a view of the budgets, just ask: the server enforces them either way.
+        if self._context.evictor.bypasses_budgets or not known.fresh:
+            return []
+        return budgets.covering(pod, known.in_namespace(pod.namespace))
+
+    async def _send(self, pod: Pod, attempts: _Attempts, budget: Budget | None) -> None:
+        refused = False
+        try:
+            error = await self._context.evictor.remove(pod)
+            attempts.accepted, attempts.failure = error is None, None
+            if error is None:
+                return
+            refused = explain.rejected_by_budget(error)
+            if refused and budget:
+                return  # the turnstile now waits for that budget to change
+            attempts.retry_at = time.monotonic() + retry_delay(error, attempts.backoff)
+            if isinstance(error, ObjectMissing | Conflict):
+                # This UID is probably gone. Asking again could spend the budget of its namesake.
+                self._residents.doubt()
+            else:
+                attempts.failure = explain.failed_request(pod.node, pod.full_name, error)
+        finally:
+            attempts.in_flight = False
+            if budget:
+                self._context.turnstile.leave(budget, pod, charged=attempts.accepted, refused=refused)
+            self._wake()

@@ -1,0 +1,168 @@
+"""Running a stored drain, node by node, and putting nodes back when it does not succeed."""
+
+import asyncio
+from collections import Counter
+from typing import get_args
+
+from app.cache.nodes import Node
+from app.common.durations import format_duration
+from app.common.logs import Actor
+from app.common.metrics import Metrics, Samples
+from app.common.problems import ProblemError
+from app.common.tasks import Tasks, for_each
+from app.common.times import after, seconds_until, utcnow
+from app.drain import evict
+from app.drain.budgets import Turnstile
+from app.drain.cluster import Cluster
+from app.drain.context import DrainContext
+from app.drain.cordon import CORDON_DRAIN, cordon_note, set_cordon
+from app.drain.events import record_event
+from app.drain.holds import earlier_holder
+from app.drain.models import BlockerReason, Drain, NodeProgress, NodesFailed, TimedOut, listed
+from app.drain.node import NodeDrain
+from app.drain.report import Report
+from app.kube.client import KubeClient, until_done
+from app.kube.discovery import Discovery
+from app.kube.errors import KubeError
+from app.operations.models import State
+from app.operations.run import Run
+from app.operations.store import OperationStore
+from app.settings import Settings
+
+_NODES_AT_ONCE = 16  # for steps that touch every node
+
+
+class DrainExecutor:
+    def __init__(
+        self,
+        store: OperationStore[Drain],
+        cluster: Cluster,
+        client: KubeClient,
+        discovery: Discovery,
+        metrics: Metrics,
+        settings: Settings,
+    ) -> None:
+        self._store = store
+        self._cluster = cluster
+        self._client = client
+        self._discovery = discovery
+        self._metrics = metrics
+        self._own_pod = f"{settings.namespace}/{settings.pod_name}"
+        self._read_only = settings.read_only
+        self._reports: set[Report] = set()
+        self._turnstile = Turnstile()
+        cluster.budgets.follow(self._turnstile.on_budget_change)
+        for result in evict.RESULTS:
+            metrics.evictions.labels(result)
+        metrics.computed(
+            "drain_blocked_pods", "Pods that hold up a running drain.", ["reason"], self._blocked_pods
+        )
+
+    def may_start(self, operation: Drain) -> bool:
+        if self._read_only:
+            return False  # it stays stored, and goes on when the service may write again
+        return bool(operation.cancelled_by) or earlier_holder(self._store, operation.id) is None
+
+    async def execute(self, run: Run[Drain]) -> None:
+        drain, actor = run.operation, _actor(run.operation)
+        delete = drain.request.disable_eviction or await self._discovery.lacks_eviction()
+        evictor = evict.Evictor(self._client.bulk(), drain.request, actor, self._metrics, delete=delete)
+        context = DrainContext(
+            run, Report(run), actor, self._client, self._cluster, evictor, self._turnstile, self._own_pod
+        )
+        self._reports.add(context.report)
+        try:
+            errors = await self._drain_all(context)
+        finally:
+            self._reports.discard(context.report)
+        if len(drain.nodes) == 1 and errors:
+            raise errors[0]
+        if failed := [node.name for node in drain.nodes if node.state == "failed"]:
+            first = f" {errors[0].problem.detail}" if errors else ""
+            raise NodesFailed(f"Could not drain {listed(failed)}.{first}", nodes=failed)
+
+    async def _drain_all(self, context: DrainContext) -> list[ProblemError]:
+        drain = context.run.operation
+        errors: list[ProblemError] = []
+
+        async def attempt(node: NodeProgress) -> None:
+            try:
+                await self._drain_node(context, node)
+            except ProblemError as error:
+                errors.append(error)
+                node.state, node.error = "failed", error.problem.type
+                await record_event(self._client, drain, node, "DrainFailed", error.problem.detail)
+            context.run.changed()
+
+        for node in drain.nodes[: drain.request.max_parallel_nodes]:
+            node.started_at = node.started_at or drain.started_at  # stored already, so no restart moves it
+        waiting = [node for node in drain.nodes if node.state in ("queued", "running")]
+        await for_each(waiting, attempt, at_once=min(drain.request.max_parallel_nodes, len(waiting)))
+        # `succeeded` speaks for every node at that moment, and some were confirmed a while ago.
+        if (len(drain.nodes) > 1 or not waiting) and all(node.state == "succeeded" for node in drain.nodes):
+            await for_each(drain.nodes, attempt, at_once=_NODES_AT_ONCE)
+        return errors
+
+    async def _drain_node(self, context: DrainContext, node: NodeProgress) -> None:
+        drain, timeout = context.run.operation, context.request.timeout
+        again = node.state == "succeeded"
+        began = utcnow() if again else node.started_at or utcnow()
+        left = seconds_until(after(began, timeout)) if timeout else None
+        async with Tasks() as events:
+            if not again:
+                node.state, node.started_at = "running", began
+                context.run.changed()
+                events.spawn("event", record_event(self._client, drain, node, "DrainStarted", "draining."))
+            try:
+                if left is not None and left <= 0:
+                    raise TimeoutError
+                async with asyncio.timeout(left):
+                    await NodeDrain(context, node).empty()
+            except TimeoutError:
+                reasons = sorted({blocker.reason for blocker in context.report.blockers(node.name)})
+                raise TimedOut(
+                    f"After {format_duration(timeout)}, {node.name} still had "
+                    f"{node.progress.total - node.progress.done} of {node.progress.total} pods"
+                    + (f", held up by: {', '.join(reasons)}." if reasons else ".")
+                ) from None
+            node.state = "succeeded"
+            if not again:
+                await record_event(self._client, drain, node, "DrainSucceeded", "the node is drained.")
+            await events.finish(1)
+
+    async def tidy(self, run: Run[Drain], ending: State) -> None:
+        drain = run.operation
+        restore = ending == "cancelled" or drain.request.uncordon_on_failure
+
+        def is_ours(node: Node) -> bool:
+            return cordon_note(node, CORDON_DRAIN) == drain.id
+
+        def report(error: KubeError) -> None:
+            run.warn(f"Still trying to put the nodes back, because {error}")
+
+        async def put_back(node: NodeProgress) -> None:
+            if restore:
+                why = f"the drain ended as {ending}"
+                await until_done(
+                    lambda: set_cordon(
+                        self._client, node.name, _actor(drain), why, cordoned=False, when=is_ours
+                    ),
+                    report,
+                )
+            if node.state == "running" and ending == "cancelled":
+                await record_event(self._client, drain, node, "DrainCancelled", "cancelled.")
+
+        unfinished = [node for node in drain.nodes if node.state != "succeeded"]
+        await for_each(unfinished, put_back, at_once=min(_NODES_AT_ONCE, len(unfinished)))
+        for node in unfinished:
+            node.state = "failed" if node.state == "failed" else ending
+        if ending != "failed":
+            drain.blockers, drain.blockers_omitted = [], 0
+
+    def _blocked_pods(self) -> Samples:
+        counts = sum((report.blocked_pods() for report in self._reports), Counter[str]())
+        return [([reason], counts[reason]) for reason in get_args(BlockerReason)]
+
+
+def _actor(drain: Drain) -> Actor:
+    return Actor(drain.requested_by, "drain", drain.id)

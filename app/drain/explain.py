@@ -1,0 +1,110 @@
+"""Why a pod is still there, and whether waiting will help."""
+
+import re
+from collections.abc import Sequence
+from datetime import datetime
+
+from app.cache.budgets import Budget
+from app.cache.nodes import Node
+from app.cache.pods import Pod
+from app.common.times import after, format_time
+from app.drain.models import Blocker, BlockerReason
+from app.kube.errors import KubeError, Rejected
+
+KUBELET_SLACK = 5.0  # a kubelet needs a moment beyond the grace period
+
+# A denial has whatever code the webhook chose, and its name is in the message alone.
+_ADMISSION = re.compile(
+    r"""(?:admission webhook|failed calling webhook|ValidatingAdmissionPolicy) ["']([^"']+)"""
+)
+
+
+def blocked(
+    pod: Pod, reason: BlockerReason, message: str, objects: Sequence[str] = (), *, helps: bool
+) -> Blocker:
+    return Blocker(
+        node=pod.node,
+        pod=pod.full_name,
+        reason=reason,
+        objects=list(objects[:10]),
+        waiting_helps=helps,
+        message=message[:600],
+    )
+
+
+def budget_name(budget: Budget) -> str:
+    return f"PodDisruptionBudget {budget.full_name}"
+
+
+def several_budgets(pod: Pod, budgets: Sequence[Budget]) -> Blocker:
+    names = sorted(budget.name for budget in budgets)
+    message = (
+        f"The budgets {' and '.join(names)} all cover this pod, and Kubernetes evicts no such pod. "
+        "Narrow their selectors, or delete all but one."
+    )
+    return blocked(pod, "MultipleDisruptionBudgets", message, sorted(map(budget_name, budgets)), helps=False)
+
+
+def closed_budget(pod: Pod, budget: Budget) -> Blocker:
+    message = (
+        f"The budget {budget.name} has {budget.healthy} healthy pods and needs {budget.desired_healthy}. "
+        "The pod goes when more are Ready."
+    )
+    return blocked(pod, "DisruptionBudget", message, [budget_name(budget)], helps=True)
+
+
+def not_stopping(pod: Pod, node: Node | None, now: datetime) -> Blocker | None:
+    """Explain a terminating pod, unless it is simply within its grace period."""
+    if pod.deleted_at is None:
+        return None
+    if pod.finalizers and now >= pod.deleted_at:
+        message = (
+            f"The finalizers {', '.join(pod.finalizers)} hold this pod. Look at the controller that owns them; "
+            "Caretaker never removes a finalizer."
+        )
+        return blocked(pod, "Finalizer", message, pod.finalizers, helps=False)
+    if node is not None and node.readiness == "Unknown":
+        return unreachable(pod)
+    if now >= after(pod.deleted_at, KUBELET_SLACK):
+        message = (
+            f"This pod should have stopped by {format_time(pod.deleted_at)}. Look at the node's kubelet, "
+            "or set skipWaitForDeleteTimeout to stop waiting."
+        )
+        return blocked(pod, "Terminating", message, [f"Node {pod.node}"], helps=True)
+    return None
+
+
+def unreachable(pod: Pod) -> Blocker:
+    message = (
+        "The node is unreachable, so its kubelet cannot confirm that this pod stopped. "
+        "Set skipWaitForDeleteTimeout to stop waiting, or bring the node back."
+    )
+    return blocked(pod, "NodeUnreachable", message, [f"Node {pod.node}"], helps=False)
+
+
+def rejected_by_budget(error: KubeError) -> bool:
+    return isinstance(error, Rejected) and "DisruptionBudget" in error.causes
+
+
+def failed_request(node: str, pod: str | None, error: KubeError) -> Blocker:
+    reason: BlockerReason = "ClusterUnavailable"
+    message, objects, helps = f"Retrying, because {error}", [], True
+    if isinstance(error, Rejected):
+        if admission := _ADMISSION.search(error.message):
+            reason, objects = "AdmissionWebhook", [admission[1]]
+            message = f"Retrying until {admission[1]} allows it; ask its owner if this lasts. {error.message}"
+        elif rejected_by_budget(error):
+            reason, message = "DisruptionBudget", f"Retrying until its budget allows it. {error.message}"
+        elif "NamespaceTerminating" in error.causes:
+            reason, message = "Terminating", "Its namespace is being deleted, which will remove this pod."
+        elif error.status == 429:
+            reason, message = (
+                "Throttled",
+                "The API server is throttling Caretaker, which retries more slowly.",
+            )
+        elif not error.passing:
+            reason, helps = "Forbidden", False
+            message = f"The API server refuses Caretaker's request; check the service's RBAC. {error.message}"
+    return Blocker(
+        node=node, pod=pod, reason=reason, objects=objects, waiting_helps=helps, message=message[:600]
+    )

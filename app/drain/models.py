@@ -1,0 +1,166 @@
+"""What a drain is asked, and what it reports."""
+
+from datetime import datetime
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, StrictBool, StrictInt, field_validator, model_validator
+
+from app.common.durations import Duration
+from app.common.models import Input, Line, Name, Output
+from app.common.problems import ProblemError
+from app.common.times import utcnow
+from app.kube.selectors import SelectorText
+from app.operations.models import Operation, Progress, State
+
+MAX_NODES = 1000
+MAX_BLOCKERS = 100
+
+Action = Literal["evict", "skip", "refuse"]
+BlockerReason = Literal[
+    "Unmanaged",
+    "LocalStorage",
+    "DaemonSet",
+    "DisruptionBudget",
+    "MultipleDisruptionBudgets",
+    "AdmissionWebhook",
+    "Finalizer",
+    "NodeUnreachable",
+    "Returning",
+    "NoCapacity",
+    "ReplacementNotReady",
+    "VolumeAttached",
+    "Throttled",
+    "Terminating",
+    "Forbidden",
+    "ClusterUnavailable",
+]
+
+
+class DrainRequest(Input):
+    nodes: Annotated[list[Name], Field(min_length=1, max_length=MAX_NODES)] | None = None
+    node_selector: SelectorText | None = None
+    """A label selector for the nodes, instead of `nodes`."""
+    pod_selector: SelectorText | None = None
+    """Only pods with these labels must leave."""
+    force: StrictBool = False
+    """Allows pods that nothing will recreate. Never bypasses a budget."""
+    ignore_daemon_sets: StrictBool = True
+    delete_empty_dir_data: StrictBool = False
+    grace_period_seconds: Annotated[StrictInt, Field(ge=-(2**31), lt=2**31)] | None = None
+    """Null or negative means the pod's own."""
+    timeout: Duration = 3600
+    """For each node, by the clock. 0 is none."""
+    disable_eviction: StrictBool = False
+    """Delete instead of evict, which bypasses budgets. Needs `create` on `drains/override`."""
+    skip_wait_for_delete_timeout: Duration | None = None
+    """Stop waiting for a pod whose deletionTimestamp is this far past. Null or 0 is off."""
+    reason: Line | None = None
+    """Shown on the node and in its Events."""
+    uncordon_on_failure: StrictBool = False
+    max_parallel_nodes: Annotated[StrictInt, Field(ge=1, le=MAX_NODES)] = 1
+
+    @field_validator("nodes")
+    @classmethod
+    def _each_once(cls, nodes: list[str] | None) -> list[str] | None:
+        return nodes and list(dict.fromkeys(nodes))
+
+    @model_validator(mode="after")
+    def _choose_nodes_one_way(self) -> Self:
+        if (self.nodes is None) == (self.node_selector is None):
+            raise ValueError("give either nodes or nodeSelector")
+        if self.node_selector is not None and not self.node_selector.strip():
+            raise ValueError("an empty nodeSelector would drain every node, so it is refused")
+        return self
+
+
+class Blocker(Output):
+    node: str
+    pod: str | None
+    """`namespace/name`, or null when the whole node is held up."""
+    reason: BlockerReason
+    objects: list[str] = []
+    """What to look at: the budgets, webhook, finalizers or owner."""
+    since: datetime = Field(default_factory=utcnow)
+    waiting_helps: bool
+    message: str
+
+
+class NodeProgress(Output):
+    name: str
+    uid: str
+    state: State = "queued"
+    progress: Progress = Field(default_factory=Progress)
+    started_at: datetime | None = None
+    error: str | None = None
+    """The type of the problem that failed this node."""
+
+
+class Drain(Operation):
+    request: DrainRequest
+    nodes: list[NodeProgress]
+    blockers: list[Blocker] = []
+    blockers_omitted: int = 0
+    """Blockers beyond the 100 that are stored."""
+
+
+class PlannedPod(Output):
+    node: str
+    pod: str
+    action: Action
+    reasons: list[str]
+
+
+class Plan(Output):
+    verdict: Literal["refused"] | None
+    pods: list[PlannedPod]
+    blockers: list[Blocker]
+    warnings: list[str]
+
+
+class NodeView(Output):
+    name: str
+    ready: bool
+    pod_count: int
+    cordoned: bool
+    cordoned_by: str | None
+    """The caller, for a cordon set through Caretaker. Otherwise the program that set it."""
+    cordon_reason: str | None
+    drain: str | None
+    """The unfinished drain that holds it."""
+
+
+class NodeHeld(ProblemError):
+    status, code, title = 409, "node-held", "Another drain holds the node"
+
+    def __init__(self, node: str, drain: str) -> None:
+        super().__init__(f"{drain} holds the node {node}. Wait for it, or cancel it.", drain=drain, node=node)
+
+
+class PodsRefused(ProblemError):
+    status, code, title = 409, "pods-refused", "The options do not allow some pods to be removed"
+
+    def __init__(self, blockers: list[Blocker]) -> None:
+        pods = list(dict.fromkeys(str(blocker.pod) for blocker in blockers))
+        super().__init__(
+            f"The options do not allow removing {listed(pods)}.",
+            blockers=[blocker.model_dump(mode="json") for blocker in blockers],
+        )
+
+
+class NodeGone(ProblemError):
+    status, code, title = 409, "node-gone", "The node was deleted or replaced"
+
+    def __init__(self, node: str) -> None:
+        super().__init__(f"The node {node} was deleted or replaced after the drain was accepted.")
+
+
+class TimedOut(ProblemError):
+    status, code, title = 504, "drain-timed-out", "The node was not empty in time"
+
+
+class NodesFailed(ProblemError):
+    status, code, title = 409, "nodes-failed", "Some nodes could not be drained"
+
+
+def listed(names: list[str], most: int = 10) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")

@@ -1,0 +1,147 @@
+"""Emptying one node: a pass over its present pods after every change, until a live read finds none."""
+
+import contextlib
+from collections.abc import Iterable
+
+from app.cache import kinds, live
+from app.cache.budgets import Budget
+from app.cache.cache import staleness
+from app.cache.nodes import Node
+from app.cache.pods import Pod
+from app.common.tasks import Signal, Tasks
+from app.common.times import utcnow
+from app.drain import explain
+from app.drain.classify import classify
+from app.drain.context import DrainContext
+from app.drain.cordon import set_cordon
+from app.drain.departures import Departures
+from app.drain.models import MAX_BLOCKERS, Blocker, NodeGone, NodeProgress, PodsRefused
+from app.drain.residents import Residents
+from app.kube.client import until_done
+from app.kube.errors import KubeError
+
+
+class NodeDrain:
+    def __init__(self, context: DrainContext, node: NodeProgress) -> None:
+        self._context = context
+        self._node = node
+        self._wake = Signal()
+        self._residents = Residents(node.name, context.cluster.pods, self._wake)
+        self._cordoned_at: int | None = None  # the node's revision when we last saw it cordoned
+        self._counted: set[str] = set()
+        self._left_before: int | None = None
+
+    async def empty(self) -> None:
+        """Return only when live reads show the node cordoned, and without a pod that must leave."""
+        cluster = self._context.cluster
+        with contextlib.ExitStack() as listening:
+            listening.enter_context(cluster.pods.subscribed(self._residents.on_change, self._wake))
+            listening.enter_context(cluster.nodes.subscribed(self._on_node_change, self._wake))
+            listening.enter_context(cluster.budgets.subscribed(self._on_budget_change, self._wake))
+            async with Tasks() as evictions:
+                departures = Departures(self._context, self._residents, evictions, self._wake)
+                while not await until_done(lambda: self._pass(departures), self._report_failure):
+                    pass
+                await evictions.finish(1)  # so that the audit log has their answers
+
+    async def _pass(self, departures: Departures) -> bool:
+        if why := staleness(self._context.cluster.pods, self._context.cluster.nodes):
+            self._report_failure(KubeError(why))
+            await self._wake.wait()
+            return False
+        if self._cordon_in_doubt():
+            await self._cordon(departures)
+        if self._residents.in_doubt:
+            await self._residents.list_live(self._context.client)
+        leaving, refused = await self._sort(self._residents.pods.values(), departures)
+        self._count(leaving)
+        if refused and (not leaving or not departures.started):
+            self._refuse(refused)
+        if not leaving:
+            self._context.report.set_blockers(self._node.name, [])
+            return await self._confirm(departures)
+        blockers, pause = departures.advance(leaving, utcnow())
+        self._context.report.set_blockers(self._node.name, refused + blockers)
+        await self._wake.wait(pause)
+        return False
+
+    def _cordon_in_doubt(self) -> bool:
+        cached = self._context.cluster.nodes.get("", self._node.name)
+        if self._cordoned_at is None or cached is None or cached.uid != self._node.uid:
+            return True
+        return not cached.cordoned and cached.revision > self._cordoned_at
+
+    async def _cordon(self, departures: Departures) -> None:
+        context = self._context
+        if self._cordoned_at is None:
+            _, refused = await self._sort(context.cluster.pods_on(self._node.name), departures)
+            if refused:
+                self._refuse(refused)
+
+        def is_needed(node: Node) -> bool:
+            needed = node.uid == self._node.uid and not node.cordoned
+            if needed and self._cordoned_at is not None:
+                context.run.warn(f"{node.name} was uncordoned during the drain, and was cordoned again.")
+            return needed
+
+        reason = context.request.reason
+        node = await set_cordon(
+            context.client, self._node.name, context.actor, reason, cordoned=True, when=is_needed
+        )
+        if node is None or node.uid != self._node.uid:
+            raise NodeGone(self._node.name)
+        self._cordoned_at = node.revision
+        self._residents.doubt()
+
+    async def _sort(self, pods: Iterable[Pod], departures: Departures) -> tuple[list[Pod], list[Blocker]]:
+        """Split into the pods that must leave and the blockers of those that the options refuse."""
+        context, pods = self._context, list(pods)
+        missing = await context.cluster.missing_daemon_sets(pods, context.client)
+        leaving, refused, now = [], [], utcnow()
+        for pod in pods:
+            decision = classify(pod, context.request, missing, now)
+            for warning in decision.warnings:
+                context.run.warn(warning)
+            # Once it is on its way out, a pod is waited for, whatever happens to its owner or labels.
+            committed = departures.under_way(pod) and decision.reasons != ("Terminating",)
+            if decision.action == "evict" or committed or (decision.action == "refuse" and pod.terminating):
+                leaving.append(pod)
+            else:
+                refused += decision.blockers(pod)
+        return leaving, refused
+
+    def _refuse(self, blockers: list[Blocker]) -> None:
+        self._context.report.set_blockers(self._node.name, blockers)
+        raise PodsRefused(blockers[:MAX_BLOCKERS])
+
+    def _count(self, leaving: list[Pod]) -> None:
+        if self._left_before is None:
+            stored = self._node.progress
+            gone_unseen = stored.total - len(leaving) if self._context.run.resumed else 0
+            self._left_before = max(stored.done, gone_unseen)
+        self._counted.update(pod.uid for pod in leaving)
+        total = self._left_before + len(self._counted)
+        self._context.report.set_progress(self._node, total, total - len(leaving))
+
+    async def _confirm(self, departures: Departures) -> bool:
+        client = self._context.client
+        await self._residents.list_live(client)
+        node = await live.read_one(client, kinds.NODES, "", self._node.name)
+        if node is None or node.uid != self._node.uid or not node.cordoned:
+            await self._cordon(departures)
+            return False
+        return not any(await self._sort(self._residents.pods.values(), departures))
+
+    def _report_failure(self, error: KubeError) -> None:
+        report, name = self._context.report, self._node.name
+        of_pods = [blocker for blocker in report.blockers(name) if blocker.pod]
+        report.set_blockers(name, [explain.failed_request(name, None, error), *of_pods])
+
+    def _on_node_change(self, old: Node | None, new: Node | None) -> None:
+        if (node := new or old) and node.name == self._node.name:
+            self._wake()
+
+    def _on_budget_change(self, old: Budget | None, new: Budget | None) -> None:
+        budget = new or old
+        if budget and any(pod.namespace == budget.namespace for pod in self._residents.pods.values()):
+            self._wake()

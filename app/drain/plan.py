@@ -1,0 +1,30 @@
+"""What a drain would do, from the cache, with nothing changed."""
+
+from collections.abc import Container
+
+from app.cache.nodes import Node
+from app.common.times import utcnow
+from app.drain.classify import classify
+from app.drain.cluster import Cluster
+from app.drain.models import DrainRequest, Plan, PlannedPod
+
+
+def make_plan(
+    request: DrainRequest,
+    nodes: list[Node],
+    cluster: Cluster,
+    missing_daemon_sets: Container[tuple[str, str]],
+) -> Plan:
+    plan, now = Plan(verdict=None, pods=[], blockers=[], warnings=[]), utcnow()
+    for node in nodes:
+        for pod in cluster.pods_on(node.name):
+            decision = classify(pod, request, missing_daemon_sets, now)
+            plan.pods.append(
+                PlannedPod(
+                    node=node.name, pod=pod.full_name, action=decision.action, reasons=list(decision.reasons)
+                )
+            )
+            plan.blockers += decision.blockers(pod)
+            plan.warnings += decision.warnings
+    plan.verdict = "refused" if plan.blockers else None
+    return plan

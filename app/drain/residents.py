@@ -1,0 +1,46 @@
+"""The pods on one node: a live list, kept current by the cache's changes."""
+
+from collections.abc import Callable
+
+from app.cache import kinds, live
+from app.cache.pods import Pod
+from app.cache.store import Store
+from app.kube.client import KubeClient
+
+
+class Residents:
+    def __init__(self, node: str, store: Store[Pod], changed: Callable[[], None]) -> None:
+        self.pods: dict[str, Pod] = {}  # by UID
+        self._node = node
+        self._store = store
+        self._changed = changed
+        self._gone: set[str] = set()
+        self._listed_at = 0
+        self._cache_lists = -1
+
+    @property
+    def in_doubt(self) -> bool:
+        return self._cache_lists != self._store.lists
+
+    def doubt(self) -> None:
+        self._cache_lists = -1
+
+    def on_change(self, old: Pod | None, new: Pod | None) -> None:
+        if new is not None and new.node == self._node:
+            held = self.pods.get(new.uid)
+            if new.revision > (held.revision if held else self._listed_at):
+                self.pods[new.uid] = new
+                self._changed()
+        elif new is None and old is not None and old.node == self._node:
+            self._gone.add(old.uid)
+            self.pods.pop(old.uid, None)
+            self._changed()
+
+    async def list_live(self, client: KubeClient) -> None:
+        cache_lists = self._store.lists
+        query = {"fieldSelector": f"spec.nodeName={self._node}"}
+        listed, self._listed_at = await live.read_all(client, kinds.PODS, query=query)
+        # The watch may have run ahead of the list while that was on its way.
+        newer = {uid: pod for uid, pod in self.pods.items() if pod.revision > self._listed_at}
+        self.pods = {pod.uid: pod for pod in listed if pod.uid not in self._gone} | newer
+        self._cache_lists = cache_lists

@@ -1,0 +1,148 @@
+"""What callers can ask about drains and nodes."""
+
+from collections import Counter
+
+from app.cache import kinds, live
+from app.cache.cache import require_fresh
+from app.cache.nodes import Node
+from app.common.logs import Actor
+from app.common.problems import Invalid, NotFound
+from app.common.tasks import in_slices
+from app.common.times import utcnow
+from app.drain import holds
+from app.drain.classify import classify
+from app.drain.cluster import Cluster
+from app.drain.cordon import CORDON_DRAIN, CORDON_REASON, CORDONED_BY, cordon_note, set_cordon
+from app.drain.models import MAX_NODES, Drain, DrainRequest, NodeProgress, NodeView, Plan, PodsRefused
+from app.drain.plan import make_plan
+from app.kube.client import KubeClient
+from app.kube.resources import own_resource
+from app.kube.selectors import parse_selector
+from app.operations.models import Progress
+from app.operations.store import OperationStore
+
+DRAINS = own_resource("drains", "Drain")
+
+
+class DrainService:
+    def __init__(self, store: OperationStore[Drain], cluster: Cluster, client: KubeClient) -> None:
+        self.store = store
+        self._cluster = cluster
+        self._client = client
+
+    async def start(self, request: DrainRequest, user: str, key: str | None) -> Drain:
+        drain = await self.store.accept(
+            user,
+            key,
+            lambda earlier: earlier.request == request,
+            lambda name: self._build(name, request, user),
+        )
+        # Two replicas may each have accepted one for the same node. The later one steps back.
+        if (held := holds.earlier_holder(self.store, drain.id)) and await self.store.withdraw(drain.id):
+            raise held
+        return drain
+
+    async def plan(self, request: DrainRequest) -> Plan:
+        nodes, missing = await self._survey(request)
+        return make_plan(request, nodes, self._cluster, missing)
+
+    async def _build(self, drain_id: str, request: DrainRequest, user: str) -> Drain:
+        nodes, missing = await self._survey(request)
+        holds.refuse_if_held(self.store, [node.name for node in nodes], except_by=drain_id)
+        leaving, refused, now = Counter[str](), [], utcnow()
+        async for pods in in_slices(pod for node in nodes for pod in self._cluster.pods_on(node.name)):
+            for pod in pods:
+                decision = classify(pod, request, missing, now)
+                leaving[pod.node] += decision.action == "evict"
+                refused += decision.blockers(pod)
+        if refused:
+            raise PodsRefused(refused)
+        return Drain(
+            id=drain_id,
+            request=request,
+            requested_by=user,
+            nodes=[
+                NodeProgress(name=n.name, uid=n.uid, progress=Progress(total=leaving[n.name])) for n in nodes
+            ],
+            progress=Progress(total=leaving.total()),
+        )
+
+    async def _survey(self, request: DrainRequest) -> tuple[list[Node], set[tuple[str, str]]]:
+        await require_fresh(self._cluster.nodes, self._cluster.pods)
+        nodes = [await self._find(name) for name in request.nodes] if request.nodes else self._select(request)
+        pods = (pod for node in nodes for pod in self._cluster.pods.indexed("node", node.name))
+        return nodes, await self._cluster.missing_daemon_sets(pods, self._client)
+
+    def _select(self, request: DrainRequest) -> list[Node]:
+        nodes = self._matching(request.node_selector)
+        if not nodes:
+            raise NotFound(f"No node matches the selector {request.node_selector!r}.")
+        if len(nodes) > MAX_NODES:
+            raise Invalid(
+                f"The selector matches {len(nodes)} nodes, and one drain takes at most {MAX_NODES}."
+            )
+        return nodes
+
+    def _matching(self, selector: str | None) -> list[Node]:
+        matches = parse_selector(selector).matches
+        return sorted(
+            (node for node in self._cluster.nodes if matches(node.labels)), key=lambda node: node.name
+        )
+
+    async def _find(self, name: str) -> Node:
+        node = self._cluster.nodes.get("", name) or await live.read_one(self._client, kinds.NODES, "", name)
+        if node is None:
+            raise NotFound(f"There is no node {name}.")
+        return node
+
+    async def nodes(self, selector: str | None) -> list[Node]:
+        await require_fresh(self._cluster.nodes, self._cluster.pods, self.store.documents)
+        return self._matching(selector)
+
+    async def node(self, name: str) -> NodeView:
+        await require_fresh(self._cluster.nodes, self._cluster.pods, self.store.documents)
+        return self.describe([await self._find(name)])[0]
+
+    async def cordon(self, name: str, user: str, reason: str | None) -> NodeView:
+        """Someone else's cordon stays theirs. A drain's becomes the caller's, so no cancel lifts it."""
+
+        def is_needed(node: Node) -> bool:
+            return not node.cordoned or cordon_note(node, CORDON_DRAIN) is not None
+
+        actor = Actor(user, "cordon")
+        return await self._changed(
+            name, await set_cordon(self._client, name, actor, reason, cordoned=True, when=is_needed)
+        )
+
+    async def uncordon(self, name: str, user: str) -> NodeView:
+        await require_fresh(self.store.documents)
+
+        def is_needed(node: Node) -> bool:
+            holds.refuse_if_held(self.store, [name])
+            return node.cordoned
+
+        actor = Actor(user, "uncordon")
+        return await self._changed(
+            name, await set_cordon(self._client, name, actor, None, cordoned=False, when=is_needed)
+        )
+
+    async def _changed(self, name: str, node: Node | None) -> NodeView:
+        if node is None:
+            raise NotFound(f"There is no node {name}.")
+        await self._cluster.nodes.until_seen(node)
+        return self.describe([node])[0]
+
+    def describe(self, nodes: list[Node]) -> list[NodeView]:
+        held = holds.holders(self.store)
+        return [
+            NodeView(
+                name=node.name,
+                ready=node.ready,
+                pod_count=len(self._cluster.pods.indexed("node", node.name)),
+                cordoned=node.cordoned,
+                cordoned_by=cordon_note(node, CORDONED_BY) or node.cordon_manager or None,
+                cordon_reason=cordon_note(node, CORDON_REASON),
+                drain=held.get(node.name),
+            )
+            for node in nodes
+        ]

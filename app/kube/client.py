@@ -1,0 +1,155 @@
+"""Live requests to the API server. Nothing here is cached."""
+
+import asyncio
+import contextlib
+import copy
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from typing import Any, TypeVar
+from urllib.parse import urlencode
+
+import msgspec
+
+from app.common.metrics import Metrics
+from app.common.tasks import Backoff
+from app.kube.errors import KubeError, Rejected, Unreachable
+from app.kube.transport import Transport
+
+T = TypeVar("T")
+
+JSON = "application/json"
+MERGE_PATCH = "application/merge-patch+json"
+JSON_PATCH = "application/json-patch+json"
+REQUEST_TIMEOUT = 35.0  # just over the longest that an admission webhook may take
+
+
+class KubeClient:
+    def __init__(
+        self, transport: Transport, metrics: Metrics, max_in_flight: int = 32, rate_limit: float | None = None
+    ) -> None:
+        self._transport = transport
+        self._metrics = metrics
+        self._slots = asyncio.Semaphore(max_in_flight)
+        # Bulk work leaves some slots free, so a hanging webhook cannot starve access checks and records.
+        self.bulk_width = max(1, max_in_flight - max(1, max_in_flight // 8))
+        self._bulk_slots = asyncio.Semaphore(self.bulk_width)
+        self._lane: contextlib.AbstractAsyncContextManager[None] = contextlib.nullcontext()
+        self._pace = _Pace(rate_limit) if rate_limit else None
+        self._fences: tuple[Callable[[], None], ...] = ()
+
+    def fenced(self, fence: Callable[[], None]) -> "KubeClient":
+        """A view that also calls `fence` at the last moment before each write; it raises to stop the write."""
+        view = copy.copy(self)
+        view._fences = (*self._fences, fence)
+        return view
+
+    def bulk(self) -> "KubeClient":
+        """A view for evictions and deletions, which come by the thousand."""
+        view = copy.copy(self)
+        view._lane = self._bulk_slots
+        return view
+
+    async def get(self, path: str, query: Mapping[str, str] | None = None, accept: str = JSON) -> bytes:
+        return await self._request("GET", f"{path}?{urlencode(query)}" if query else path, {"Accept": accept})
+
+    async def create(self, path: str, body: object) -> bytes:
+        return await self._write("POST", path, body)
+
+    async def replace(self, path: str, body: object) -> bytes:
+        return await self._write("PUT", path, body)
+
+    async def patch(self, path: str, body: object, patch_type: str = MERGE_PATCH) -> bytes:
+        return await self._write("PATCH", path, body, patch_type)
+
+    async def delete(self, path: str, uid: str, resource_version: str | None = None, **options: Any) -> bytes:
+        """Delete one particular object. Options go in the body: beside one, the query is ignored."""
+        preconditions = {"uid": uid} | ({"resourceVersion": resource_version} if resource_version else {})
+        body = {"preconditions": preconditions, "propagationPolicy": "Background", **options}
+        return await self._write("DELETE", path, body)
+
+    @contextlib.asynccontextmanager
+    async def watch(
+        self, path: str, query: Mapping[str, str], accept: str, silence: float
+    ) -> AsyncIterator[AsyncIterator[list[bytes]]]:
+        """Yield a stream of batches of whole lines. Raises `TimeoutError` after `silence` with no byte."""
+        loop = asyncio.get_running_loop()
+        target = f"{path}?{urlencode({'watch': 'true', **query})}"
+        async with (
+            asyncio.timeout(silence) as deadline,
+            self._transport.open("GET", target, {"Accept": accept}) as response,
+        ):
+
+            async def batches() -> AsyncIterator[list[bytes]]:
+                rest = b""
+                while chunk := await response.content.read(1 << 18):
+                    deadline.reschedule(loop.time() + silence)
+                    *lines, rest = (rest + chunk).split(b"\n")
+                    yield lines
+                    await asyncio.sleep(0)  # reading a full buffer never yields by itself
+                if rest.strip():
+                    raise Unreachable("the watch ended in the middle of an event")
+
+            yield batches()
+
+    async def _write(self, method: str, path: str, body: object, content_type: str = JSON) -> bytes:
+        headers = {"Accept": JSON, "Content-Type": content_type}
+        return await self._request(method, path, headers, msgspec.json.encode(body))
+
+    async def _request(
+        self, method: str, target: str, headers: dict[str, str], body: bytes | None = None
+    ) -> bytes:
+        fences = () if method == "GET" else self._fences
+        async with self._lane, self._slots:
+            if self._pace:
+                await self._pace.turn()
+            started, code = time.monotonic(), "none"
+            try:
+                async with (
+                    asyncio.timeout(REQUEST_TIMEOUT),
+                    self._transport.open(method, target, headers, body, fences) as response,
+                ):
+                    code = str(response.status)
+                    return await response.read()
+            except Rejected as error:
+                code = str(error.status)
+                raise
+            except TimeoutError as error:
+                raise Unreachable(f"the API server did not answer in {REQUEST_TIMEOUT:g}s") from error
+            finally:
+                self._metrics.kube_request_seconds.labels(method, code).observe(time.monotonic() - started)
+
+
+class _Pace:
+    def __init__(self, per_second: float) -> None:
+        self._gap = 1 / per_second
+        self._next = 0.0
+
+    async def turn(self) -> None:
+        now = time.monotonic()
+        mine = max(now, self._next)
+        self._next = mine + self._gap
+        await asyncio.sleep(mine - now)
+
+
+def decode(body: bytes, shape: type[T]) -> T:
+    """Decode an answer. One of another shape is no answer at all."""
+    try:
+        return msgspec.json.decode(body, type=shape)
+    except msgspec.DecodeError as error:
+        raise Unreachable(f"the API server's answer could not be read: {error}") from error
+
+
+def retry_delay(error: KubeError, backoff: Backoff) -> float:
+    asked = error.retry_after if isinstance(error, Rejected) else None
+    return max(backoff.next(), min(asked or 0, 60))
+
+
+async def until_done(attempt: Callable[[], Awaitable[T]], report: Callable[[KubeError], object]) -> T:
+    """Repeat an idempotent step until it works. The caller's deadline is the only limit."""
+    backoff = Backoff()
+    while True:
+        try:
+            return await attempt()
+        except KubeError as error:
+            report(error)
+            await asyncio.sleep(retry_delay(error, backoff))

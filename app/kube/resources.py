@@ -1,0 +1,58 @@
+"""Where each kind of object lives in the API."""
+
+from urllib.parse import quote
+
+import msgspec
+
+GROUP = "caretaker.internal"
+
+
+class Resource(msgspec.Struct, frozen=True):
+    group: str
+    version: str
+    plural: str
+    kind: str
+    namespaced: bool = True
+
+    @property
+    def name(self) -> str:
+        """The unambiguous name that kubectl takes, such as `pods` or `deployments.apps`."""
+        return f"{self.plural}.{self.group}" if self.group else self.plural
+
+    @property
+    def api_version(self) -> str:
+        return f"{self.group}/{self.version}" if self.group else self.version
+
+    def collection(self, namespace: str | None = None) -> str:
+        root = f"/apis/{self.api_version}" if self.group else f"/api/{self.version}"
+        scope = f"/namespaces/{_segment(namespace)}" if self.namespaced and namespace is not None else ""
+        return f"{root}{scope}/{self.plural}"
+
+    def path(self, namespace: str, name: str) -> str:
+        return f"{self.collection(namespace)}/{_segment(name)}"
+
+
+def is_addressable(name: str) -> bool:
+    """An empty name would address the whole collection, and these others some other path."""
+    return name not in ("", ".", "..") and "/" not in name and "%" not in name
+
+
+def _segment(name: str) -> str:
+    if not is_addressable(name):
+        raise ValueError(f"{name!r} cannot name a Kubernetes object")
+    return quote(name, safe="")
+
+
+def own_resource(plural: str, kind: str) -> Resource:
+    return Resource(GROUP, "v1", plural, kind)
+
+
+PODS = Resource("", "v1", "pods", "Pod")
+NODES = Resource("", "v1", "nodes", "Node", namespaced=False)
+NAMESPACES = Resource("", "v1", "namespaces", "Namespace", namespaced=False)
+EVENTS = Resource("", "v1", "events", "Event")
+DAEMON_SETS = Resource("apps", "v1", "daemonsets", "DaemonSet")
+JOBS = Resource("batch", "v1", "jobs", "Job")
+BUDGETS = Resource("policy", "v1", "poddisruptionbudgets", "PodDisruptionBudget")
+LEASES = Resource("coordination.k8s.io", "v1", "leases", "Lease")
+CRDS = Resource("apiextensions.k8s.io", "v1", "customresourcedefinitions", "CustomResourceDefinition", False)

@@ -1,0 +1,63 @@
+"""Asking the API server who a token belongs to, and what that user may do."""
+
+import msgspec
+
+from app.kube.client import KubeClient, decode
+from app.kube.errors import Unreachable
+
+
+class User(msgspec.Struct, frozen=True):
+    username: str = ""
+    uid: str = ""
+    groups: tuple[str, ...] = ()
+    extra: dict[str, list[str]] = {}
+
+
+class Right(msgspec.Struct, frozen=True, omit_defaults=True):
+    verb: str
+    group: str
+    resource: str
+    subresource: str = ""
+    namespace: str = ""
+    name: str = ""
+
+    def __str__(self) -> str:
+        what = self.resource + (f".{self.group}" if self.group else "")
+        what += f"/{self.subresource}" if self.subresource else ""
+        what += f" {self.name}" if self.name else ""
+        return f"{self.verb} {what} " + (
+            f"in namespace {self.namespace}" if self.namespace else "cluster-wide"
+        )
+
+
+class _Verdict(msgspec.Struct):
+    authenticated: bool = False
+    allowed: bool = False
+    user: User = User()
+
+
+class _Review(msgspec.Struct):
+    status: _Verdict
+
+
+async def review_token(client: KubeClient, token: str) -> User | None:
+    verdict = await _review(client, "authentication.k8s.io", "TokenReview", {"token": token})
+    if verdict.authenticated and not verdict.user.username:
+        raise Unreachable("the token review named no user")
+    return verdict.user if verdict.authenticated else None
+
+
+async def review_access(client: KubeClient, user: User, right: Right) -> bool:
+    spec = {
+        "user": user.username,
+        "uid": user.uid,
+        "groups": user.groups,
+        "extra": user.extra,
+        "resourceAttributes": right,
+    }
+    return (await _review(client, "authorization.k8s.io", "SubjectAccessReview", spec)).allowed
+
+
+async def _review(client: KubeClient, group: str, kind: str, spec: object) -> _Verdict:
+    body = {"apiVersion": f"{group}/v1", "kind": kind, "spec": spec}
+    return decode(await client.create(f"/apis/{group}/v1/{kind.lower()}s", body), _Review).status

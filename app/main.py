@@ -1,0 +1,225 @@
+"""The one place where everything is built, started and stopped."""
+
+import asyncio
+import contextlib
+import functools
+import secrets
+import signal
+import sys
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from typing import Any
+
+import structlog
+import uvloop
+from pydantic import ValidationError
+
+from app import __version__
+from app.api import server
+from app.api.factory import create_app
+from app.api.reviewer import Reviewer
+from app.api.services import Services
+from app.api.streams import Streams
+from app.cache.cache import Cache, staleness
+from app.cleanup.engine import Engine
+from app.cleanup.executor import CleanupExecutor
+from app.cleanup.models import Cleanup
+from app.cleanup.reaper import Reaper
+from app.cleanup.reaper_records import ReaperRecords
+from app.cleanup.service import CLEANUPS, CleanupService
+from app.cleanup.source import Surroundings
+from app.common.logs import configure_logging
+from app.common.metrics import Metrics
+from app.common.models import explain
+from app.common.problems import StartupError
+from app.common.tasks import Tasks
+from app.config import Config, load_config
+from app.drain.cluster import Cluster
+from app.drain.executor import DrainExecutor
+from app.drain.models import Drain
+from app.drain.service import DRAINS, DrainService
+from app.kube.client import KubeClient
+from app.kube.credentials import Credentials
+from app.kube.discovery import Discovery
+from app.kube.errors import WriteRefused
+from app.kube.resources import Resource
+from app.kube.transport import Transport
+from app.operations.expiry import expire
+from app.operations.install import install
+from app.operations.leadership import Leadership
+from app.operations.models import Op
+from app.operations.runner import Executor, Runner
+from app.operations.store import OperationStore
+from app.settings import Settings
+
+log = structlog.get_logger()
+
+
+@dataclass(frozen=True)
+class Service:
+    url: str
+    services: Services
+    started: asyncio.Task[StartupError | None]  # ends once the namespace and CRDs exist, or cannot be made
+
+
+class _Assembly:
+    """Wires the features to the parts that they share."""
+
+    def __init__(
+        self, settings: Settings, transport: Transport, lease_transport: Transport, tasks: Tasks
+    ) -> None:
+        self.settings = settings
+        self.tasks = tasks
+        self.metrics = metrics = Metrics()
+        self.client = KubeClient(transport, metrics, settings.max_in_flight, settings.rate_limit)
+        self.discovery = Discovery(self.client)
+        self.cache = Cache(self.client, tasks, settings.watch_silence, metrics)
+        identity = f"{settings.pod_name}_{secrets.token_hex(4)}"
+        self.leadership = Leadership(
+            KubeClient(lease_transport, metrics),
+            self.cache,
+            settings.namespace,
+            identity,
+            settings.lease_duration,
+        )
+        metrics.computed(
+            "leader", "Whether this replica executes.", [], lambda: [([], self.leadership.leading)]
+        )
+        # For the service's own records, which read-only mode still writes.
+        self.record_client = self.client.fenced(self.leadership.fence)
+        self.worker_client = self.record_client.fenced(self._refuse_if_read_only)
+
+    def _refuse_if_read_only(self) -> None:
+        if self.settings.read_only:
+            raise WriteRefused("the service is read-only")
+
+    def store(self, model: type[Op], resource: Resource) -> OperationStore[Op]:
+        settings = self.settings
+        return OperationStore(
+            model, resource, self.client, self.cache, settings.namespace, settings.max_unfinished_operations
+        )
+
+    def execute(self, store: OperationStore[Op], executor: Executor[Op]) -> None:
+        retention = self.settings.retention, self.settings.retention_count
+        self.leadership.add_duty(
+            f"{store.noun}s", Runner(store, executor, self.record_client, self.metrics).run
+        )
+        self.leadership.add_duty(
+            f"{store.noun} expiry", functools.partial(expire, store, self.record_client, *retention)
+        )
+
+    def drains(self, cluster: Cluster) -> DrainService:
+        store = self.store(Drain, DRAINS)
+        self.execute(
+            store,
+            DrainExecutor(store, cluster, self.worker_client, self.discovery, self.metrics, self.settings),
+        )
+        return DrainService(store, cluster, self.client.fenced(self._refuse_if_read_only))
+
+    def cleanups(self, config: Config) -> CleanupService:
+        settings = self.settings
+        store = self.store(Cleanup, CLEANUPS)
+        surroundings = Surroundings(
+            self.cache, self.worker_client, self.discovery, settings.namespace, settings.read_only
+        )
+        engine = Engine(self.metrics, self.client.bulk_width)
+        records = ReaperRecords(self.cache, self.client, settings.namespace)
+        reapers = {
+            entry.name: Reaper(entry, surroundings, engine, records, self.leadership, self.metrics)
+            for entry in config.reapers
+        }
+        for name, reaper in reapers.items():
+            self.tasks.supervise(f"reaper {name}", reaper.run)
+            self.leadership.add_duty(f"reaper {name} totals", reaper.on_duty)
+        self.execute(store, CleanupExecutor(store, surroundings, engine, reapers))
+        return CleanupService(store, surroundings, reapers, records, self.metrics)
+
+    def services(self, config: Config, cluster_url: str) -> Services:
+        settings, cluster = self.settings, Cluster(self.cache)
+        drains, cleanups = self.drains(cluster), self.cleanups(config)
+        core: list[Any] = [cluster.pods, cluster.nodes, drains.store.documents, cleanups.store.documents]
+        return Services(
+            settings=settings,
+            cluster=cluster_url,
+            metrics=self.metrics,
+            cache=self.cache,
+            leadership=self.leadership,
+            reviewer=Reviewer(self.client, settings.auth_cache_ttl, enabled=settings.auth != "none"),
+            streams=Streams(),
+            drains=drains,
+            cleanups=cleanups,
+            # It stays ready through an outage, so that callers get an explanation instead of no connection.
+            why_not_ready=lambda: staleness(*(store for store in core if not store.lists)),
+        )
+
+    async def start(self, workers: Tasks) -> StartupError | None:
+        try:
+            await install(self.client, self.settings.namespace)
+        except StartupError as error:
+            return error
+        self.cache.start()
+        workers.supervise("leadership", self.leadership.run)
+        return None
+
+
+@contextlib.asynccontextmanager
+async def running(settings: Settings) -> AsyncIterator[Service]:
+    """Run the service in the current event loop."""
+    config = load_config(settings.config)
+    credentials = await Credentials.find(settings.kubeconfig, settings.kube_strict_tls)
+    # Unwinding stops the workers and releases the lease first, then HTTP, the watches and the connections.
+    async with contextlib.AsyncExitStack() as stack:
+        listener = stack.enter_context(server.listen(settings))
+        transport, lease_transport = Transport(credentials), Transport(credentials)
+        stack.push_async_callback(transport.close)
+        stack.push_async_callback(lease_transport.close)
+        assembly = _Assembly(settings, transport, lease_transport, await stack.enter_async_context(Tasks()))
+        services = assembly.services(config, credentials.server)
+        await stack.enter_async_context(
+            server.serving(create_app(services), listener, settings, services.streams)
+        )
+        workers = await stack.enter_async_context(Tasks())
+        url = server.url_of(listener, settings)
+        log.info(
+            "serving",
+            url=url,
+            version=__version__,
+            cluster=credentials.server,
+            credentials=credentials.source,
+            read_only=settings.read_only,
+        )
+        yield Service(url, services, workers.spawn("start-up", assembly.start(workers)))
+
+
+async def _serve_until_signal(settings: Settings) -> None:
+    stop = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    async with running(settings) as service, Tasks() as tasks:
+        stopped = tasks.spawn("signal", stop.wait())
+        await asyncio.wait([stopped, service.started], return_when=asyncio.FIRST_COMPLETED)
+        if service.started.done() and (error := service.started.result()):
+            raise error
+        await stopped
+        log.info("stopping")
+
+
+def serve() -> int:
+    """Run the service from the environment's settings, and return the exit status."""
+    try:
+        settings = Settings()
+    except ValidationError as error:
+        for detail in error.errors():
+            place, message = explain(detail)
+            print(
+                f"caretaker: {f'CARETAKER_{place.upper()}: ' if detail['loc'] else ''}{message}",
+                file=sys.stderr,
+            )
+        return 2
+    configure_logging(settings.log_level, settings.log_format)
+    try:
+        uvloop.run(_serve_until_signal(settings))
+    except StartupError as error:
+        print(f"caretaker: {error}", file=sys.stderr)
+        return 1
+    return 0

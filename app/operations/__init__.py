@@ -1,0 +1,1 @@
+"""Work that outlasts a process: stored intent, leadership, and running it to its end."""

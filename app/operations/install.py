@@ -1,0 +1,94 @@
+"""Creating the service's namespace and CRDs where they are missing."""
+
+import contextlib
+from importlib import resources
+from typing import Any
+
+import msgspec
+import structlog
+import yaml
+
+from app.cache.documents import manifest
+from app.common.problems import StartupError
+from app.kube.client import KubeClient, decode, until_done
+from app.kube.errors import Conflict, KubeError, ObjectMissing, Rejected, Unreachable
+from app.kube.resources import CRDS, GROUP, LEASES, NAMESPACES, Resource
+
+log = structlog.get_logger()
+
+
+class _Served(msgspec.Struct):
+    name: str
+
+
+class _ServedList(msgspec.Struct):
+    resources: list[_Served]
+
+
+def crds() -> list[dict[str, Any]]:
+    return list(yaml.safe_load_all((resources.files(__package__) / "crds.yaml").read_text()))
+
+
+async def install(client: KubeClient, namespace: str) -> None:
+    """Wait out an unreachable cluster, and raise `StartupError` for a right that is missing."""
+
+    async def attempt() -> None:
+        if await _namespace_is_missing(client, namespace):
+            await _create(client, NAMESPACES, manifest(NAMESPACES, namespace))
+        missing = await _missing_crds(client)
+        for crd in missing:
+            await _create(client, CRDS, crd)
+        if missing:
+            raise Unreachable("the new CRDs are not served yet")
+
+    def report(error: KubeError) -> None:
+        if isinstance(error, Rejected) and error.status == 401:
+            raise StartupError("the API server does not accept the service's credentials (401)")
+        log.info("waiting for the cluster", why=str(error))
+
+    await until_done(attempt, report)
+
+
+async def _missing_crds(client: KubeClient) -> list[dict[str, Any]]:
+    # Discovery is open to everyone, so a service whose chart brought the CRDs needs no right on them.
+    try:
+        served = {
+            entry.name for entry in decode(await client.get(f"/apis/{GROUP}/v1"), _ServedList).resources
+        }
+    except Rejected as error:
+        if error.status != 404:
+            raise
+        served = set()
+    return [crd for crd in crds() if crd["spec"]["names"]["plural"] not in served]
+
+
+async def _namespace_is_missing(client: KubeClient, namespace: str) -> bool:
+    # A dry run in the namespace tells, without any right on namespaces.
+    try:
+        await client.create(f"{LEASES.collection(namespace)}?dryRun=All", manifest(LEASES, "caretaker"))
+    except ObjectMissing:
+        return True
+    except Conflict:
+        pass
+    except Rejected as error:
+        if error.status != 403:
+            raise
+        raise StartupError(
+            f"the service needs the right to create {LEASES.name} in the namespace {namespace}: {error.message}"
+        ) from error
+    return False
+
+
+async def _create(client: KubeClient, resource: Resource, body: dict[str, Any]) -> None:
+    name = body["metadata"]["name"]
+    try:
+        with contextlib.suppress(Conflict):  # another replica was quicker
+            await client.create(resource.collection(), body)
+            log.info("created", kind=resource.kind, name=name)
+    except Rejected as error:
+        if error.status != 403:
+            raise
+        raise StartupError(
+            f"the {resource.kind} {name} is missing, and the service lacks the right to create {resource.name}. "
+            "Grant that right, or create it beforehand."
+        ) from error

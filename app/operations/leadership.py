@@ -1,0 +1,217 @@
+"""Which replica executes: the holder of a Lease, for as long as its own monotonic clock allows."""
+
+import asyncio
+import contextlib
+import math
+import time
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+import structlog
+
+from app.cache import live
+from app.cache.cache import Cache
+from app.cache.documents import manifest
+from app.cache.kinds import Kind
+from app.cache.records import Record, Wire, WireObject
+from app.common.tasks import Signal, Tasks
+from app.common.times import utcnow
+from app.kube.client import JSON_PATCH, KubeClient
+from app.kube.errors import KubeError, Rejected, WriteRefused
+from app.kube.resources import LEASES
+
+log = structlog.get_logger()
+T = TypeVar("T")
+
+LEASE_NAME = "caretaker"
+_NEVER = float("-inf")
+
+
+class Lease(Record, frozen=True):
+    holder: str
+    duration: int
+    transitions: int
+
+
+class _Spec(Wire, frozen=True):
+    holder_identity: str = ""
+    lease_duration_seconds: int = 0
+    lease_transitions: int = 0
+
+
+class _WireLease(WireObject[Lease], frozen=True):
+    spec: _Spec = _Spec()
+
+    def compact(self) -> Lease:
+        spec = self.spec
+        return Lease(
+            *self.common(), spec.holder_identity, spec.lease_duration_seconds, spec.lease_transitions
+        )
+
+
+class Leadership:
+    """Others wait a whole `duration` after the last renewal. The leader stops after two thirds of it."""
+
+    def __init__(
+        self, client: KubeClient, cache: Cache, namespace: str, identity: str, duration: float
+    ) -> None:
+        self.identity = identity
+        self._client = client  # on a connection of its own, so no other work can delay a renewal
+        self._namespace = namespace
+        self._path = LEASES.path(namespace, LEASE_NAME)
+        self._kind = Kind(
+            LEASES, _WireLease, namespace=namespace, field_selector=f"metadata.name={LEASE_NAME}"
+        )
+        self._store = cache.keep(self._kind)
+        self._duration = duration
+        self._valid_until = _NEVER
+        self._duties: dict[str, Callable[[], Awaitable[object]]] = {}
+        self._term: Tasks | None = None
+        self._seen: Lease | None = None
+        self._seen_at = _NEVER
+
+    @property
+    def leading(self) -> bool:
+        return time.monotonic() < self._valid_until
+
+    def fence(self) -> None:
+        if not self.leading:
+            raise WriteRefused("this replica does not hold the lease")
+
+    def add_duty(self, name: str, duty: Callable[[], Awaitable[object]]) -> None:
+        """Name work that runs throughout each term."""
+        self._duties[name] = duty
+
+    async def perform(self, name: str, work: Callable[[], Awaitable[T]]) -> T:
+        """Run one piece of work as part of the current term, so that it stops when the term does."""
+        self.fence()
+        assert self._term is not None
+
+        async def attempt() -> T | Exception:
+            try:
+                return await work()
+            except Exception as error:  # the caller's to report, not the term's
+                return error
+
+        task = self._term.spawn(name, attempt())
+        try:
+            await asyncio.wait([task])
+        finally:
+            task.cancel()
+        if task.cancelled():
+            raise WriteRefused("this replica lost the lease")
+        if isinstance(result := task.result(), Exception):
+            raise result
+        return result
+
+    async def run(self) -> None:
+        while True:
+            try:
+                await self._acquire()
+                log.info("leading", identity=self.identity)
+                await self._lead()
+                log.warning("lost the lease", identity=self.identity)
+            except asyncio.CancelledError:
+                await self._release()
+                raise
+
+    async def _lead(self) -> None:
+        async with Tasks() as self._term:
+            try:
+                for name, duty in self._duties.items():
+                    self._term.supervise(name, duty)
+                await self._renew_until_lost()
+            finally:
+                self._valid_until = _NEVER
+
+    async def _acquire(self) -> None:
+        while True:
+            try:
+                async with asyncio.timeout(self._duration / 3):
+                    lease = await live.read_one(self._client, self._kind, self._namespace, LEASE_NAME)
+                    self._observe(lease)
+                    if self._wait_left() <= 0:
+                        return await self._take(lease)
+                await self._watch_until_free()
+            except (KubeError, TimeoutError) as error:
+                log.debug("could not take the lease", why=str(error))
+                await asyncio.sleep(self._duration / 30)
+
+    def _observe(self, lease: Lease | None) -> None:
+        # A deleted Lease is not a released one: its holder may still be working.
+        if lease is not None and (
+            self._seen is None or lease.resource_version != self._seen.resource_version
+        ):
+            self._seen, self._seen_at = lease, time.monotonic()
+
+    def _wait_left(self) -> float:
+        if self._seen is None or self._seen.holder in ("", self.identity):
+            return 0
+        return self._seen_at + (self._seen.duration or self._duration) - time.monotonic()
+
+    async def _watch_until_free(self) -> None:
+        changed = Signal()
+        with self._store.subscribed(changed):
+            while True:
+                lease = self._store.get(self._namespace, LEASE_NAME)
+                if lease and self._seen and lease.revision > self._seen.revision:
+                    self._observe(lease)
+                if (left := self._wait_left()) <= 0:
+                    return
+                await changed.wait(left)
+
+    async def _take(self, lease: Lease | None) -> None:
+        started = time.monotonic()
+        spec = {
+            "holderIdentity": self.identity,
+            "leaseDurationSeconds": math.ceil(self._duration),
+            "acquireTime": _micro_time(),
+            "renewTime": _micro_time(),
+            "leaseTransitions": lease.transitions + 1 if lease else 0,
+        }
+        if lease is None:
+            await self._client.create(
+                LEASES.collection(self._namespace), manifest(LEASES, LEASE_NAME, spec=spec)
+            )
+        else:
+            await self._client.patch(
+                self._path, {"metadata": {"resourceVersion": lease.resource_version}, "spec": spec}
+            )
+        self._extend(started)
+
+    def _extend(self, asked_at: float) -> None:
+        self._valid_until = asked_at + self._duration * 2 / 3
+
+    async def _renew_until_lost(self) -> None:
+        while True:
+            await asyncio.sleep(min(self._duration / 7.5, self._valid_until - time.monotonic()))
+            if not self.leading:
+                return
+            started = time.monotonic()
+            try:
+                async with asyncio.timeout(min(self._duration / 4, self._valid_until - started)):
+                    await self._change_own("renewTime", _micro_time())
+            except (KubeError, TimeoutError) as error:
+                log.warning("could not renew the lease", why=str(error) or "no answer in time")
+                if isinstance(error, Rejected) and error.status in (404, 422):
+                    return
+            else:
+                if self.leading:  # an answer that was read too late must not revive a term
+                    self._extend(started)
+
+    async def _release(self) -> None:
+        if self._term is not None:
+            with contextlib.suppress(KubeError, TimeoutError):
+                async with asyncio.timeout(2):
+                    await self._change_own("holderIdentity", "")
+
+    async def _change_own(self, field: str, value: str) -> None:
+        patch = [
+            {"op": "test", "path": "/spec/holderIdentity", "value": self.identity},
+            {"op": "add", "path": f"/spec/{field}", "value": value},
+        ]
+        await self._client.patch(self._path, patch, JSON_PATCH)
+
+
+def _micro_time() -> str:
+    return utcnow().strftime("%Y-%m-%dT%H:%M:%S.%fZ")

@@ -1,0 +1,68 @@
+"""Settings, read from CARETAKER_* environment variables."""
+
+import ipaddress
+import os
+import socket
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import BeforeValidator, Field, FilePath, PositiveFloat, PositiveInt, model_validator
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from app.common.durations import PositiveDuration
+from app.common.models import ShortName
+
+_lower_case = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="CARETAKER_", env_ignore_empty=True, frozen=True)
+
+    listen: str = "127.0.0.1:8080"
+    namespace: ShortName = "caretaker-system"
+    config: Path | None = None
+    kubeconfig: Path | None = None
+    auth: Annotated[Literal["kubernetes", "none"], _lower_case] = "kubernetes"
+    read_only: bool = False
+    tls_cert_file: FilePath | None = None
+    tls_key_file: FilePath | None = None
+    pod_name: str = Field(default_factory=lambda: os.environ.get("HOSTNAME") or socket.gethostname())
+
+    max_in_flight: PositiveInt = 32
+    rate_limit: PositiveFloat | None = None
+    kube_strict_tls: bool = True
+    watch_silence: Annotated[PositiveDuration, Field(ge=2)] = 90
+    lease_duration: Annotated[PositiveDuration, Field(ge=1)] = 15
+    auth_cache_ttl: PositiveDuration = 10
+
+    max_unfinished_operations: PositiveInt = 100
+    retention: PositiveDuration = 7 * 86400
+    retention_count: PositiveInt = 1000
+
+    log_level: Annotated[Literal["debug", "info", "warning", "error"], _lower_case] = "info"
+    log_format: Annotated[Literal["json", "text"], _lower_case] = "json"
+
+    @property
+    def address(self) -> tuple[str, int]:
+        host, colon, port = self.listen.rpartition(":")
+        if not (colon and port.isdecimal() and int(port) < 65536):
+            raise ValueError(f"CARETAKER_LISTEN is {self.listen!r}; write HOST:PORT, such as 127.0.0.1:8080")
+        return host.strip("[]") or "0.0.0.0", int(port)
+
+    @model_validator(mode="after")
+    def _check_together(self) -> Self:
+        host, _ = self.address
+        if self.auth == "none" and not is_loopback(host):
+            raise ValueError(
+                f"CARETAKER_AUTH=none is accepted only on a loopback address, and {host} is not one"
+            )
+        if (self.tls_cert_file is None) != (self.tls_key_file is None):
+            raise ValueError("set both CARETAKER_TLS_CERT_FILE and CARETAKER_TLS_KEY_FILE, or neither")
+        return self
