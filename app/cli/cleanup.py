@@ -16,9 +16,7 @@ from app.cli.output import Format, Output, plural
 
 
 def cleanup(
-    type: Annotated[
-        str | None, Argument(metavar="[TYPE]", help="A rule's type, such as finishedPods.")
-    ] = None,
+    type: Annotated[str | None, Argument(metavar="TYPE", help="A rule's type, such as finishedPods.")] = None,
     namespaces: Annotated[
         list[str] | None, Option("--namespace", "-n", help="A name or a glob. Repeat it, or use commas.")
     ] = None,

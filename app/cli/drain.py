@@ -15,7 +15,7 @@ from app.cli.output import Format, Output
 
 
 def drain(
-    nodes: Annotated[list[str] | None, Argument(metavar="NODE...", help="NAME or node/NAME.")] = None,
+    nodes: Annotated[list[str] | None, Argument(metavar="NODE", help="NAME or node/NAME.")] = None,
     selector: Annotated[
         str | None, Option("--selector", "-l", help="Drain the nodes with these labels.")
     ] = None,

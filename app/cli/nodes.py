@@ -10,7 +10,7 @@ from app.cli.kubectl_flags import node_names
 from app.cli.options import CaFile, OutputFormat, Token, Url, call, reporting
 from app.cli.output import Format, Output
 
-Nodes = Annotated[list[str], Argument(metavar="NODE...", help="NAME or node/NAME.")]
+Nodes = Annotated[list[str], Argument(metavar="NODE", help="NAME or node/NAME.")]
 
 
 def cordon(

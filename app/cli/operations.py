@@ -16,7 +16,7 @@ _CANCEL_WAIT = "30s"
 
 
 def status(
-    id: Annotated[str | None, Argument(metavar="[ID]", help="A drain's or a cleanup's id.")] = None,
+    id: Annotated[str | None, Argument(metavar="ID", help="A drain's or a cleanup's id.")] = None,
     to_the_end: Annotated[
         bool, Option("--follow", "-f", help="Follow the operation, and fail unless it succeeds.")
     ] = False,

@@ -32,8 +32,10 @@ class Output:
 
     def __init__(self, format: Format = Format.TEXT) -> None:
         self.is_json = format is Format.JSON
-        self._errors = Console(stderr=True, markup=False, highlight=False, emoji=False)
-        self.console = self._errors if self.is_json else Console(markup=False, highlight=False, emoji=False)
+        # Taken now, since the demo later points sys.stdout at the service's log.
+        self._stdout = sys.stdout
+        self._errors = Console(stderr=True)
+        self.console = self._errors if self.is_json else Console(file=self._stdout)
 
     @property
     def can_ask(self) -> bool:
@@ -51,7 +53,7 @@ class Output:
     def document(self, value: object) -> None:
         """The command's one result, for programs."""
         if self.is_json:
-            print(json.dumps(value, indent=2), flush=True)
+            print(json.dumps(value, indent=2), file=self._stdout, flush=True)
 
     def table(self, headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
         """Aligned columns as kubectl prints them: one line a row and nothing cut, so that grep works."""

@@ -11,7 +11,7 @@ from app.cli.output import Format, plural
 
 
 def serve() -> None:
-    """Run the service, with its settings from CARETAKER_* variables."""
+    """Run the service, set up by CARETAKER_* variables."""
     from app.main import serve as run_service
 
     raise typer.Exit(run_service())

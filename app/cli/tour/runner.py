@@ -5,7 +5,8 @@ import shutil
 import signal
 import socket
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout, suppress
 from pathlib import Path
 
 import aiohttp
@@ -16,6 +17,8 @@ from app.cli.client import Client, Connection
 from app.cli.errors import CommandError, Json, Unavailable
 from app.cli.output import Output
 from app.cli.tour import scene, stops
+from app.common.logs import configure_logging
+from app.common.problems import StartupError
 from app.main import running
 from app.sandbox.client import ApiError
 from app.sandbox.control_plane import Sandbox
@@ -24,6 +27,7 @@ from app.settings import Settings
 
 _USUAL_PORT = 8080
 _TOUR_SECONDS = 300
+_LOG_NAME = "caretaker.log"
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
@@ -58,17 +62,30 @@ def run_demo(output: Output, listen: str | None, *, keep_serving: bool) -> None:
         signal.signal(number, signal.default_int_handler)
     output.say("Starting etcd and a Kubernetes control plane on loopback. Only the kubelets are simulated.")
     try:
-        with Sandbox() as sandbox:
+        with Sandbox() as sandbox, _logging_to(sandbox.folder / _LOG_NAME, output):
             settings = _settings(listen or free_address(_USUAL_PORT), sandbox.kubeconfig_for("caretaker"))
             asyncio.run(_serve(sandbox, settings, output, keep_serving))
     except asyncio.CancelledError:
         raise KeyboardInterrupt from None
-    except (SandboxError, ApiError, aiohttp.ClientError) as error:
+    except (SandboxError, StartupError, ApiError, aiohttp.ClientError) as error:
         raise CommandError(str(error)) from error
 
 
+@contextmanager
+def _logging_to(path: Path, output: Output) -> Iterator[None]:
+    """Keeps the service's log and audit lines, which it writes to stdout, out of the tour."""
+    with path.open("w", buffering=1) as file, redirect_stdout(file):
+        configure_logging("info", "json")
+        try:
+            yield
+        except Exception:
+            # The file is about to go with the sandbox.
+            output.say("\n".join(["The service's last log lines:", *path.read_text().splitlines()[-10:]]))
+            raise
+
+
 def _settings(listen: str, kubeconfig: Path | None = None) -> Settings:
-    return _DemoSettings(listen=listen, kubeconfig=kubeconfig, log_level="warning", log_format="text")
+    return _DemoSettings(listen=listen, kubeconfig=kubeconfig)
 
 
 def _check_listen(listen: str) -> None:
@@ -90,14 +107,14 @@ async def _serve(sandbox: Sandbox, settings: Settings, output: Output, keep_serv
 
     failure = None
     async with running(settings) as service:
-        connection = Connection(str(service.url), sandbox.token())
+        connection = Connection(service.url, sandbox.token())
         try:
             result = await _tour(sandbox, connection, output)
         except (CommandError, ApiError, aiohttp.ClientError) as error:
             failure = error  # raised outside, where no task group wraps it
         else:
             if keep_serving:
-                _invite(output, connection, sandbox.kubeconfig, result)
+                _invite(output, connection, sandbox, result)
                 with suppress(asyncio.CancelledError):
                     await asyncio.Event().wait()
                 task.uncancel()
@@ -133,7 +150,8 @@ async def _wait_until_ready(client: Client) -> None:
             return
 
 
-def _invite(output: Output, connection: Connection, kubeconfig: Path, result: Json) -> None:
+def _invite(output: Output, connection: Connection, sandbox: Sandbox, result: Json) -> None:
+    kubeconfig = sandbox.kubeconfig
     docs = f"{connection.url}/docs"
     access = {"url": connection.url, "docs": docs, "token": connection.token, "kubeconfig": str(kubeconfig)}
     output.document(access | result)
@@ -141,7 +159,8 @@ def _invite(output: Output, connection: Connection, kubeconfig: Path, result: Js
     output.say(
         f"  Swagger UI  {docs}\n"
         f"  Token       {connection.token}\n"
-        f"  Kubeconfig  {kubeconfig}\n\n"
+        f"  Kubeconfig  {kubeconfig}\n"
+        f"  Audit log   {sandbox.folder / _LOG_NAME}\n\n"
         "Or, in another terminal:\n"
         f"  export CARETAKER_URL={connection.url} CARETAKER_TOKEN={connection.token}\n"
         f"  {_own_name()} drain {scene.EXAMPLE_NODE}\n"
