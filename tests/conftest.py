@@ -23,16 +23,11 @@ def _check_async_tests(request):
 @pytest.fixture
 async def _no_leaked_tasks():
     yield
-    tasks = {task for task in asyncio.all_tasks() - {asyncio.current_task()} if not _lives_with_loop(task)}
+    tasks = asyncio.all_tasks() - {asyncio.current_task()}
     if tasks:
         _, leaked = await asyncio.wait(tasks, timeout=3)
         if leaked:
             pytest.fail("Leaked tasks:\n" + "\n".join(map(repr, leaked)), pytrace=False)
-
-
-def _lives_with_loop(task):
-    # sse-starlette starts one such task in each loop, and offers no way to stop it.
-    return getattr(task.get_coro(), "__name__", "") == "_shutdown_watcher"
 
 
 @pytest.fixture(scope="session")

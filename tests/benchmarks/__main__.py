@@ -1,0 +1,29 @@
+"""Runs the benchmarks one after another, and exits with 1 if a target is missed."""
+
+import argparse
+import sys
+
+import uvloop
+
+from tests.benchmarks import drains
+
+BENCHMARKS = {"drain": drains.full_node}
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m tests.benchmarks", description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of: {', '.join(BENCHMARKS)}")
+    parser.add_argument("--repeats", type=int, default=3)
+    arguments = parser.parse_args()
+    if unknown := set(arguments.names) - set(BENCHMARKS):
+        parser.error(f"no benchmark is called {', '.join(sorted(unknown))}")
+    rows = []
+    for name in arguments.names or BENCHMARKS:
+        print(f"{name} ...", flush=True)
+        rows += uvloop.run(BENCHMARKS[name](arguments.repeats))
+    print("\nMedians", *rows, sep="\n\n")
+    return 0 if all(row.met for row in rows) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
