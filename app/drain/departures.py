@@ -14,7 +14,6 @@ from app.drain.context import DrainContext
 from app.drain.models import Blocker
 from app.drain.residents import Residents
 from app.kube.client import retry_delay
-from app.kube.errors import Conflict, ObjectMissing
 
 SYSTEM_CRITICAL = 2_000_000_000
 
@@ -49,18 +48,18 @@ class Departures:
         """Send what may be sent. Return the blockers, and how long to wait if nothing changes."""
         self._pauses = []
         first = min(map(self._rank, pods), default=0)
-        blockers = [self._advance(pod, now) for pod in pods if self._rank(pod) == first or pod.terminating]
+        blockers = [self._advance(pod, now, its_turn=self._rank(pod) == first) for pod in pods]
         return [blocker for blocker in blockers if blocker], min(self._pauses, default=None)
 
     def _rank(self, pod: Pod) -> int:
         """Other pods need the system-critical ones in order to stop cleanly, and all need us."""
         return 2 if pod.full_name == self._context.own_pod else int(pod.priority >= SYSTEM_CRITICAL)
 
-    def _advance(self, pod: Pod, now: datetime) -> Blocker | None:
+    def _advance(self, pod: Pod, now: datetime, *, its_turn: bool) -> Blocker | None:
         attempts = self._attempts.get(pod.uid) or self._attempts.setdefault(pod.uid, _Attempts())
         # Evicting a pod that is already terminating can only shorten its grace.
         wanted = not attempts.accepted and (not pod.terminating or self._context.evictor.sets_grace)
-        blocker = self._ask(pod, attempts) if wanted else None
+        blocker = self._ask(pod, attempts) if wanted and its_turn else None
         if pod.deleted_at is None:
             return blocker
         moments = (
@@ -111,7 +110,7 @@ class Departures:
             if refused and budget:
                 return  # the turnstile now waits for that budget to change
             attempts.retry_at = time.monotonic() + retry_delay(error, attempts.backoff)
-            if isinstance(error, ObjectMissing | Conflict):
+            if explain.seems_gone(error):
                 # This UID is probably gone. Asking again could spend the budget of its namesake.
                 self._residents.doubt()
             else:

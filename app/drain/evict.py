@@ -6,7 +6,7 @@ from app.common.metrics import Metrics
 from app.drain import explain
 from app.drain.models import DrainRequest
 from app.kube.client import KubeClient
-from app.kube.errors import Conflict, KubeError, ObjectMissing
+from app.kube.errors import KubeError
 from app.kube.resources import PODS
 
 RESULTS = ("evicted", "deleted", "alreadyGone", "blocked", "denied", "throttled", "failed", "interrupted")
@@ -38,7 +38,7 @@ class Evictor:
             return None
         except KubeError as error:
             reason = explain.failed_request(pod.node, pod.full_name, error).reason
-            gone = isinstance(error, ObjectMissing | Conflict)
+            gone = explain.seems_gone(error)
             result, message = _RESULT_OF_REASON.get(reason, "alreadyGone" if gone else "failed"), str(error)
             return error
         finally:

@@ -30,6 +30,7 @@ from app.operations.store import OperationStore
 from app.settings import Settings
 
 _NODES_AT_ONCE = 16  # for steps that touch every node
+_DISCOVERY_PATIENCE = 5.0
 
 
 class DrainExecutor:
@@ -65,7 +66,7 @@ class DrainExecutor:
 
     async def execute(self, run: Run[Drain]) -> None:
         drain, actor = run.operation, _actor(run.operation)
-        delete = drain.request.disable_eviction or await self._discovery.lacks_eviction()
+        delete = drain.request.disable_eviction or await self._lacks_eviction(drain.request.timeout)
         evictor = evict.Evictor(self._client.bulk(), drain.request, actor, self._metrics, delete=delete)
         context = DrainContext(
             run, Report(run), actor, self._client, self._cluster, evictor, self._turnstile, self._own_pod
@@ -80,6 +81,14 @@ class DrainExecutor:
         if failed := [node.name for node in drain.nodes if node.state == "failed"]:
             first = f" {errors[0].problem.detail}" if errors else ""
             raise NodesFailed(f"Could not drain {listed(failed)}.{first}", nodes=failed)
+
+    async def _lacks_eviction(self, timeout: float) -> bool:
+        """The first node's clock is already running, so discovery gets only a part of its time."""
+        try:
+            async with asyncio.timeout(min(_DISCOVERY_PATIENCE, timeout / 2 or _DISCOVERY_PATIENCE)):
+                return await self._discovery.lacks_eviction()
+        except TimeoutError:
+            return False
 
     async def _drain_all(self, context: DrainContext) -> list[ProblemError]:
         drain = context.run.operation

@@ -9,7 +9,7 @@ from app.cache.nodes import Node
 from app.cache.pods import Pod
 from app.common.times import after, format_time
 from app.drain.models import Blocker, BlockerReason
-from app.kube.errors import KubeError, Rejected
+from app.kube.errors import Conflict, KubeError, ObjectMissing, Rejected
 
 KUBELET_SLACK = 5.0  # a kubelet needs a moment beyond the grace period
 
@@ -46,11 +46,24 @@ def several_budgets(pod: Pod, budgets: Sequence[Budget]) -> Blocker:
 
 
 def closed_budget(pod: Pod, budget: Budget) -> Blocker:
-    message = (
-        f"The budget {budget.name} has {budget.healthy} healthy pods and needs {budget.desired_healthy}. "
-        "The pod goes when more are Ready."
-    )
-    return blocked(pod, "DisruptionBudget", message, [budget_name(budget)], helps=True)
+    if budget.sync_failure:
+        helps, state = False, f"cannot be computed. Correct it, or its pods' owner: {budget.sync_failure}"
+    elif not budget.observed or budget.allowed > 0:
+        helps, state = True, "is being recomputed. The pod goes when it allows a disruption."
+    elif budget.desired_healthy >= budget.expected:
+        helps = False
+        state = (
+            f"needs {budget.desired_healthy} healthy pods of {budget.expected}, so it allows no disruption. "
+            "Add replicas, or relax the budget."
+        )
+    else:
+        helps = True
+        state = (
+            f"has {budget.healthy} healthy pods and needs {budget.desired_healthy}. "
+            "The pod goes when more are Ready."
+        )
+    message = f"The budget {budget.name} {state}"
+    return blocked(pod, "DisruptionBudget", message, [budget_name(budget)], helps=helps)
 
 
 def not_stopping(pod: Pod, node: Node | None, now: datetime) -> Blocker | None:
@@ -84,6 +97,11 @@ def unreachable(pod: Pod) -> Blocker:
 
 def rejected_by_budget(error: KubeError) -> bool:
     return isinstance(error, Rejected) and "DisruptionBudget" in error.causes
+
+
+def seems_gone(error: KubeError) -> bool:
+    """Whether the answer says that this UID is no more. A webhook may deny with the same codes."""
+    return isinstance(error, ObjectMissing | Conflict) and not _ADMISSION.search(error.message)
 
 
 def failed_request(node: str, pod: str | None, error: KubeError) -> Blocker:
