@@ -20,7 +20,8 @@ class Unavailable(CommandError):
 def describe_problem(problem: Json) -> str:
     """An RFC 9457 problem, with the fields and pods that it names."""
     lines = [str(problem.get("detail") or problem.get("title") or "The service gave no reason")]
-    lines += [f"  {error['field']}: {error['message']}" for error in problem.get("errors") or []]
+    fields = (f"{error['field']}: {error['message']}" for error in problem.get("errors") or [])
+    lines += [f"  {field}" for field in fields if field not in lines[0]]  # the detail may quote them already
     lines += [f"  {describe_blocker(blocker)}" for blocker in problem.get("blockers") or []]
     if problem.get("status") == 401:
         lines.append("Set CARETAKER_TOKEN to a bearer token that the cluster accepts.")

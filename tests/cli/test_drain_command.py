@@ -94,6 +94,7 @@ async def test_cordon_and_uncordon_change_the_nodes(cluster, node, serve, careta
 
 async def test_problems_are_explained(node, api, caretaker):
     assert "CARETAKER_TOKEN" in (await caretaker("status", "--token=wrong", api=api, status=1)).stderr
-    assert "timeout: " in (await caretaker("drain", node, "--timeout=soon", api=api, status=1)).stderr
+    invalid = await caretaker("drain", node, "--timeout=soon", api=api, status=1)
+    assert invalid.stderr.count("timeout: 'soon' is not a duration") == 1
     missing = await caretaker("drain", "no-such-node", "-ojson", api=api, status=1)
     assert missing.json()["status"] == 404 and "no-such-node" in missing.stderr
