@@ -22,6 +22,8 @@ def parse_duration(value: object) -> float:
         seconds = float(text)
     elif re.fullmatch(f"(?:{_PART})+", text):
         seconds = sum(float(number) * UNIT_SECONDS[unit] for number, unit in re.findall(_PART, text))
+    elif isinstance(value, list | dict):  # not shown: it may be nested too deeply to print
+        raise ValueError("expected a duration here, such as 90s, 1h30m or 7d")
     else:
         raise ValueError(
             f"{value!r:.60} is not a duration; write a number of seconds, or text such as 90s, 1h30m or 7d"

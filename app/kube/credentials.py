@@ -5,12 +5,15 @@ import os
 import time
 from pathlib import Path
 
+import structlog
 from kubernetes_asyncio.client import Configuration
 from kubernetes_asyncio.config import load_incluster_config, load_kube_config
 
 from app.common.problems import StartupError
 from app.common.times import seconds_until
 from app.kube.errors import Unreachable
+
+log = structlog.get_logger()
 
 REREAD_AFTER = 60.0  # token files and client certificates rotate without notice
 RETRY_AFTER = 1.0
@@ -48,7 +51,13 @@ class Credentials:
     async def current(self) -> Configuration:
         # While one caller waits for a slow plugin, the others go on with what there is.
         if time.monotonic() >= self._reload_at and not self._lock.locked():
-            await self._reload()
+            try:
+                await self._reload()
+            except Unreachable as error:
+                if not self.server:
+                    raise
+                # Reloading begins early, so the old ones may still be good. If not, a 401 says so.
+                log.warning("keeping the credentials in use", why=str(error))
         return self._configuration
 
     async def renew(self, refused: Configuration) -> bool:
@@ -85,6 +94,10 @@ class Credentials:
             self._context = (loader.current_context or {})["name"]
             if expiry := getattr(loader, "exec_plugin_expiry", None):
                 lifetime = max(RETRY_AFTER, seconds_until(expiry) * 0.8)
+        # The library only logs a plugin's failure, and would go on as an anonymous user.
+        identified = configuration.api_key.get("BearerToken") or configuration.cert_file
+        if not identified and (configuration.host or "").startswith("https:"):
+            raise ValueError("it gave no token and no client certificate; if it names a plugin, that failed")
         if self.server and configuration.host != self.server:
             raise ValueError(
                 f"it now points at {configuration.host}, not {self.server}; restart to follow it"

@@ -13,6 +13,23 @@ from app.kube.resources import Resource
 _AGGREGATED = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList"
 _TRUSTED_FOR = 60.0
 _NEEDED_VERBS = {"list", "watch"}
+# The suffix alone proves nothing: gateway.networking.k8s.io is a CRD, and Istio has a Gateway too.
+_BUILT_IN_GROUPS = {
+    "admissionregistration",
+    "apiextensions",
+    "apiregistration",
+    "certificates",
+    "coordination",
+    "discovery",
+    "events",
+    "flowcontrol.apiserver",
+    "networking",
+    "node",
+    "rbac.authorization",
+    "resource",
+    "scheduling",
+    "storage",
+}
 
 
 class UnknownKind(KubeError):
@@ -125,4 +142,4 @@ def _resource(group: _Group, version: _Version, entry: _Entry) -> Resource:
 
 
 def _is_built_in(group: str) -> bool:
-    return "." not in group or group.endswith(".k8s.io")
+    return "." not in group or group.removesuffix(".k8s.io") in _BUILT_IN_GROUPS

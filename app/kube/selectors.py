@@ -13,6 +13,7 @@ from app.common.models import DNS_SUBDOMAIN
 LABEL_NAME = r"[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
 _KEY = re.compile(rf"(?:(?=[^/]{{1,253}}/){DNS_SUBDOMAIN}/)?{LABEL_NAME}")
 _VALUE = re.compile(f"(?:{LABEL_NAME})?")
+_BLANK = " \t\r\n"  # all that Kubernetes passes over
 _WORD = r"[^\s!=<>(),]"
 _TERM = re.compile(
     rf"""\s*(?:
@@ -71,7 +72,7 @@ class LabelSelector(msgspec.Struct, rename="camel"):
 
 @functools.lru_cache(maxsize=256)
 def parse_selector(text: str | None) -> Selector:
-    if text is None or not text.strip():
+    if text is None or not text.strip(_BLANK):
         return Selector()
     requirements, position = [], 0
     while term := _TERM.match(text, position):
@@ -96,7 +97,7 @@ def _requirement(term: re.Match[str]) -> Requirement:
     symbol = term["membership"] or term["comparison"]
     if not symbol:
         return Requirement(key, "DoesNotExist" if term["absent"] else "Exists")
-    values = tuple(value.strip() for value in (term["values"] or term["value"] or "").split(","))
+    values = tuple(value.strip(_BLANK) for value in (term["values"] or term["value"] or "").split(","))
     for value in values:
         if not _VALUE.fullmatch(value):
             raise ValueError(f"{value!a:.100} is not a valid label value")

@@ -62,7 +62,7 @@ class Transport:
             raise
         except (aiohttp.ClientError, OSError) as error:
             raise Unreachable(
-                f"the connection to the API server failed: {error or type(error).__name__}"
+                f"the connection to the API server failed: {str(error) or type(error).__name__}"
             ) from error
 
     async def _send(

@@ -1,0 +1,105 @@
+import json
+import sys
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from app.common.problems import StartupError
+from app.kube.errors import Rejected
+from app.sandbox.manifests import timestamp
+from tests.support.kube import kube_client
+
+PLUGIN_API = "client.authentication.k8s.io/v1beta1"
+
+
+class Login:
+    """A kubeconfig whose token comes from a file, directly or through an exec plugin."""
+
+    def __init__(self, sandbox, folder, way):
+        self.file, self._way = folder / "token", way
+        command = ["-IS", "-c", "import sys; print(open(sys.argv[1]).read())", str(self.file)]
+        plugin = {"apiVersion": PLUGIN_API, "command": sys.executable, "args": command}
+        self.kubeconfig = sandbox.kubeconfig_for("admin")
+        self.edit(
+            lambda config: config["users"][0].update(user={way: plugin if way == "exec" else str(self.file)})
+        )
+
+    def edit(self, change):
+        config = json.loads(self.kubeconfig.read_text())
+        change(config)
+        self.kubeconfig.write_text(json.dumps(config))
+
+    def issue(self, token, lasting=3600):
+        status = {
+            "token": token,
+            "expirationTimestamp": timestamp(datetime.now(UTC) + timedelta(seconds=lasting)),
+        }
+        credential = {"apiVersion": PLUGIN_API, "kind": "ExecCredential", "status": status}
+        self.file.write_text(json.dumps(credential) if self._way == "exec" else f"{token}\n")
+
+
+async def whoami(client):
+    try:
+        answer = await client.create("/apis/authentication.k8s.io/v1/selfsubjectreviews", {})
+    except Rejected as error:
+        return error.status
+    return json.loads(answer)["status"]["userInfo"]["username"]
+
+
+async def becomes(client, user):
+    return await whoami(client) == user
+
+
+@pytest.mark.parametrize("way", ["exec", "tokenFile"])
+async def test_a_refused_token_is_reloaded(sandbox, tmp_path, eventually, way):
+    login = Login(sandbox, tmp_path, way)
+    login.issue("revoked")
+    written = login.kubeconfig.read_bytes()
+    async with kube_client(login.kubeconfig) as client:
+        assert await whoami(client) == 401
+        login.issue(sandbox.token("viewer"))
+        await eventually(lambda: becomes(client, "viewer"), timeout=30)
+    assert login.kubeconfig.read_bytes() == written
+
+
+async def test_an_expiring_token_is_replaced_and_a_failing_plugin_is_outlasted(
+    sandbox, tmp_path, eventually, caplog
+):
+    login = Login(sandbox, tmp_path, "exec")
+    login.issue(sandbox.token("viewer"), lasting=1)
+    async with kube_client(login.kubeconfig) as client:
+        login.file.unlink()
+        users = set()
+
+        async def plugin_has_failed():
+            users.add(await whoami(client))
+            return "FileNotFoundError" in caplog.text
+
+        await eventually(plugin_has_failed)
+        assert users == {"viewer"}
+        login.issue(sandbox.token("operator"))
+        await eventually(lambda: becomes(client, "operator"), timeout=30)
+
+
+@pytest.mark.parametrize("way", ["exec", "tokenFile"])
+async def test_credentials_that_cannot_be_had_stop_start_up(sandbox, tmp_path, way):
+    with pytest.raises(StartupError, match="cannot load credentials"):
+        async with kube_client(Login(sandbox, tmp_path, way).kubeconfig):
+            pass
+
+
+async def test_switching_context_does_not_move_a_running_client(sandbox, proxy, tmp_path, eventually):
+    def switch(config):
+        config["clusters"].append(
+            {"name": "other", "cluster": {**config["clusters"][0]["cluster"], "server": proxy.url}}
+        )
+        config["contexts"].append({"name": "other", "context": {"cluster": "other", "user": "admin"}})
+        config["current-context"] = "other"
+
+    login = Login(sandbox, tmp_path, "tokenFile")
+    login.issue("revoked")
+    async with kube_client(login.kubeconfig) as client:
+        login.edit(switch)
+        login.issue(sandbox.token("viewer"))
+        await eventually(lambda: becomes(client, "viewer"), timeout=30)
+    assert not proxy.requests
