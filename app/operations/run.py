@@ -21,6 +21,10 @@ class Superseded(Exception):
     """The stored record is gone or has ended, so this run has nothing more to write."""
 
 
+class Deleted(Superseded):
+    """The stored record is gone, which cancels the operation."""
+
+
 class Run(Generic[Op]):
     def __init__(self, operation: Op, uid: str, store: OperationStore[Op], client: KubeClient) -> None:
         self.operation = operation  # the working copy, ahead of the stored one
@@ -70,8 +74,10 @@ class Run(Generic[Op]):
             self._written = (None, None)  # unknown until the answer is in
             try:
                 await self._store.write_status(self._client, operation, expected, news)
+            except ObjectMissing as error:
+                raise Deleted from error
             except Rejected as error:
-                if isinstance(error, ObjectMissing) or error.status == 422:
+                if error.status == 422:
                     raise Superseded from error
                 raise
             self._written = content

@@ -12,7 +12,7 @@ from app.common.times import utcnow
 from app.kube.client import KubeClient
 from app.kube.errors import KubeError
 from app.operations.models import ENDINGS, Op, State
-from app.operations.run import Run, Superseded
+from app.operations.run import Deleted, Run, Superseded
 from app.operations.store import OperationStore
 
 log = structlog.get_logger()
@@ -115,6 +115,8 @@ class Runner(Generic[Op]):
             await self._executor.execute(run)
         except ProblemError as error:
             return "failed", error.problem
+        except Deleted:  # a write learnt of it before the watch did
+            return "cancelled", None
         except (KubeError, Superseded):
             raise
         except Exception as error:

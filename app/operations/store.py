@@ -3,7 +3,7 @@
 import contextlib
 import hashlib
 import secrets
-from collections.abc import AsyncGenerator, Awaitable, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
 from datetime import datetime
 from typing import Any, Generic, NamedTuple
 
@@ -62,6 +62,7 @@ class OperationStore(Generic[Op]):
         self._client = client
         self._namespace = namespace
         self._max_unfinished = max_unfinished
+        self._arriving: list[str] = []
         self.documents.follow(self._on_change)
 
     def path(self, operation_id: str) -> str:
@@ -92,11 +93,8 @@ class OperationStore(Generic[Op]):
         document = self.document(operation_id)
         if document is None:
             try:
-                if len(self.unfinished) >= self._max_unfinished:
-                    raise Busy(
-                        f"{len(self.unfinished)} {self.noun}s are unfinished. Wait for some, or cancel them."
-                    )
-                return await self._create(await build(operation_id))
+                with self._place_for(operation_id):
+                    return await self._create(await build(operation_id))
             except (Conflict, ProblemError):
                 # The refusal may be caused by this very request, sent to another replica a moment ago.
                 if not key or (document := await self._read(operation_id)) is None:
@@ -185,6 +183,18 @@ class OperationStore(Generic[Op]):
         if attachment is not None:
             patch.append({"op": "add", "path": "/attachment", "value": attachment})
         await client.patch(self.path(operation.id), patch, JSON_PATCH)
+
+    @contextlib.contextmanager
+    def _place_for(self, operation_id: str) -> Iterator[None]:
+        """Count those on their way into the store too, or a burst would pass the limit all at once."""
+        others = len({*self.unfinished, *self._arriving} - {operation_id})
+        if others >= self._max_unfinished:
+            raise Busy(f"{others} {self.noun}s are unfinished. Wait for some, or cancel them.")
+        self._arriving.append(operation_id)
+        try:
+            yield
+        finally:
+            self._arriving.remove(operation_id)
 
     async def _create(self, operation: Op) -> Op:
         spec = operation.model_dump(mode="json", include=set(operation.INTENT))
