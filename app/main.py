@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import functools
+import os
 import secrets
 import signal
 import sys
@@ -50,7 +51,7 @@ from app.operations.leadership import Leadership
 from app.operations.models import Op
 from app.operations.runner import Executor, Runner
 from app.operations.store import OperationStore
-from app.settings import Settings
+from app.settings import Settings, misspelt
 
 log = structlog.get_logger()
 
@@ -206,6 +207,10 @@ async def _serve_until_signal(settings: Settings) -> None:
 
 def serve() -> int:
     """Run the service from the environment's settings, and return the exit status."""
+    if near_misses := misspelt(os.environ):
+        for written, meant in near_misses.items():
+            print(f"caretaker: {written} is not a setting; the nearest one is {meant}", file=sys.stderr)
+        return 2
     try:
         settings = Settings()
     except ValidationError as error:

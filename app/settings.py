@@ -1,8 +1,10 @@
 """Settings, read from CARETAKER_* environment variables."""
 
+import difflib
 import ipaddress
 import os
 import socket
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -12,6 +14,7 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 from app.common.durations import PositiveDuration
 from app.common.models import ShortName
 
+_PREFIX = "CARETAKER_"
 _lower_case = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
 
 
@@ -23,7 +26,7 @@ def is_loopback(host: str) -> bool:
 
 
 class Settings(BaseSettings):
-    model_config = SettingsConfigDict(env_prefix="CARETAKER_", env_ignore_empty=True, frozen=True)
+    model_config = SettingsConfigDict(env_prefix=_PREFIX, env_ignore_empty=True, frozen=True)
 
     listen: str = "127.0.0.1:8080"
     namespace: ShortName = "caretaker-system"
@@ -66,3 +69,18 @@ class Settings(BaseSettings):
         if (self.tls_cert_file is None) != (self.tls_key_file is None):
             raise ValueError("set both CARETAKER_TLS_CERT_FILE and CARETAKER_TLS_KEY_FILE, or neither")
         return self
+
+
+def misspelt(variables: Iterable[str]) -> dict[str, str]:
+    """Map each near miss to the setting it resembles: CARETAKER_READONLY must not leave the service armed.
+
+    Other unknown names pass, because Kubernetes injects some for a Service called caretaker.
+    """
+    known = [name.upper() for name in Settings.model_fields]
+    return {
+        variable: _PREFIX + nearest
+        for variable in variables
+        if variable.upper().startswith(_PREFIX)
+        and (name := variable.upper().removeprefix(_PREFIX)) not in known
+        for nearest in difflib.get_close_matches(name, known, n=1, cutoff=0.82)
+    }

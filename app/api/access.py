@@ -10,10 +10,12 @@ from fastapi.routing import APIRoute
 from app.api.problems import documented
 from app.api.reviewer import Caller
 from app.api.services import services
-from app.common.problems import ReadOnly
+from app.common.models import suggest
+from app.common.problems import Invalid, ReadOnly
 from app.kube.reviews import Right
 
 API_GROUP = "api.caretaker.internal"
+_NO_BODY = (b"", b"{}", b"null")
 
 
 def needs(verb: str, resource: str, *, errors: tuple[int, ...] = ()) -> dict[str, Any]:
@@ -29,6 +31,8 @@ class _GuardedRoute(APIRoute):
         handle = super().get_route_handler()
         declared = (self.openapi_extra or {})["x-right"]  # a route that names none cannot be added
         verb, resource = declared["verb"], declared["resource"]
+        parameters = [parameter.alias for parameter in self.dependant.query_params]
+        takes_body = self.body_field is not None
 
         async def guarded(request: Request) -> Response:
             reviewer = services(request).reviewer
@@ -37,9 +41,23 @@ class _GuardedRoute(APIRoute):
             )
             tenant = request.path_params.get("tenant", "")
             await reviewer.require(identified, Right(verb, API_GROUP, resource, namespace=tenant))
+            await _refuse_stray_input(request, parameters, takes_body)
             return await handle(request)
 
         return guarded
+
+
+async def _refuse_stray_input(request: Request, parameters: list[str], takes_body: bool) -> None:
+    """The framework would ignore these, and `?dryRun=true` must not start a real drain."""
+    for name in request.query_params:
+        if name not in parameters:
+            raise _invalid(ascii(name[:100])[1:-1], f"unknown query parameter; {suggest(name, parameters)}")
+    if not takes_body and request.method != "GET" and (await request.body()).strip() not in _NO_BODY:
+        raise _invalid("body", "this route takes no body")
+
+
+def _invalid(field: str, message: str) -> Invalid:
+    return Invalid(f"{field}: {message}", errors=[{"field": field, "message": message}])
 
 
 def guarded_router(tag: str) -> APIRouter:

@@ -4,6 +4,7 @@ import time
 from urllib.parse import urlsplit
 
 import structlog
+from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from app.api.problems import respond
@@ -55,13 +56,19 @@ class Envelope:
         try:
             self._check_headers(dict(scope["headers"]))
             await self._app(scope, limited_receive, timed_send)
+        except ClientDisconnect:
+            pass  # nobody is left to answer
         except Exception as error:
-            if not isinstance(error, ProblemError):
+            if received > MAX_BODY:
+                problem = TooLarge().problem  # the framework wraps it on the way out
+            elif isinstance(error, ProblemError):
+                problem = error.problem
+            else:
                 log.exception("request failed", method=scope["method"], path=scope["path"])
-                error = ProblemError("The service's log has the details.")
+                problem = ProblemError("The service's log has the details.").problem
             if not answered:
                 received = 0
-                await respond(error.problem)(scope, receive, timed_send)
+                await respond(problem)(scope, receive, timed_send)
 
     def _check_headers(self, headers: dict[bytes, bytes]) -> None:
         if int(headers.get(b"content-length", 0)) > MAX_BODY:

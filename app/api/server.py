@@ -24,9 +24,14 @@ def listen(settings: Settings) -> socket.socket:
     host, port = settings.address
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        return socket.create_server((host, port), family=family, backlog=1024, dualstack_ipv6=host == "::")
+        listener = socket.create_server(
+            (host, port), family=family, backlog=1024, dualstack_ipv6=host == "::"
+        )
     except (OSError, ValueError) as error:
         raise StartupError(f"cannot listen on {settings.listen} (CARETAKER_LISTEN): {error}") from error
+    # Connections inherit this. asyncio's own loop would not set it, and each answer would wait 40 ms for an ACK.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
 
 
 def url_of(listener: socket.socket, settings: Settings) -> str:
