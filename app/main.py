@@ -24,6 +24,7 @@ from app.api.streams import Streams
 from app.cache.cache import Cache, staleness
 from app.cleanup.engine import Engine
 from app.cleanup.executor import CleanupExecutor
+from app.cleanup.idle.service import IdleLeases
 from app.cleanup.models import Cleanup
 from app.cleanup.reaper import Reaper
 from app.cleanup.reaper_records import ReaperRecords
@@ -149,6 +150,7 @@ class _Assembly:
             streams=Streams(),
             drains=drains,
             cleanups=cleanups,
+            idle_leases=IdleLeases(self.cache, self.client, self.discovery, settings.namespace),
             # It stays ready through an outage, so that callers get an explanation instead of no connection.
             why_not_ready=lambda: staleness(*(store for store in core if not store.lists)),
         )

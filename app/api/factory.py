@@ -10,11 +10,19 @@ from pydantic.alias_generators import to_camel
 from app import __version__
 from app.api.middleware import Envelope
 from app.api.problems import install_handlers
-from app.api.routes import cleanups, drains, health, nodes, reapers
+from app.api.routes import cleanups, drains, health, idle_leases, nodes, reapers
 from app.api.services import Services
 from app.common.problems import Problem
 
-_ROUTERS = (drains.router, nodes.router, cleanups.router, reapers.router, health.router, health.open_router)
+_ROUTERS = (
+    drains.router,
+    nodes.router,
+    cleanups.router,
+    reapers.router,
+    idle_leases.router,
+    health.router,
+    health.open_router,
+)
 _DESCRIPTION = """Takes things out of a Kubernetes cluster safely.
 
 Press **Authorize** and paste a Kubernetes token. Each route's `x-right` is the RBAC right that it needs in the

@@ -9,6 +9,7 @@ from starlette.requests import Request
 from app.api.reviewer import Reviewer
 from app.api.streams import Streams
 from app.cache.cache import Cache
+from app.cleanup.idle.service import IdleLeases
 from app.cleanup.service import CleanupService
 from app.common.metrics import Metrics
 from app.drain.service import DrainService
@@ -27,6 +28,7 @@ class Services:
     streams: Streams
     drains: DrainService
     cleanups: CleanupService
+    idle_leases: IdleLeases
     why_not_ready: Callable[[], str | None]
 
 

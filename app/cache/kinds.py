@@ -1,16 +1,20 @@
 """How each kind is read: which fields are decoded, and which indexes are kept."""
 
 from collections.abc import Callable, Hashable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Generic
 
 from app.cache.budgets import WireBudget
+from app.cache.eno import WireComposition, WireSynthesizer
 from app.cache.jobs import WireJob
 from app.cache.nodes import WireNode
 from app.cache.pods import Pod, WirePod
 from app.cache.records import R_co, Record, WireObject, WireSecret
+from app.cache.workloads import Autoscaler, WireAutoscaler, WireWorkload
 from app.kube import resources
 from app.kube.resources import Resource
+
+OWN_NAMESPACE = "<own>"  # stands for the service's namespace until `Kind.within` names it
 
 IndexKeys = Callable[[Any], Iterable[Hashable]]
 
@@ -25,8 +29,11 @@ class Kind(Generic[R_co]):
     page_size: int = 500
 
     @property
-    def key(self) -> tuple[str, str | None, str]:
-        return self.resource.name, self.namespace, self.field_selector
+    def key(self) -> Hashable:
+        return self.resource.name, self.wire, self.namespace, self.field_selector
+
+    def within(self, own_namespace: str) -> "Kind[R_co]":
+        return replace(self, namespace=own_namespace) if self.namespace == OWN_NAMESPACE else self
 
     @property
     def metadata_only(self) -> bool:
@@ -41,11 +48,22 @@ def _by_node(pod: Pod) -> Iterable[str]:
     return (pod.node,)  # pods that wait for a node are under the empty name
 
 
+def _by_target(autoscaler: Autoscaler) -> Iterable[tuple[str, str, str]]:
+    return [(autoscaler.namespace, *autoscaler.target)]
+
+
 PODS = Kind(resources.PODS, WirePod, {"node": _by_node, "owner": by_owner})
 NODES = Kind(resources.NODES, WireNode)
 BUDGETS = Kind(resources.BUDGETS, WireBudget)
 DAEMON_SETS: Kind[Record] = Kind(resources.DAEMON_SETS, WireObject)
 JOBS = Kind(resources.JOBS, WireJob, {"owner": by_owner})
+DEPLOYMENTS = Kind(resources.DEPLOYMENTS, WireWorkload, {"owner": by_owner})
+STATEFUL_SETS = Kind(resources.STATEFUL_SETS, WireWorkload)
+REPLICA_SETS = Kind(resources.REPLICA_SETS, WireWorkload, {"owner": by_owner})
+AUTOSCALERS = Kind(resources.AUTOSCALERS, WireAutoscaler, {"owner": by_owner, "target": _by_target})
+SERVICES: Kind[Record] = Kind(resources.SERVICES, WireObject, {"owner": by_owner})
+COMPOSITIONS = Kind(resources.COMPOSITIONS, WireComposition)
+SYNTHESIZERS = Kind(resources.SYNTHESIZERS, WireSynthesizer)
 
 _KNOWN: dict[str, Kind[Record]] = {
     kind.resource.name: kind for kind in list(globals().values()) if isinstance(kind, Kind)

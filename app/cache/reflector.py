@@ -15,7 +15,7 @@ from app.cache.table import Table
 from app.common.metrics import Metrics
 from app.common.tasks import Backoff
 from app.kube.client import KubeClient, decode, retry_delay
-from app.kube.errors import KubeError, Unreachable, rejection
+from app.kube.errors import KubeError, Rejected, Unreachable, rejection
 
 log = structlog.get_logger()
 
@@ -47,6 +47,8 @@ class Reflector(Generic[R]):
                 while True:
                     await self._watch()
             except KubeError as error:
+                if isinstance(error, Rejected) and error.status == 404:
+                    error = KubeError("the cluster does not serve this kind (404); is its CRD installed?")
                 if str(error) != self._store.failure:
                     log.warning("cache is not fresh", kind=self._kind.resource.name, why=str(error))
                 self._store.distrust(str(error))

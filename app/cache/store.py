@@ -95,14 +95,22 @@ class Store(Generic[R]):
                 await changed.wait(left)
         return True
 
-    async def until_seen(self, written: R) -> None:
+    async def until_seen(self, written: R, timeout: float = CATCH_UP) -> None:
         """Wait briefly for the watch to show a write, so that the writer's next read does too."""
 
         def is_seen() -> bool:
             held = self.get(written.namespace, written.name)
             return held is not None and held.revision >= written.revision
 
-        await self.until(is_seen, CATCH_UP)
+        await self.until(is_seen, timeout)
+
+    async def until_changed(self, before: R) -> None:
+        """The same, for a write whose answer is not the object: a scale or a delete."""
+        await self.until(lambda: self.get(before.namespace, before.name) != before, CATCH_UP)
+
+    async def settled(self) -> None:
+        """Wait until the first list has either worked or failed."""
+        await self.until(lambda: self.fresh or self.failure)
 
     # What follows is for the reflector.
 

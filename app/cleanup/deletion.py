@@ -56,7 +56,7 @@ class Deletions:
         store: Store[Record],
         record: Record,
         last_check: Callable[[], None],
-        propagation: str = "Background",
+        propagation: str,
     ) -> Result:
         """Delete exactly the version that was judged. `Conflict` means that it must be judged again."""
         path = store.kind.resource.path(record.namespace, record.name)

@@ -73,7 +73,7 @@ class Engine:
 
 def _audit(actor: Actor, item: Item, result: Result, outcome: str) -> None:
     actor.audit(
-        "delete",
+        result.action,
         kind=item.kind,
         namespace=item.namespace,
         name=item.name,

@@ -8,7 +8,7 @@ from typing import Literal
 
 import msgspec
 
-Outcome = Literal["wouldDelete", "pending", "deleted", "alreadyGone", "kept", "stuck", "failed"]
+Outcome = Literal["wouldDelete", "pending", "deleted", "alreadyGone", "kept", "stuck", "failed", "scaled"]
 
 MAX_ITEMS = 10_000
 MAX_PACKED_BYTES = 700_000  # half of etcd's limit, which leaves room for the outcomes' messages

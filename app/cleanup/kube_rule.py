@@ -32,6 +32,7 @@ KindText = Annotated[
     matching(_KIND, 317, "one kind, such as configmaps, deploy, Job or widgets.example.com"),
     schema_of(_KIND, 317),
 ]
+KindList = Annotated[list[KindText], Field(min_length=1, max_length=50)]
 
 
 class KubeRule(Rule):
@@ -68,21 +69,30 @@ class KubeRule(Rule):
         kinds |= {name: await resolve(name, discovery) for name in self.evidence()}
         with contextlib.ExitStack() as stack:
             view = View(
-                {name: stack.enter_context(surroundings.cache.hold(kind)) for name, kind in kinds.items()}
+                {
+                    name: stack.enter_context(
+                        surroundings.cache.hold(kind.within(surroundings.own_namespace))
+                    )
+                    for name, kind in kinds.items()
+                }
             )
             source = self.source(view, surroundings, observer)
-            stack.enter_context(source.listening())
+            stack.enter_context(source.held)
+            for store in view.stores:
+                source.listen_to(store)
             yield source
 
     def verbs(self) -> Sequence[str]:
         return ("delete",)
 
+    def places(self) -> list[str]:
+        """Where a caller needs rights. A glob covers namespaces yet to be made, so it needs them everywhere."""
+        return [""] if any(map(is_glob, self.namespaces)) else self.namespaces
+
     async def rights(self, discovery: Discovery) -> list[Right]:
         for name in self.evidence():
             await resolve(name, discovery)
         resources = [(await resolve_target(name, discovery)).resource for name in self.targets()]
-        # A glob also covers namespaces that do not exist yet, so it needs the right everywhere.
-        places = [""] if any(map(is_glob, self.namespaces)) else self.namespaces
         return [
             Right(
                 verb,
@@ -92,6 +102,6 @@ class KubeRule(Rule):
                 name=place if resource == NAMESPACES else "",
             )
             for resource in resources
-            for place in places
+            for place in self.places()
             for verb in self.verbs()
         ]

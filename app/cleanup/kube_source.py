@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING
 
 from app.cache import live
 from app.cache.cache import staleness
-from app.cache.kinds import kind_of
+from app.cache.kinds import Kind, kind_of
 from app.cache.records import Record
 from app.cache.store import Store
 from app.cleanup import guard
 from app.cleanup.deletion import Deletions, why_still_there
 from app.cleanup.items import PROTECTED, UNKNOWN, Item
 from app.cleanup.source import NoEvidence, Observer, Result, Source, Surroundings, Survey
-from app.cleanup.verdicts import Absence, Keep, LookAgain, Remove, Unknown, Verdict
+from app.cleanup.verdicts import Absence, Keep, LookAgain, Remove, Unknown, Verdict, Witness
 from app.cleanup.view import View
 from app.common.logs import Actor
 from app.common.tasks import in_slices
@@ -35,34 +35,32 @@ class KubeSource(Source):
         self.view = view
         self.client = surroundings.client
         self.deletions = Deletions(surroundings.client)
+        self.held = contextlib.ExitStack()  # released when the rule is closed
         self._rule = rule
         self._observer = observer
-        self._targets = {view[name].kind.resource.name: view[name] for name in rule.targets()}
+        self.targets = {view[name].kind.resource.name: view[name] for name in rule.targets()}
+        self._evidence = [view[name] for name in rule.evidence()]
         self._selector = parse_selector(rule.selector)
-        self._in_scope = functools.lru_cache(4096)(
+        self.covers = functools.lru_cache(4096)(
             lambda namespace: guard.in_scope(namespace, rule.namespaces, surroundings.own_namespace)
         )
         self._resting_on: dict[tuple[str, str, str], set[str]] = {}  # an absence, and the UIDs it condemns
 
-    @contextlib.contextmanager
-    def listening(self) -> Iterator[None]:
-        with contextlib.ExitStack() as stack:
-            for store in self.view.stores:
-                stack.enter_context(
-                    store.subscribed(functools.partial(self._on_change, store), self._on_freshness)
-                )
-            yield
+    def listen_to(self, store: Store[Record]) -> None:
+        self.held.enter_context(
+            store.subscribed(functools.partial(self._on_change, store), self._on_freshness)
+        )
 
     async def ready(self) -> None:
         for store in self.view.stores:
-            await store.until(lambda: (store.lists and store.fresh) or store.failure)  # noqa: B023
+            await store.settled()
 
     async def survey(self) -> Survey:
         self._require_evidence()
         lists = [store.lists for store in self.view.stores]
         survey = Survey()
         self._resting_on = {}
-        for store in self._targets.values():
+        for store in list(self.targets.values()):
             async for records in in_slices(self.in_scope(store)):
                 now = utcnow()
                 for record in records:
@@ -75,12 +73,12 @@ class KubeSource(Source):
 
     def in_scope(self, store: Store[Record]) -> Iterator[Record]:
         for namespace in store.table.namespaces():
-            if not namespace or self._in_scope(namespace):
+            if not namespace or self.covers(namespace):
                 yield from store.in_namespace(namespace)
 
     def selects(self, store: Store[Record], record: Record) -> bool:
         place = record.namespace if store.kind.resource.namespaced else record.name
-        return self._rule.concerns(record) and self._in_scope(place) and self.selected_by_labels(record)
+        return self._rule.concerns(record) and self.covers(place) and self.selected_by_labels(record)
 
     def selected_by_labels(self, record: Record) -> bool:
         return self._selector.matches(record.labels)
@@ -115,7 +113,7 @@ class KubeSource(Source):
             survey.look_again(verdict.at)
         else:
             item.reason, item.outcome, item.message = verdict.reason, "wouldDelete", verdict.message
-            item.matched_since = now
+            item.matched_since, item.due_at = now, verdict.not_before
             for absence in verdict.absent if self._rule.match_for else ():
                 key = (absence.resource.name, absence.namespace, absence.name)
                 self._resting_on.setdefault(key, set()).add(record.uid)
@@ -123,9 +121,9 @@ class KubeSource(Source):
 
     async def remove(self, item: Item, actor: Actor) -> Result:
         self._require_evidence()
-        store = self._targets.get(item.resource)
+        store = self.targets.get(item.resource)
         if store is None:
-            return Result("kept", f"The rule no longer covers {item.resource}.")
+            return Result("kept", f"The rule cannot see {item.resource} now.", UNKNOWN)
         record = store.get(item.namespace, item.name)
         for _ in range(_JUDGEMENTS):
             if record is None or record.uid != item.uid:
@@ -150,6 +148,11 @@ class KubeSource(Source):
                 return Result("kept", why, UNKNOWN)
             case LookAgain():
                 return Result("pending", "It is not due yet.")
+        if verdict.not_before and now < verdict.not_before:
+            return Result("pending", "It is in its grace.", retry_at=verdict.not_before)
+        for witness in verdict.witnesses:
+            if not await self._is_current(witness):
+                return Result("pending", f"The {witness.kind.resource.kind} has just changed.", retry=True)
         for absence in verdict.absent:
             if present := await self._contradiction(absence):
                 return present
@@ -159,18 +162,25 @@ class KubeSource(Source):
 
     async def delete(self, store: Store[Record], record: Record, verdict: Remove, actor: Actor) -> Result:
         """The last step, for a record that has passed every check."""
-        result = await self.deletions.delete(store, record, self._require_evidence)
+        result = await self.deletions.delete(
+            store, record, self._require_evidence, "Orphan" if verdict.orphan else "Background"
+        )
         result.message = result.message or verdict.message
         return result
 
+    async def _read(self, kind: Kind[Record], namespace: str, name: str) -> Record | None:
+        try:
+            return await live.read_one(self.client, kind, namespace, name)
+        except KubeError as error:
+            raise NoEvidence(f"A live read of the {kind.resource.kind} {name} failed: {error}.") from error
+
+    async def _is_current(self, witness: Witness) -> bool:
+        found = await self._read(witness.kind, witness.record.namespace, witness.record.name)
+        return found is not None and found.resource_version == witness.record.resource_version
+
     async def _contradiction(self, absence: Absence) -> Result | None:
         what = f"{absence.resource.kind} {absence.name}"
-        try:
-            found = await live.read_one(
-                self.client, kind_of(absence.resource), absence.namespace, absence.name
-            )
-        except KubeError as error:
-            raise NoEvidence(f"Could not confirm that the {what} is gone: {error}.") from error
+        found = await self._read(kind_of(absence.resource), absence.namespace, absence.name)
         if (
             found is None
             or absence.uid not in (None, found.uid)
@@ -180,12 +190,13 @@ class KubeSource(Source):
         return Result("kept", f"A live read shows that the {what} exists.")
 
     async def why_stuck(self, item: Item) -> str:
-        store = self._targets[item.resource]
+        if (store := self.targets.get(item.resource)) is None:
+            return item.message
         record = store.get(item.namespace, item.name)
         return why_still_there(record, store.kind.resource) if record and record.terminating else item.message
 
     def _require_evidence(self) -> None:
-        if why := staleness(*self.view.stores):
+        if why := staleness(*self.view.stores, *self.targets.values()):
             raise NoEvidence(f"Nothing is deleted while {why}.")
 
     def _on_freshness(self) -> None:
@@ -199,18 +210,19 @@ class KubeSource(Source):
         if new is not None and not new.terminating:
             for uid in self._resting_on.pop((name, new.namespace, new.name), ()):
                 self._observer.forget(uid)
-        is_evidence = name not in self._targets or any(
-            self.view[kind] is store for kind in self._rule.evidence()
-        )
-        if is_evidence:
+        if self.wakes_for(store):
             self._observer.wake()
-        if name in self._targets and any(record and self.selects(store, record) for record in (old, new)):
+        if name in self.targets and any(record and self.selects(store, record) for record in (old, new)):
             self._observer.wake()
-            if self._rule.match_for and old is not None and not self._matches(store, new):
+            if self._rule.match_for and old is not None and not (new and self.would_remove(new, store)):
                 self._observer.forget(old.uid)
 
-    def _matches(self, store: Store[Record], record: Record | None) -> bool:
+    def wakes_for(self, store: Store[Record]) -> bool:
+        """Whether any change of this kind may change a verdict."""
+        return store in self._evidence
+
+    def would_remove(self, record: Record, store: Store[Record]) -> bool:
         now = utcnow()
-        if record is None or guard.protection(record.annotations, now):
-            return False
-        return isinstance(self._judge(store, record, now), Remove)
+        return not guard.protection(record.annotations, now) and isinstance(
+            self._judge(store, record, now), Remove
+        )

@@ -51,7 +51,7 @@ class Reaper:
         self._last_success = metrics.reaper_last_success.labels(config.name)
         self._woken, self._totals_changed = Signal(), Signal()
         self._unstored = ReaperTotals()
-        self._backoff = Backoff(0.5, min(30, config.period))
+        self._backoff = Backoff(0.5, min(10, config.period))
         self._failed: dict[str, Item] = {}
         self._retry_at = utcnow()
         self._counts: Counter[Outcome] = Counter()
@@ -134,7 +134,7 @@ class Reaper:
                 survey = await source.survey()
                 rest = min((time.thread_time() - cpu) * _REST_PER_CPU_SECOND, 5)
                 await self._act(source, survey)
-            except NoEvidence as error:
+            except (NoEvidence, KubeError) as error:
                 self.sightings.forget()
                 self._halt(str(error))
                 survey, rest = Survey(look_again_at=after(utcnow(), self._backoff.next())), 0
@@ -154,8 +154,9 @@ class Reaper:
         guard.hold_back(survey, self.sightings.since, rule.match_for, utcnow())
         self._engine.start_series(rule, survey.items)
         self._halt(guard.halt_reason(survey, rule.max_deletions))
+        due = self._due(survey)
         self._show(survey)
-        if self.halt_reason is None and (due := self._due(survey)) and self._may_delete():
+        if self.halt_reason is None and (due or survey.needs_tidying) and self._may_delete():
             try:
                 await self._leadership.perform(
                     f"reaper {self.config.name}", lambda: self._remove(source, due)
@@ -175,7 +176,10 @@ class Reaper:
         if self._failed and utcnow() < self._retry_at:
             survey.items = [self._failed.get(item.uid, item) for item in survey.items]
             survey.look_again(self._retry_at)
-            self._show(survey)
+        for item in guard.due(survey.items):
+            if item.due_at and item.due_at > utcnow():
+                item.outcome = "pending"
+                survey.look_again(item.due_at)
         return guard.due(survey.items)
 
     def _after_removal(self, survey: Survey, tried: list[Item]) -> None:
@@ -199,6 +203,7 @@ class Reaper:
         """Work through the items, and stop at once if someone pauses the reaper."""
         paused = self._records.store.until(lambda: self._records.paused_by(self.config.name))
         await unless(paused, self._engine.remove(source, self.config.rule, due, self._actor, self._count))
+        await source.tidy()
 
     def _count(self, item: Item, result: Result) -> None:
         def add_deleted(_: object = None) -> None:

@@ -42,6 +42,7 @@ class Survey:
     look_again_at: datetime | None = None
     warnings: list[str] = field(default_factory=list)
     implausible: str | None = None  # why the result looks like a mistake
+    needs_tidying: bool = False
 
     def look_again(self, at: datetime) -> None:
         self.look_again_at = min(at, self.look_again_at or at)
@@ -53,6 +54,7 @@ class Result:
     message: str = ""
     reason: str | None = None  # the reason at the moment of deletion, which can differ from the survey's
     sent: bool = False  # a delete was sent, so the audit log must have it
+    action: str = "delete"
     retry: bool = False  # the failure may pass
     retry_at: datetime | None = None  # a wait that a cleanup sits through
     gone: asyncio.Future[None] | None = None  # accepted, and done when the object is really gone
@@ -81,6 +83,9 @@ class Source(ABC):
     @abstractmethod
     async def remove(self, item: Item, actor: Actor) -> Result:
         """Judge one item again from the latest evidence, and delete it only if it still matches."""
+
+    async def tidy(self) -> None:  # noqa: B027
+        """Bring the rule's own records up to date after removals."""
 
     async def why_stuck(self, item: Item) -> str:
         return item.message

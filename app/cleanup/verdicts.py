@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import NamedTuple
 
+from app.cache.kinds import Kind
+from app.cache.records import Record
 from app.kube.resources import Resource
 
 
@@ -16,6 +18,13 @@ class Absence(NamedTuple):
     name: str
     uid: str | None = None  # if given, a namesake with another UID does not count
     or_terminating: bool = False
+
+
+class Witness(NamedTuple):
+    """Another object that the verdict rests on. The guard confirms that the cache has its latest version."""
+
+    kind: Kind[Record]
+    record: Record
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,6 +50,11 @@ class Remove:
     reason: str
     message: str = ""
     absent: tuple[Absence, ...] = ()
+    witnesses: tuple[Witness, ...] = ()
+    orphan: bool = False  # what it owns stays
+    scale_to: int | None = None  # scale it instead of deleting it
+    not_before: datetime | None = None  # a grace, which even a cleanup waits through
+    mark: str = ""  # for the children that it leaves behind
     details: Mapping[str, object] = field(default_factory=dict)  # for the audit line
 
 

@@ -49,6 +49,27 @@ spec:
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
+  name: idleleases.caretaker.internal
+spec:
+  group: caretaker.internal
+  scope: Namespaced
+  names: {plural: idleleases, singular: idlelease, kind: IdleLease, categories: [caretaker]}
+  versions:
+    - name: v1
+      served: true
+      storage: true
+      schema:
+        openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}
+      additionalPrinterColumns:
+        - {name: Action, type: string, jsonPath: .spec.action}
+        - {name: Expires, type: string, jsonPath: .status.expiresAt}
+        - {name: Claimed, type: date, jsonPath: .status.claimedAt}
+        - {name: Registered by, type: string, jsonPath: .spec.registeredBy}
+        - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
   name: reapers.caretaker.internal
 spec:
   group: caretaker.internal

@@ -1,0 +1,98 @@
+"""The records of Deployments, StatefulSets, ReplicaSets and their autoscalers."""
+
+from collections.abc import Mapping
+
+import msgspec
+
+from app.cache.records import Record, Wire, WireObject, share, shared_strings
+
+
+class Workload(Record, frozen=True):
+    replicas: int
+    present: int  # status.replicas
+    ready: int
+    updated: int
+    observed: bool  # the status describes the current spec
+    strategy: str
+    partition: int
+    paused: bool
+    template_labels: Mapping[str, str]
+
+
+class _TemplateMetadata(Wire, frozen=True):
+    labels: msgspec.Raw = msgspec.Raw(b"{}")
+
+
+class _Template(Wire, frozen=True):
+    metadata: _TemplateMetadata = _TemplateMetadata()
+
+
+class _Rolling(Wire, frozen=True):
+    partition: int = 0
+
+
+class _Strategy(Wire, frozen=True):
+    type: str = ""
+    rolling_update: _Rolling = _Rolling()
+
+
+class _Spec(Wire, frozen=True):
+    replicas: int = 1
+    paused: bool = False
+    strategy: _Strategy = _Strategy()
+    update_strategy: _Strategy = _Strategy()
+    template: _Template = _Template()
+
+
+class _Status(Wire, frozen=True):
+    observed_generation: int = 0
+    replicas: int = 0
+    ready_replicas: int = 0
+    updated_replicas: int = 0
+
+
+class WireWorkload(WireObject[Workload], frozen=True):
+    spec: _Spec = _Spec()
+    status: _Status = _Status()
+
+    def compact(self) -> Workload:
+        spec, status = self.spec, self.status
+        return Workload(
+            *self.common(),
+            replicas=spec.replicas,
+            present=status.replicas,
+            ready=status.ready_replicas,
+            updated=status.updated_replicas,
+            observed=status.observed_generation >= self.metadata.generation,
+            strategy=share(spec.strategy.type or spec.update_strategy.type),
+            partition=spec.update_strategy.rolling_update.partition,
+            paused=spec.paused,
+            template_labels=shared_strings(bytes(spec.template.metadata.labels)),
+        )
+
+
+class Autoscaler(Record, frozen=True):
+    target: tuple[str, str]  # kind and name
+    minimum: int
+    maximum: int
+
+
+class _Target(Wire, frozen=True):
+    kind: str = ""
+    name: str = ""
+
+
+class _AutoscalerSpec(Wire, frozen=True):
+    scale_target_ref: _Target = _Target()
+    min_replicas: int = 1
+    max_replicas: int = 1
+
+
+class WireAutoscaler(WireObject[Autoscaler], frozen=True):
+    spec: _AutoscalerSpec = _AutoscalerSpec()
+
+    def compact(self) -> Autoscaler:
+        spec, target = self.spec, self.spec.scale_target_ref
+        return Autoscaler(
+            *self.common(), (share(target.kind), target.name), spec.min_replicas, spec.max_replicas
+        )

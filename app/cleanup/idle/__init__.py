@@ -1,0 +1,1 @@
+"""Idle leases: objects that a caller registered, and keeps alive by touching."""

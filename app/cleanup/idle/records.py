@@ -1,0 +1,66 @@
+"""The stored form of an idle lease."""
+
+from collections.abc import Iterable
+from datetime import UTC, datetime
+
+from app.cache.kinds import OWN_NAMESPACE, Kind
+from app.cache.records import Record, Wire, WireObject
+from app.kube.resources import Resource, own_resource
+
+
+class Pinned(Wire, frozen=True):
+    resource: Resource
+    namespace: str
+    name: str
+    uid: str = ""
+
+
+class Terms(Wire, frozen=True):
+    objects: tuple[Pinned, ...]
+    idle_after: float
+    action: str
+    min_replicas: int
+    exempt: bool
+    registered_by: str
+    address: str | None = None
+    environment: Pinned | None = None
+
+
+class Clock(Wire, frozen=True):
+    expires_at: datetime  # never moves back
+    claimed_at: datetime | None = None  # a reaper has it, and no touch is acknowledged any more
+    scaled_at: datetime | None = None  # it was scaled down, and is left alone until the next touch
+
+
+class IdleLease(Record, frozen=True):
+    terms: Terms
+    clock: Clock
+
+
+class _WireLease(WireObject[IdleLease], frozen=True):
+    # A bookmark has neither. The defaults make a lease that pins nothing.
+    spec: Terms = Terms((), 0, "delete", 0, exempt=True, registered_by="")
+    status: Clock = Clock(datetime.max.replace(tzinfo=UTC))
+
+    def compact(self) -> IdleLease:
+        return IdleLease(*self.common(), self.spec, self.status)
+
+
+def bare_address(address: str) -> str:
+    return address.removeprefix("http://").rstrip("/")
+
+
+def _by_object(lease: IdleLease) -> Iterable[str]:
+    return [pinned.uid for pinned in lease.terms.objects]
+
+
+def _by_address(lease: IdleLease) -> Iterable[str]:
+    return [bare_address(lease.terms.address)] if lease.terms.address else []
+
+
+IDLE_LEASES = Kind(
+    own_resource("idleleases", "IdleLease"),
+    _WireLease,
+    {"object": _by_object, "address": _by_address},
+    OWN_NAMESPACE,
+)

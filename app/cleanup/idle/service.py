@@ -1,0 +1,208 @@
+"""Registering and touching idle leases, on any replica.
+
+A touch is safe against the reaper because both write the lease by compare-and-swap: either the expiry moves
+first and the claim fails, or the claim comes first and the touch is not acknowledged.
+"""
+
+import asyncio
+import contextlib
+import weakref
+from datetime import datetime
+
+from app.cache import live
+from app.cache.cache import Cache, require_fresh
+from app.cache.documents import manifest
+from app.cache.kinds import kind_of
+from app.cleanup.idle.models import (
+    BeingReaped,
+    IdleLeaseRequest,
+    IdleLeaseView,
+    ObjectReference,
+    Touched,
+    TouchRequest,
+    missing_environment,
+)
+from app.cleanup.idle.records import IDLE_LEASES, Clock, IdleLease, Pinned, Terms, bare_address
+from app.cleanup.idle.source import SCALABLE
+from app.cleanup.source import Authorize
+from app.cleanup.view import resolve, resolve_target
+from app.common.problems import Busy, Invalid, NotFound, Unavailable
+from app.common.tasks import for_each
+from app.common.times import after, utcnow
+from app.kube.client import KubeClient
+from app.kube.discovery import Discovery, UnknownKind
+from app.kube.errors import Conflict, KubeError, ObjectMissing
+from app.kube.reviews import Right
+
+MAX_LEASES = 20_000
+STORED_AHEAD = 1.25  # of idleAfter, so that most touches need no write
+ENOUGH_AHEAD = 1.05  # the margin covers the answer's way back, and clocks that differ a little
+_ATTEMPTS = 8
+
+
+class IdleLeases:
+    def __init__(self, cache: Cache, client: KubeClient, discovery: Discovery, namespace: str) -> None:
+        self._kind = IDLE_LEASES.within(namespace)
+        self._store = cache.keep(self._kind)
+        self._client = client
+        self._discovery = discovery
+        self._namespace = namespace
+        self._writing: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
+
+    async def all(self) -> list[IdleLease]:
+        await require_fresh(self._store)
+        return list(self._store)
+
+    async def get(self, name: str) -> IdleLeaseView:
+        return await self._describe(await self._find(name))
+
+    async def put(
+        self, name: str, request: IdleLeaseRequest, user: str, authorize: Authorize
+    ) -> IdleLeaseView:
+        terms = await self._pin(request, user, authorize)
+        for _ in range(_ATTEMPTS):
+            earlier = await self._read(name)
+            if earlier is None and len(self._store) >= MAX_LEASES:
+                raise Busy(f"There are {MAX_LEASES} idle leases already. Delete some first.")
+            if earlier and earlier.clock.claimed_at:
+                raise BeingReaped(
+                    f"{name} went idle, and is being reaped. Try again when it is gone, or use a new name."
+                )
+            expires_at = after(utcnow(), terms.idle_after * STORED_AHEAD)
+            with contextlib.suppress(Conflict, ObjectMissing):
+                return await self._describe(await self._write(name, terms, expires_at, earlier))
+        raise Unavailable(f"The idle lease {name} kept changing. Try again.")
+
+    async def delete(self, name: str) -> None:
+        lease = await self._find(name)
+        with contextlib.suppress(ObjectMissing, Conflict):
+            await self._client.delete(self._kind.resource.path(self._namespace, name), lease.uid)
+        await self._store.until_changed(lease)
+
+    async def touch(self, request: TouchRequest) -> Touched:
+        await require_fresh(self._store)
+        wanted = {name: [name] for name in request.names}
+        for address in request.addresses:
+            leases = self._store.indexed("address", bare_address(address))
+            wanted[address] = [*wanted.get(address, ()), *(lease.name for lease in leases)]
+        refused: set[str] = set()
+
+        async def extend(name: str) -> None:
+            if not await self._extend(name):
+                refused.add(name)
+
+        due = {name for names in wanted.values() for name in names if not _lasts(self._cached(name))}
+        await for_each(due, extend, at_once=min(8, len(due)))
+        return Touched(
+            unknown=[asked for asked, names in wanted.items() if not names or refused & set(names)]
+        )
+
+    async def _extend(self, name: str) -> bool:
+        # One writer for each lease; the touches that queue behind it find the expiry already moved.
+        async with self._writing.setdefault(name, asyncio.Lock()):
+            lease = self._cached(name) or await self._read(name)
+            for _ in range(_ATTEMPTS):
+                if lease is None or lease.clock.claimed_at:
+                    return False
+                if _lasts(lease):
+                    return True
+                try:
+                    expires_at = after(utcnow(), lease.terms.idle_after * STORED_AHEAD)
+                    lease = await self._write(name, lease.terms, expires_at, lease)
+                except (Conflict, ObjectMissing):
+                    lease = await self._read(name)
+        raise Unavailable(f"The touch of {name} could not be stored in time. Try again.")
+
+    async def _write(
+        self, name: str, terms: Terms, expires_at: datetime, earlier: IdleLease | None
+    ) -> IdleLease:
+        resource = self._kind.resource
+        clock = Clock(max(expires_at, earlier.clock.expires_at) if earlier else expires_at)
+        body = manifest(resource, name, spec=terms, status=clock)
+        if earlier:
+            body["metadata"] = {"name": name, "resourceVersion": earlier.resource_version}
+            answer = await self._client.replace(resource.path(self._namespace, name), body)
+        else:
+            answer = await self._client.create(resource.collection(self._namespace), body)
+        lease = live.record_from(self._kind, answer)
+        await self._store.until_seen(lease, min(terms.idle_after / 20, 2))
+        return lease
+
+    async def _pin(self, request: IdleLeaseRequest, user: str, authorize: Authorize) -> Terms:
+        places = [await self._place(reference, target=True) for reference in request.objects]
+        if request.action == "scale":
+            changed, verb, subresource = [p for p in places if p.resource in SCALABLE], "patch", "scale"
+            if not changed:
+                raise Invalid(
+                    "The action scale needs a Deployment, StatefulSet or ReplicaSet among the objects."
+                )
+        else:
+            changed, verb, subresource = places, "delete", ""
+        await authorize(
+            [
+                Right(verb, p.resource.group, p.resource.plural, subresource, p.namespace or p.name, p.name)
+                for p in changed
+            ]
+        )
+        pinned = []
+        for place in places:
+            found = await live.read_one(self._client, kind_of(place.resource), place.namespace, place.name)
+            if found is None:
+                raise NotFound(
+                    f"There is no {place.resource.kind} {place.name} in {place.namespace or 'the cluster'}."
+                )
+            pinned.append(Pinned(place.resource, place.namespace, place.name, found.uid))
+        environment = await self._place(request.environment, target=False) if request.environment else None
+        return Terms(
+            tuple(pinned),
+            request.idle_after,
+            request.action,
+            request.min_replicas,
+            request.exempt,
+            user,
+            request.address,
+            environment,
+        )
+
+    async def _place(self, reference: ObjectReference, *, target: bool) -> Pinned:
+        try:
+            resource = (
+                await (resolve_target if target else resolve)(reference.kind, self._discovery)
+            ).resource
+        except UnknownKind as error:
+            raise Invalid(f"{reference.kind} {reference.name}: {error}.") from error
+        if resource.namespaced and reference.namespace is None:
+            raise Invalid(f"{reference.kind} {reference.name}: this kind needs a namespace.")
+        return Pinned(resource, (reference.namespace or "") if resource.namespaced else "", reference.name)
+
+    async def _describe(self, lease: IdleLease) -> IdleLeaseView:
+        view = IdleLeaseView.of(lease, utcnow())
+        if place := lease.terms.environment:
+            try:
+                if (
+                    await live.read_one(self._client, kind_of(place.resource), place.namespace, place.name)
+                    is None
+                ):
+                    view.warnings.append(missing_environment(lease))
+            except KubeError as error:
+                view.warnings.append(f"Its environment could not be checked: {error}")
+        return view
+
+    async def _find(self, name: str) -> IdleLease:
+        lease = (self._cached(name) if self._store.fresh else None) or await self._read(name)
+        if lease is None:
+            raise NotFound(f"There is no idle lease {name}.")
+        return lease
+
+    def _cached(self, name: str) -> IdleLease | None:
+        return self._store.get(self._namespace, name)
+
+    async def _read(self, name: str) -> IdleLease | None:
+        return await live.read_one(self._client, self._kind, self._namespace, name)
+
+
+def _lasts(lease: IdleLease | None) -> bool:
+    """An old copy will do, because an expiry never moves back and only an expired lease is claimed."""
+    if lease is None or lease.clock.claimed_at:
+        return False
+    return lease.clock.expires_at >= after(utcnow(), lease.terms.idle_after * ENOUGH_AHEAD)

@@ -1,0 +1,172 @@
+"""The rule `idle` at work: it watches whatever kinds the leases pin, and claims a lease before it reaps."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from app.cache import live
+from app.cache.kinds import DEPLOYMENTS, PODS, REPLICA_SETS, STATEFUL_SETS, kind_of
+from app.cache.records import Record
+from app.cache.store import Store
+from app.cleanup.idle.models import missing_environment
+from app.cleanup.idle.records import IDLE_LEASES, IdleLease, Pinned
+from app.cleanup.kube_source import KubeSource
+from app.cleanup.source import Observer, Result, Surroundings, Survey
+from app.cleanup.verdicts import Remove
+from app.cleanup.view import View
+from app.common.logs import Actor
+from app.common.times import utcnow
+from app.kube.errors import Conflict, KubeError, ObjectMissing, WriteRefused
+from app.kube.resources import Resource
+
+if TYPE_CHECKING:
+    from app.cleanup.kube_rule import KubeRule
+
+SCALABLE = {kind.resource for kind in (DEPLOYMENTS, STATEFUL_SETS, REPLICA_SETS)}
+
+
+def descendants(record: Record, view: View) -> list[Record]:
+    """The ReplicaSets and pods that would go with it, by ownership and never by labels."""
+    sets = list(view[REPLICA_SETS].indexed("owner", record.uid))
+    return [*sets, *(pod for owner in (record, *sets) for pod in view[PODS].indexed("owner", owner.uid))]
+
+
+def leases_over(records: list[Record], view: View) -> list[IdleLease]:
+    found = {
+        lease.uid: lease for record in records for lease in view[IDLE_LEASES].indexed("object", record.uid)
+    }
+    return list(found.values())
+
+
+class IdleSource(KubeSource):
+    def __init__(self, rule: "KubeRule", view: View, surroundings: Surroundings, observer: Observer) -> None:
+        super().__init__(rule, view, surroundings, observer)
+        self._cache = surroundings.cache
+        self._leases = view[IDLE_LEASES]
+        self._watched: dict[Resource, Store[Record]] = {}
+
+    async def ready(self) -> None:
+        await super().ready()
+        for lease in list(self._leases):
+            for pinned in self._pins(lease) if self._is_ours(lease) else ():
+                if pinned.resource not in self._watched:
+                    store = self._watched[pinned.resource] = self.held.enter_context(
+                        self._cache.hold(kind_of(pinned.resource))
+                    )
+                    if store not in self.view.stores:
+                        self.listen_to(store)
+        for store in self._watched.values():
+            await store.settled()
+        # A kind that cannot be watched holds up only the leases that pin it.
+        self.targets = {resource.name: store for resource, store in self._watched.items() if store.fresh}
+
+    async def survey(self) -> Survey:
+        await self.ready()
+        survey = await super().survey()
+        survey.warnings += [why for store in self._watched.values() if (why := store.staleness)]
+        for lease in filter(self._is_ours, self._leases):
+            if lease.terms.environment and self._is_gone(lease.terms.environment):
+                survey.warnings.append(missing_environment(lease))
+            survey.needs_tidying |= self._is_over(lease) or self._is_scaled(lease)
+        return survey
+
+    def in_scope(self, store: Store[Record]) -> Iterator[Record]:
+        resource = store.kind.resource.name
+        pins = {pinned.uid: pinned for lease in self._leases for pinned in lease.terms.objects}
+        for pinned in pins.values():
+            record = store.get(pinned.namespace, pinned.name) if pinned.resource.name == resource else None
+            if record and record.uid == pinned.uid:
+                yield record
+
+    def selects(self, store: Store[Record], record: Record) -> bool:
+        return bool(self._leases.indexed("object", record.uid)) and super().selects(store, record)
+
+    def wakes_for(self, store: Store[Record]) -> bool:
+        return store.kind not in (PODS, REPLICA_SETS)
+
+    async def delete(self, store: Store[Record], record: Record, verdict: Remove, actor: Actor) -> Result:
+        leases = leases_over([record, *descendants(record, self.view)], self.view)
+        for lease in leases:
+            if not await self._claim(lease):
+                return Result(
+                    "pending", f"The idle lease {lease.name} changed at the last moment.", retry=True
+                )
+        if verdict.scale_to is None:
+            return await super().delete(store, record, verdict, actor)
+        path = f"{store.kind.resource.path(record.namespace, record.name)}/scale"
+        patch = {
+            "metadata": {"resourceVersion": record.resource_version},
+            "spec": {"replicas": verdict.scale_to},
+        }
+        try:
+            await self.client.patch(path, patch)
+        except ObjectMissing:
+            return Result("alreadyGone", sent=True, action="scale")
+        except (Conflict, WriteRefused):
+            raise
+        except KubeError as error:
+            return Result(
+                "failed", f"Could not scale it: {error}"[:300], sent=True, retry=error.passing, action="scale"
+            )
+        await store.until_changed(record)
+        return Result("scaled", verdict.message, sent=True, action="scale")
+
+    async def tidy(self) -> None:
+        """Forget the leases whose objects are gone, and hand back those that have been scaled down."""
+        for lease in [lease for lease in self._leases if self._is_ours(lease)]:
+            with contextlib.suppress(Conflict, ObjectMissing):
+                if self._is_over(lease) and not any([await self._exists(pin) for pin in lease.terms.objects]):
+                    await self.client.delete(self._path(lease), lease.uid, lease.resource_version)
+                elif self._is_scaled(lease):
+                    await self._change(lease, {"claimedAt": None, "scaledAt": utcnow()})
+
+    async def _claim(self, lease: IdleLease) -> bool:
+        """Always a write, so that even an earlier claim is checked against the stored lease."""
+        try:
+            await self._change(lease, {"claimedAt": lease.clock.claimed_at or utcnow()})
+        except (Conflict, ObjectMissing):
+            return False
+        return True
+
+    async def _change(self, lease: IdleLease, status: dict[str, object]) -> None:
+        patch = {"metadata": {"resourceVersion": lease.resource_version}, "status": status}
+        await self._leases.until_seen(
+            live.record_from(IDLE_LEASES, await self.client.patch(self._path(lease), patch))
+        )
+
+    def _path(self, lease: IdleLease) -> str:
+        return IDLE_LEASES.resource.path(lease.namespace, lease.name)
+
+    def _pins(self, lease: IdleLease) -> list[Pinned]:
+        return [*lease.terms.objects, *filter(None, [lease.terms.environment])]
+
+    def _is_ours(self, lease: IdleLease) -> bool:
+        return any(self.covers(pinned.namespace or pinned.name) for pinned in lease.terms.objects)
+
+    def _is_over(self, lease: IdleLease) -> bool:
+        return utcnow() >= lease.clock.expires_at and all(map(self._is_gone, lease.terms.objects))
+
+    def _is_scaled(self, lease: IdleLease) -> bool:
+        if lease.terms.action != "scale" or lease.clock.claimed_at is None:
+            return False
+        scalable = [(pinned, self._watched.get(pinned.resource)) for pinned in lease.terms.objects]
+        return not any(
+            store is None
+            or not store.fresh
+            or ((record := self._record(pinned)) and self.would_remove(record, store))
+            for pinned, store in scalable
+            if pinned.resource in SCALABLE
+        )
+
+    def _record(self, pinned: Pinned) -> Record | None:
+        store = self._watched.get(pinned.resource)
+        record = store.get(pinned.namespace, pinned.name) if store is not None else None
+        return record if record and pinned.uid in ("", record.uid) else None
+
+    def _is_gone(self, pinned: Pinned) -> bool:
+        store = self._watched.get(pinned.resource)
+        return store is not None and store.fresh and self._record(pinned) is None
+
+    async def _exists(self, pinned: Pinned) -> bool:
+        found = await live.read_one(self.client, kind_of(pinned.resource), pinned.namespace, pinned.name)
+        return found is not None and found.uid == pinned.uid

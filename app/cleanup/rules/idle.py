@@ -1,0 +1,55 @@
+"""What a caller registered in an idle lease, and then stopped using."""
+
+from datetime import datetime
+from typing import Literal
+
+from app.cache.kinds import PODS, REPLICA_SETS
+from app.cache.records import Record
+from app.cache.workloads import Workload
+from app.cleanup import guard
+from app.cleanup.idle.records import IDLE_LEASES
+from app.cleanup.idle.source import IdleSource, descendants, leases_over
+from app.cleanup.kube_rule import KubeRule
+from app.cleanup.kube_source import KubeSource
+from app.cleanup.source import Observer, Surroundings
+from app.cleanup.verdicts import Keep, Remove, Verdict, remove_at
+from app.cleanup.view import KindName, View
+from app.common.times import format_time
+from app.kube.discovery import Discovery
+from app.kube.reviews import Right
+
+
+class Idle(KubeRule):
+    type: Literal["idle"]
+
+    def targets(self) -> list[KindName]:
+        return []  # whatever the leases pin
+
+    def evidence(self) -> list[KindName]:
+        return [IDLE_LEASES, REPLICA_SETS, PODS]
+
+    def source(self, view: View, surroundings: Surroundings, observer: Observer) -> KubeSource:
+        return IdleSource(self, view, surroundings, observer)
+
+    async def rights(self, discovery: Discovery) -> list[Right]:
+        """Leases may pin any kind, so sending this rule takes the right to delete and scale any kind."""
+        return [
+            Right(verb, "*", "*", namespace=place) for place in self.places() for verb in ("delete", "patch")
+        ]
+
+    def judge(self, record: Record, view: View, now: datetime) -> Verdict:
+        children = descendants(record, view)
+        leases = leases_over([record, *children], view)  # all that would be affected must agree
+        if not leases or any(lease.terms.exempt or lease.clock.scaled_at for lease in leases):
+            return Keep("a lease exempts it, or it has been scaled down already")
+        if any(guard.protection(child.annotations, now) for child in children):
+            return Keep("something that it owns is protected")
+        due = max(lease.clock.expires_at for lease in leases)
+        idle = f"The idle lease {leases[0].name} expired at {format_time(due)}"
+        floors = [lease.terms.min_replicas for lease in leases if lease.terms.action == "scale"]
+        if not floors:
+            return remove_at(due, now, Remove("Idle", f"{idle}."))
+        if not isinstance(record, Workload) or record.replicas <= max(floors):
+            return Keep("its lease only scales down, and there is nothing to scale")
+        message = f"{idle}, so it is scaled from {record.replicas} to {max(floors)} replicas, not deleted."
+        return remove_at(due, now, Remove("IdleScaleDown", message, scale_to=max(floors)))

@@ -1,0 +1,117 @@
+"""What earlier instances of a controller left behind."""
+
+import hashlib
+from datetime import datetime
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from app.cache.kinds import AUTOSCALERS, DEPLOYMENTS, PODS, REPLICA_SETS, SERVICES, Kind
+from app.cache.pods import Pod
+from app.cache.records import Owner, Record
+from app.cleanup import guard
+from app.cleanup.kube_rule import KubeRule
+from app.cleanup.kube_source import KubeSource
+from app.cleanup.orphaning import DELETE_AFTER, MARK, WORKLOADS, OrphaningSource
+from app.cleanup.source import Observer, Surroundings
+from app.cleanup.verdicts import Absence, Keep, Remove, Unknown, Verdict
+from app.cleanup.view import KindName, View
+from app.common.durations import Duration
+from app.common.models import matching, schema_of
+from app.common.times import parse_time
+from app.kube.selectors import LabelKey, parse_selector
+
+_ORDER: list[Kind[Record]] = [SERVICES, AUTOSCALERS, DEPLOYMENTS, REPLICA_SETS, PODS]
+_DEPTH = 3  # pod, ReplicaSet, Deployment; this also ends a cycle of owners
+
+InstanceId = Annotated[str, matching("[!-~]+", 200, "an id with no spaces"), schema_of("[!-~]+", 200)]
+
+
+class StaleInstance(KubeRule):
+    type: Literal["staleInstance"]
+    instance_ids: list[InstanceId] = Field(min_length=1, max_length=100)
+    """The live instances."""
+    keys: list[LabelKey] = Field(["executorInstanceId", "poolmgrInstanceId"], min_length=1, max_length=10)
+    """The first that an object has decides, as an annotation before a label."""
+    pod_grace: Duration = 360
+    """How long pods go on serving after their workloads are gone."""
+
+    def targets(self) -> list[KindName]:
+        return [*_ORDER]
+
+    def verbs(self) -> tuple[str, ...]:
+        return "delete", "patch"
+
+    def stage(self, kind: Kind[Record]) -> int:
+        return _ORDER.index(kind)
+
+    def source(self, view: View, surroundings: Surroundings, observer: Observer) -> KubeSource:
+        return OrphaningSource(self, view, surroundings, observer, self.pod_grace)
+
+    def judge(self, record: Record, view: View, now: datetime) -> Verdict:
+        own = self._own_instance(record)
+        if own and not own[1].strip() and parse_selector(self.selector).matches(record.labels):
+            return Unknown(f"Its {own[0]} is empty.")
+        mark = self._condemnation(record, view, now, _DEPTH)
+        if mark is None:
+            return Keep("it is not from an earlier instance")
+        not_before = None
+        if (
+            isinstance(record, Pod)
+            and record.annotations.get(MARK) == mark
+            and DELETE_AFTER in record.annotations
+        ):
+            try:
+                not_before = parse_time(record.annotations[DELETE_AFTER])
+            except ValueError as error:
+                return Unknown(f"Its {DELETE_AFTER} cannot be read: {error}.")
+        # An owner that the cache lacks may be a live one that has just adopted it.
+        unseen = tuple(
+            Absence(kind.resource, record.namespace, owner.name, owner.uid)
+            for owner in record.owners
+            if (kind := WORKLOADS.get((owner.api_version, owner.kind))) and not _find(owner, record, view)
+        )
+        message = f"It is from an earlier instance, {mark.partition(' ')[0]}."
+        return Remove("StaleInstance", message, unseen, not_before=not_before, mark=mark)
+
+    def _own_instance(self, record: Record) -> tuple[str, str] | None:
+        places = (record.annotations, record.labels)
+        return next(((key, place[key]) for key in self.keys for place in places if key in place), None)
+
+    def _condemnation(self, record: Record, view: View, now: datetime, depth: int) -> str | None:
+        """The mark of the dead instance that the object belongs to: by its key, its owners or an earlier mark."""
+        own = self._own_instance(record)
+        if not depth or (own and own[1].strip() in ("", *self.instance_ids)):
+            return None
+        inherited = None
+        for owner in filter(None, (_find(each, record, view) for each in record.owners)):
+            spared = guard.protection(owner.annotations, now)
+            inherited = None if spared else self._condemnation(owner, view, now, depth - 1)
+            if inherited is None:
+                return None  # a workload that stays wants it, and would only make it again
+        selected = parse_selector(self.selector).matches(record.labels)
+        earlier = self._earlier_mark(record, selected)
+        if own:
+            return f"{own[0]}={own[1].strip()} {self._scope}" if selected or inherited or earlier else None
+        if any((owner.api_version, owner.kind) not in WORKLOADS for owner in record.owners):
+            return None
+        return inherited or earlier
+
+    def _earlier_mark(self, record: Record, selected: bool) -> str | None:
+        instance, _, scope = record.annotations.get(MARK, "").rpartition(" ")
+        key, _, instance_id = instance.partition("=")
+        ours = (
+            key in self.keys and instance_id not in self.instance_ids and (selected or scope == self._scope)
+        )
+        return record.annotations[MARK] if ours else None
+
+    @property
+    def _scope(self) -> str:
+        """Tells our marks from those of a rule with another selector, for another controller."""
+        return hashlib.sha256((self.selector or "").encode()).hexdigest()[:8]
+
+
+def _find(owner: Owner, child: Record, view: View) -> Record | None:
+    kind = WORKLOADS.get((owner.api_version, owner.kind))
+    found = view[kind].get(child.namespace, owner.name) if kind else None
+    return found if found and found.uid == owner.uid else None

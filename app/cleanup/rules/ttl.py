@@ -1,0 +1,96 @@
+"""Objects whose own marker says that their time is up."""
+
+import re
+from collections.abc import Callable, Iterator
+from datetime import UTC, datetime
+from typing import Literal, NamedTuple
+
+from pydantic import Field
+
+from app.cache.records import Record
+from app.cleanup.kube_rule import KindList, KubeRule
+from app.cleanup.verdicts import Keep, Remove, Unknown, Verdict, remove_at
+from app.cleanup.view import KindName, View
+from app.common.durations import UNIT_SECONDS, parse_duration
+from app.common.times import after, format_time, parse_time
+from app.kube.resources import GROUP
+
+Format = Literal["caretaker", "kubeJanitor", "kyverno"]
+
+NEVER = datetime.max.replace(tzinfo=UTC)
+KYVERNO_PROPAGATION = "cleanup.kyverno.io/propagation-policy"
+_GO_UNITS = {"ns": 1e-9, "us": 1e-6, **UNIT_SECONDS}
+_GO_PART = r"([0-9]+(?:\.[0-9]*)?)(ns|us|ms|[smhdw])"
+_DATE = "[0-9]{4}-[0-9]{2}-[0-9]{2}"
+
+
+def _janitor_ttl(value: str, created_at: datetime) -> datetime:
+    if value in ("forever", "0"):
+        return NEVER
+    if not (match := re.fullmatch("([0-9]+)([smhdw])", value)):
+        raise ValueError("write one number with s, m, h, d or w, or forever")
+    return after(created_at, int(match[1]) * UNIT_SECONDS[match[2]]) if int(match[1]) else NEVER
+
+
+def _janitor_expiry(value: str, created_at: datetime) -> datetime:
+    if not re.fullmatch(f"{_DATE}(T[0-9]{{2}}:[0-9]{{2}}(:[0-9]{{2}}Z)?)?", value):
+        raise ValueError("write YYYY-MM-DD, YYYY-MM-DDTHH:MM or YYYY-MM-DDTHH:MM:SSZ")
+    return datetime.fromisoformat(value).replace(tzinfo=UTC)
+
+
+def _kyverno(value: str, created_at: datetime) -> datetime:
+    if value == "0" or re.fullmatch(f"(?:{_GO_PART})+", value):
+        return after(created_at, sum(float(n) * _GO_UNITS[unit] for n, unit in re.findall(_GO_PART, value)))
+    if not re.fullmatch(f"{_DATE}(T[0-9]{{6}}Z)?", value):
+        raise ValueError("write a duration such as 1h30m or 2d, YYYY-MM-DD or YYYY-MM-DDTHHMMSSZ")
+    return datetime.fromisoformat(value).replace(tzinfo=UTC)
+
+
+class _Marker(NamedTuple):
+    format: Format
+    key: str
+    expiry: Callable[[str, datetime], datetime]
+    is_label: bool = False
+
+
+_MARKERS = (
+    _Marker("caretaker", f"{GROUP}/ttl", lambda value, created_at: after(created_at, parse_duration(value))),
+    _Marker("caretaker", f"{GROUP}/expires", lambda value, _: parse_time(value)),
+    _Marker("kubeJanitor", "janitor/ttl", _janitor_ttl),
+    _Marker("kubeJanitor", "janitor/expires", _janitor_expiry),
+    _Marker("kyverno", "cleanup.kyverno.io/ttl", _kyverno, is_label=True),
+)
+
+
+class Ttl(KubeRule):
+    type: Literal["ttl"]
+    kinds: KindList
+    formats: list[Format] = Field(["caretaker"], min_length=1, max_length=3)
+
+    def targets(self) -> list[KindName]:
+        return [*self.kinds]
+
+    def concerns(self, record: Record) -> bool:
+        return any(self._markers(record))
+
+    def judge(self, record: Record, view: View, now: datetime) -> Verdict:
+        expiries = []
+        for marker, value in self._markers(record):
+            try:
+                expiries.append((marker.expiry(value, record.created_at), marker.key))
+            except (ValueError, OverflowError) as error:
+                return Unknown(f"Its {marker.key} of {value!r:.60} cannot be read: {error}.")
+        due, key = max(expiries, default=(NEVER, ""))  # where markers disagree, the longest wins
+        if due == NEVER:
+            return Keep("it never expires")
+        # Whoever asked Kyverno to spare the dependents means that for us too.
+        orphan = "kyverno" in self.formats and record.annotations.get(KYVERNO_PROPAGATION) == "Orphan"
+        return remove_at(
+            due, now, Remove("Expired", f"By {key}, it expired at {format_time(due)}.", orphan=orphan)
+        )
+
+    def _markers(self, record: Record) -> Iterator[tuple[_Marker, str]]:
+        for marker in _MARKERS:
+            value = (record.labels if marker.is_label else record.annotations).get(marker.key)
+            if value is not None and marker.format in self.formats:
+                yield marker, value
