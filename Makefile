@@ -30,14 +30,18 @@ lint: $(INSTALLED) ## Check style, types and layers
 bench: $(INSTALLED) ## Run the benchmarks
 	$(BIN)/python -m tests.benchmarks $(ARGS)
 
-openapi: $(INSTALLED) ## Regenerate openapi/openapi.json
-	@mkdir -p openapi
+openapi: $(INSTALLED) ## Regenerate openapi/openapi.json and schema/config.schema.json
+	@mkdir -p openapi schema
 	$(BIN)/python -m app.api.openapi > $(VENV)/openapi.json
 	@mv $(VENV)/openapi.json openapi/openapi.json
+	$(BIN)/python -m app.config.schema > $(VENV)/config.schema.json
+	@mv $(VENV)/config.schema.json schema/config.schema.json
 
-openapi-check: $(INSTALLED) ## Fail if openapi/openapi.json differs from the code
+openapi-check: $(INSTALLED) ## Fail if either of them differs from the code
 	@$(BIN)/python -m app.api.openapi | diff -u openapi/openapi.json - \
 		|| { echo "openapi/openapi.json is out of date: run 'make openapi'." >&2; exit 1; }
+	@$(BIN)/python -m app.config.schema | diff -u schema/config.schema.json - \
+		|| { echo "schema/config.schema.json is out of date: run 'make openapi'." >&2; exit 1; }
 
 lock: | $(BIN)/uv ## Rewrite the lock files from pyproject.toml; ARGS=--upgrade takes newer versions
 	$(LOCK) $(ARGS) --all-extras pyproject.toml requirements/tools.in -o requirements/dev.txt

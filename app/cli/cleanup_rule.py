@@ -12,9 +12,20 @@ import yaml
 from app.cli.errors import CommandError, Json
 from app.cli.kubectl_flags import duration
 
+_IS_BLANK = "is empty, which could widen the rule; give it a value or remove it"
+
 
 class _RuleLoader(yaml.SafeLoader):
     """Refuses a repeated key, which YAML would settle silently in favour of the last."""
+
+    def parse_node(self, block: bool = False, indentless_sequence: bool = False) -> Any:
+        # YAML takes the ! of a selector for a tag, and would read `! keep` as its opposite, `keep`.
+        token = self.peek_token()
+        if isinstance(token, yaml.TagToken) and token.value[0] != "!!":
+            raise yaml.MarkedYAMLError(
+                problem="put quotes around a value that starts with !", problem_mark=token.start_mark
+            )
+        return super().parse_node(block, indentless_sequence)
 
     def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
         node = super().compose_mapping_node(anchor)
@@ -39,6 +50,8 @@ def rule_from_file(path: Path) -> Json:
         raise CommandError(f"Cannot read {path} as a rule: {error}") from error
     if not isinstance(rule, dict) or "type" not in rule:
         raise CommandError(f"{path} must hold one rule, such as {{type: finishedPods, namespaces: [ci]}}")
+    if blank := _blank_field(rule):
+        raise CommandError(f"{path}: {blank} {_IS_BLANK}")
     return rule
 
 
@@ -63,7 +76,19 @@ def rule_from_flags(
         if name in rule:
             raise typer.BadParameter(f"{name} is given twice", param_hint="--set")
         rule[name] = _value(text)
+    if blank := _blank_field(rule):
+        raise typer.BadParameter(f"{blank} {_IS_BLANK}")
     return rule
+
+
+def _blank_field(fields: Json) -> str | None:
+    """An unset variable, as in `-l "$SELECTOR"`, must not come to mean everything."""
+    for name, value in fields.items():
+        if value is None or (isinstance(value, str) and not value.strip()):
+            return name
+        if isinstance(value, dict) and (inner := _blank_field(value)):
+            return f"{name}.{inner}"
+    return None
 
 
 def _value(text: str) -> Any:

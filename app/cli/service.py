@@ -22,18 +22,20 @@ def check_config(
     format: OutputFormat = Format.TEXT,
 ) -> None:
     """Validate a configuration file, without a cluster."""
-    from app.config import ConfigError, load_config
+    from app import config as configuration
+    from app.common.durations import format_duration
 
     with reporting(format) as output:
         try:
-            config = load_config(file)
-        except ConfigError as error:
+            config, warnings = configuration.check_config(file)
+        except configuration.ConfigError as error:
             raise CommandError(str(error)) from error
-        reapers = [
-            {"name": reaper.name, "type": reaper.rule.type, "armed": reaper.armed, "every": reaper.every}
-            for reaper in config.reapers
-        ]
-        output.document({"valid": True, "reapers": reapers})
+        for warning in warnings:
+            output.warn(warning)
+        reapers = [reaper.model_copy(update={"every": reaper.period}) for reaper in config.reapers]
+        output.document(
+            config.model_copy(update={"reapers": reapers}).model_dump(mode="json", exclude_none=True)
+        )
         if output.is_json:
             return
         output.say(f"{file} is valid: {plural(len(reapers), 'reaper')}")
@@ -41,7 +43,12 @@ def check_config(
             output.table(
                 ("NAME", "RULE", "EVERY", "ARMED"),
                 (
-                    (reaper.name, reaper.rule.type, f"{reaper.every:.10g}s", "yes" if reaper.armed else "no")
-                    for reaper in config.reapers
+                    (
+                        reaper.name,
+                        reaper.rule.type,
+                        format_duration(reaper.period),
+                        "yes" if reaper.armed else "no",
+                    )
+                    for reaper in reapers
                 ),
             )

@@ -88,6 +88,25 @@ async def test_silent_watch_stops_deletion_until_it_is_heard_again(cluster, prox
     await cluster.wait_gone(pod)
 
 
+async def test_evidence_lost_after_the_preview_holds_up_its_deletes(cluster, proxy, serve, eventually):
+    pod = await old(cluster, "old")
+    config = reaper_config(rule(cluster), armed=False)
+    api = await serve(kubeconfig=proxy.kubeconfig, config=config, watch_silence=2)
+    previewed = await preview(api, rule(cluster))
+    proxy.silence(path="/jobs$")
+    await reaper_where(api, lambda reaper: "silent" in (reaper["haltReason"] or ""))
+
+    accepted = await api.post(f"/v1/cleanups/{previewed['id']}/apply")
+
+    async def explained():
+        return "not fresh" in ((await api.get(accepted.headers["location"])).json()["waitingFor"] or "")
+
+    await eventually(explained)
+    assert not deletes(proxy)
+    proxy.heal()
+    await cluster.wait_gone(pod)
+
+
 async def test_change_between_decision_and_delete_is_judged_again(cluster, proxy, serve):
     pods = {
         name: await old(cluster, name)
@@ -154,6 +173,8 @@ async def test_keep_annotation_protects_unless_its_time_has_passed(cluster, serv
         await old(cluster, name, annotations={KEEP: value})
     api = await serve()
 
+    previewed = await outcomes(api, await preview(api, rule(cluster)))
+    assert previewed == dict.fromkeys(values, "kept") | {"past": "wouldDelete"}
     found = await items(api, await clean(api, rule(cluster)))
 
     assert await names(cluster, "Pod") == set(values) - {"past"}

@@ -77,6 +77,7 @@ def test_dry_run_asks_for_the_plan_and_leaves_the_next_word_alone(scripted, flag
         ("--set maxDeletions=5 --set 'kinds=[a, b]'", {"maxDeletions": 5, "kinds": ["a", "b"]}),
         ("--set selector=x=y --set matchFor=5m", {"selector": "x=y", "matchFor": "5m"}),
         ("--set 'selector=!keep'", {"selector": "!keep"}),
+        ("--set 'selector=! keep'", {"selector": "! keep"}),
     ],
 )
 def test_cleanup_previews_the_rule_that_the_flags_describe(scripted, flags, fields):
@@ -108,6 +109,8 @@ def test_only_apply_turns_the_dry_run_off(scripted, flag, dry_run):
         ("cleanup --reaper old -n ci", 2, "go only with TYPE"),
         ("cleanup finishedPods --set olderThan", 2, "not FIELD=VALUE"),
         ("cleanup finishedPods -l a --set selector=b", 2, "given twice"),
+        ("cleanup finishedPods -n ci -l ''", 2, "selector is empty"),
+        ("cleanup finishedPods -n ci --set selector=", 2, "selector is empty"),
         ("cleanup --apply-preview drain-abc", 2, "not a cleanup's id"),
         ("cleanup -f no-such-rule.yaml", 1, "Cannot read no-such-rule.yaml"),
         ("status --follow", 2, "needs an operation's id"),
@@ -128,6 +131,8 @@ def test_bad_command_line_is_explained_and_sends_nothing(scripted, line, status,
     [
         (b"", "must hold one rule"),
         (b"reapers: []", "must hold one rule"),
+        (b"type: finishedPods\nselector:", "selector is empty"),
+        (b"type: finishedPods\nselector: ! keep", "put quotes around"),
         (b"type: [", "as a rule"),
         (b"type: \xff", "as a rule"),
         (b"type: finishedPods\nselector: a\nselector: b", "'selector' is repeated"),

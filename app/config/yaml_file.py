@@ -1,15 +1,11 @@
-"""The configuration file, read as people save it, with each mistake named by its place."""
+"""A YAML file, read as people save it."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import yaml
-from pydantic import ValidationError, field_validator
 
-from app.cleanup.models import ReaperConfig
-from app.cleanup.rules import RULES
-from app.common.models import Input, explain
 from app.common.problems import StartupError
 
 
@@ -17,44 +13,25 @@ class ConfigError(StartupError):
     pass
 
 
-class Config(Input):
-    """Caretaker's configuration file."""
-
-    reapers: list[ReaperConfig] = []
-
-    @field_validator("reapers")
-    @classmethod
-    def _names_differ(cls, reapers: list[ReaperConfig]) -> list[ReaperConfig]:
-        names = [reaper.name for reaper in reapers]
-        if repeated := sorted({name for name in names if names.count(name) > 1}):
-            raise ValueError(f"two reapers are named {repeated[0]}")
-        return reapers
-
-
 class _Loader(yaml.SafeLoader):
     """Leaves scalars as they were written. YAML 1.1 would read 010 as 8, 1:30 as 90 and a namespace `no` as false."""
+
+    def parse_node(self, block: bool = False, indentless_sequence: bool = False) -> Any:
+        # YAML takes the ! of a selector for a tag, and would read `! keep` as its opposite, `keep`.
+        token = self.peek_token()
+        if isinstance(token, yaml.TagToken) and token.value[0] != "!!":
+            raise yaml.MarkedYAMLError(
+                problem="put quotes around a value that starts with !", problem_mark=token.start_mark
+            )
+        return super().parse_node(block, indentless_sequence)
 
 
 for _tag in ("bool", "int", "float", "timestamp", "value"):
     _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", lambda _, node: node.value)
 
 
-def load_config(path: Path | None) -> Config:
-    if path is None:
-        return Config()
-    root, data = _read(path)
-    try:
-        return Config.model_validate(data)
-    except ValidationError as error:
-        lines = [
-            f"{path}:{_line_of(root, detail['loc'])}: {place}: {message}"
-            for detail in error.errors()
-            for place, message in [explain(detail, RULES)]
-        ]
-        raise ConfigError("\n".join(lines)) from None
-
-
-def _read(path: Path) -> tuple[yaml.Node | None, Any]:
+def read_yaml(path: Path) -> tuple[yaml.Node | None, Any]:
+    """The document's nodes, which know their lines, and its data."""
     try:
         loader = _Loader(path.read_bytes())  # from bytes, it follows a UTF-8 or UTF-16 byte order mark
         roots = []
@@ -66,10 +43,10 @@ def _read(path: Path) -> tuple[yaml.Node | None, Any]:
                 f"{path}:{roots[1].start_mark.line + 1}: a second document begins; there must be one"
             )
         if not roots:
-            return None, {}
+            return None, None
         if repeats := list(_repeated_keys(roots[0], set())):
             raise ConfigError("\n".join(f"{path}:{repeat}" for repeat in repeats))
-        return roots[0], _without_empty_keys(loader.construct_document(roots[0]))
+        return roots[0], loader.construct_document(roots[0])
     except OSError as error:
         raise ConfigError(f"{path}: cannot read the configuration: {error.strerror}") from None
     except yaml.MarkedYAMLError as error:
@@ -100,18 +77,7 @@ def _repeated_keys(node: yaml.Node, visited: set[int]) -> Iterator[str]:
             yield from _repeated_keys(child, visited)
 
 
-def _without_empty_keys(data: Any) -> Any:
-    """A section whose entries are all commented out is as good as absent. `x-` keys only hold anchors."""
-    if not isinstance(data, dict):
-        return data
-    return {
-        key: value
-        for key, value in data.items()
-        if not (value is None and key in Config.model_fields) and not str(key).startswith("x-")
-    }
-
-
-def _line_of(node: yaml.Node | None, location: Sequence[int | str]) -> int:
+def line_of(node: yaml.Node | None, location: Sequence[int | str]) -> int:
     line = node.start_mark.line if node else 0
     for step in location:
         if isinstance(node, yaml.SequenceNode) and isinstance(step, int) and step < len(node.value):

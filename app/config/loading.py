@@ -1,0 +1,83 @@
+"""From a file to a checked configuration, with each mistake named by its place."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from app.cleanup.rules import RULES
+from app.common.models import explain
+from app.config.kinds import doubt_about
+from app.config.model import Config
+from app.config.yaml_file import ConfigError, line_of, read_yaml
+
+Location = tuple[int | str, ...]
+Finding = Mapping[str, Any]  # shaped like one of pydantic's errors
+
+
+def load_config(path: Path | None) -> Config:
+    return Config() if path is None else check_config(path)[0]
+
+
+def check_config(path: Path) -> tuple[Config, list[str]]:
+    """The configuration, and warnings about what only a cluster could settle."""
+    root, data = read_yaml(path)
+
+    def describe(finding: Finding) -> str:
+        place, message = explain(finding, RULES)
+        return f"{path}:{line_of(root, finding['loc'])}: {place}: {message}"
+
+    sections = _sections(data)
+    try:
+        config = Config.model_validate(sections)
+    except ValidationError as error:
+        raise ConfigError("\n".join(map(describe, error.errors()))) from None
+    if blanks := list(_blanks(sections)):
+        raise ConfigError("\n".join(map(describe, blanks)))
+    return config, [describe(doubt) for doubt in _doubtful_kinds(sections)]
+
+
+def _sections(data: Any) -> Any:
+    """A section whose entries are all commented out is as good as absent. `x-` keys only hold anchors."""
+    if data is None or data == []:
+        return {}
+    if not isinstance(data, dict):
+        return data
+    return {
+        key: value
+        for key, value in data.items()
+        if not (value is None and key in Config.model_fields) and not str(key).startswith("x-")
+    }
+
+
+def _blanks(sections: Any) -> Iterator[Finding]:
+    """A template's unset variable leaves `selector:` behind, which as "no selector" would match everything."""
+    for location, value in _rule_values(sections):
+        if value is None or (isinstance(value, str) and not value.strip()):
+            yield _finding(
+                location, "this is empty, which could widen the rule; give it a value or remove it"
+            )
+
+
+def _doubtful_kinds(sections: Any) -> Iterator[Finding]:
+    for location, value in _rule_values(sections):
+        if (location[-1] == "kind" or location[-2] == "kinds") and (doubt := doubt_about(value)):
+            yield _finding(location, doubt)
+
+
+def _rule_values(sections: Any) -> Iterator[tuple[Location, Any]]:
+    for index, reaper in enumerate(sections.get("reapers", [])):
+        yield from _leaves(reaper["rule"], ("reapers", index, "rule"))
+
+
+def _leaves(value: Any, location: Location) -> Iterator[tuple[Location, Any]]:
+    if isinstance(value, dict | list):
+        for step, child in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _leaves(child, (*location, step))
+    else:
+        yield location, value
+
+
+def _finding(location: Location, message: str) -> Finding:
+    return {"loc": location, "type": "value_error", "msg": message}

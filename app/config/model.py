@@ -1,0 +1,20 @@
+"""What the configuration file holds."""
+
+from pydantic import field_validator
+
+from app.cleanup.models import ReaperConfig
+from app.common.models import Input
+
+
+class Config(Input):
+    """Caretaker's configuration file."""
+
+    reapers: list[ReaperConfig] = []
+
+    @field_validator("reapers")
+    @classmethod
+    def _names_differ(cls, reapers: list[ReaperConfig]) -> list[ReaperConfig]:
+        names = [reaper.name for reaper in reapers]
+        if repeated := sorted({name for name in names if names.count(name) > 1}):
+            raise ValueError(f"two reapers are named {repeated[0]}")
+        return reapers

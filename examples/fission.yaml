@@ -1,0 +1,32 @@
+# yaml-language-server: $schema=../schema/config.schema.json
+# A cluster that runs Fission.
+# Nothing here is armed. Read a reaper's candidates at /v1/reapers, then add `armed: true` to it.
+x-functions: &functions
+  namespaces: [fission-function]
+
+reapers:
+  # List every executor instance that is alive: what carries any other id is garbage.
+  - name: earlier-executors
+    rule:
+      <<: *functions
+      type: staleInstance
+      instanceIds: [replace-with-the-live-id]
+      podGrace: 6m
+
+  # Reaps what was registered at /v1/idle-leases and is no longer touched.
+  - name: idle-functions
+    rule:
+      <<: *functions
+      type: idle
+
+  - name: deleted-functions
+    rule:
+      <<: *functions
+      type: missingParent
+      kinds: [deployments, services, horizontalpodautoscalers]
+      parent:
+        kind: functions.fission.io
+        nameLabel: functionName
+        namespaceLabel: functionNamespace
+      matchFor: 5m
+      maxDeletions: 100
