@@ -87,6 +87,7 @@ class _Work:
             if any(item.chosen for item in self._items):
                 await self._run.flush()  # a restart must go on with these UIDs, and no others
                 await self._remove_all(source)
+            if not cleanup.dry_run:
                 await source.tidy()
         self._conclude()
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from app.cache import live
 from app.cache.kinds import DEPLOYMENTS, PODS, REPLICA_SETS, Kind
-from app.cache.records import Record
+from app.cache.records import Owner, Record
 from app.cache.store import Store
 from app.cleanup.kube_source import KubeSource
 from app.cleanup.source import Observer, Result, Surroundings
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 
 MARK = f"{GROUP}/stale-instance"
 DELETE_AFTER = f"{GROUP}/delete-after"
+_ORPHANING_PATIENCE = 30.0
 WORKLOADS: dict[tuple[str, str], Kind[Record]] = {
     (kind.resource.api_version, kind.resource.kind): kind for kind in (DEPLOYMENTS, REPLICA_SETS)
 }
@@ -41,20 +42,13 @@ class OrphaningSource(KubeSource):
         self._grace = grace
 
     def selected_by_labels(self, record: Record) -> bool:
-        return (
-            True  # a selected workload's children go whatever their labels, so the rule applies the selector
-        )
+        """A selected workload's children go whatever their labels, so the rule applies the selector."""
+        return True
 
     async def delete(self, store: Store[Record], record: Record, verdict: Remove, actor: Actor) -> Result:
-        if store.kind in (REPLICA_SETS, PODS):
-            for owner in record.owners:
-                kind = WORKLOADS.get((owner.api_version, owner.kind))
-                if (
-                    kind
-                    and (held := self.view[kind].get(record.namespace, owner.name))
-                    and held.uid == owner.uid
-                ):
-                    return Result("kept", f"Its {owner.kind} {owner.name} must go first.")
+        for owner in record.owners if store.kind in (REPLICA_SETS, PODS) else ():
+            if await self._stays(owner, record.namespace):
+                return Result("kept", f"Its {owner.kind} {owner.name} must go first.")
         if store.kind in WORKLOADS.values():
             return await self._orphan(store, record, verdict, actor)
         if store.kind is PODS and self._grace and verdict.not_before is None:
@@ -63,6 +57,20 @@ class OrphaningSource(KubeSource):
             await self._annotate(store, record, {MARK: verdict.mark, DELETE_AFTER: due.isoformat()}, version)
             return Result("pending", "It goes on serving for podGrace.", retry_at=due)
         return await super().delete(store, record, verdict, actor)
+
+    async def _stays(self, owner: Owner, namespace: str) -> bool:
+        """One that is on its way out, as after a restart, is waited for."""
+        if (kind := WORKLOADS.get((owner.api_version, owner.kind))) is None:
+            return False
+        store = self.view[kind]
+
+        def find() -> Record | None:
+            found = store.get(namespace, owner.name)
+            return found if found and found.uid == owner.uid else None
+
+        if (held := find()) and "orphan" in held.finalizers and held.terminating:
+            await store.until(lambda: not find(), _ORPHANING_PATIENCE)
+        return find() is not None
 
     async def _orphan(self, store: Store[Record], workload: Record, verdict: Remove, actor: Actor) -> Result:
         children = {

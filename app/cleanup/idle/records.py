@@ -51,7 +51,11 @@ def bare_address(address: str) -> str:
 
 
 def _by_object(lease: IdleLease) -> Iterable[str]:
-    return [pinned.uid for pinned in lease.terms.objects]
+    return {pinned.uid for pinned in lease.terms.objects}
+
+
+def _by_namespace(lease: IdleLease) -> Iterable[str]:
+    return {pinned.namespace for pinned in lease.terms.objects}
 
 
 def _by_address(lease: IdleLease) -> Iterable[str]:
@@ -61,6 +65,6 @@ def _by_address(lease: IdleLease) -> Iterable[str]:
 IDLE_LEASES = Kind(
     own_resource("idleleases", "IdleLease"),
     _WireLease,
-    {"object": _by_object, "address": _by_address},
+    {"object": _by_object, "namespace": _by_namespace, "address": _by_address},
     OWN_NAMESPACE,
 )

@@ -17,22 +17,19 @@ from app.cleanup.idle.models import (
     BeingReaped,
     IdleLeaseRequest,
     IdleLeaseView,
-    ObjectReference,
     Touched,
     TouchRequest,
     missing_environment,
 )
-from app.cleanup.idle.records import IDLE_LEASES, Clock, IdleLease, Pinned, Terms, bare_address
-from app.cleanup.idle.source import SCALABLE
+from app.cleanup.idle.pinning import pin
+from app.cleanup.idle.records import IDLE_LEASES, Clock, IdleLease, Terms, bare_address
 from app.cleanup.source import Authorize
-from app.cleanup.view import resolve, resolve_target
-from app.common.problems import Busy, Invalid, NotFound, Unavailable
+from app.common.problems import Busy, NotFound, Unavailable
 from app.common.tasks import for_each
 from app.common.times import after, utcnow
 from app.kube.client import KubeClient
-from app.kube.discovery import Discovery, UnknownKind
+from app.kube.discovery import Discovery
 from app.kube.errors import Conflict, KubeError, ObjectMissing
-from app.kube.reviews import Right
 
 MAX_LEASES = 20_000
 STORED_AHEAD = 1.25  # of idleAfter, so that most touches need no write
@@ -59,7 +56,8 @@ class IdleLeases:
     async def put(
         self, name: str, request: IdleLeaseRequest, user: str, authorize: Authorize
     ) -> IdleLeaseView:
-        terms = await self._pin(request, user, authorize)
+        terms = await pin(request, user, authorize, self._client, self._discovery)
+        await require_fresh(self._store)
         for _ in range(_ATTEMPTS):
             earlier = await self._read(name)
             if earlier is None and len(self._store) >= MAX_LEASES:
@@ -68,9 +66,12 @@ class IdleLeases:
                 raise BeingReaped(
                     f"{name} went idle, and is being reaped. Try again when it is gone, or use a new name."
                 )
+            self._refuse_if_condemned(name, terms, earlier)
             expires_at = after(utcnow(), terms.idle_after * STORED_AHEAD)
             with contextlib.suppress(Conflict, ObjectMissing):
-                return await self._describe(await self._write(name, terms, expires_at, earlier))
+                lease = await self._write(name, terms, expires_at, earlier)
+                await self._confirm(lease, earlier)
+                return await self._describe(lease)
         raise Unavailable(f"The idle lease {name} kept changing. Try again.")
 
     async def delete(self, name: str) -> None:
@@ -85,27 +86,33 @@ class IdleLeases:
         for address in request.addresses:
             leases = self._store.indexed("address", bare_address(address))
             wanted[address] = [*wanted.get(address, ()), *(lease.name for lease in leases)]
-        refused: set[str] = set()
+        held = {name: self._cached(name) for names in wanted.values() for name in names}
 
         async def extend(name: str) -> None:
-            if not await self._extend(name):
-                refused.add(name)
+            held[name] = await self._extend(name)
 
-        due = {name for names in wanted.values() for name in names if not _lasts(self._cached(name))}
-        await for_each(due, extend, at_once=min(8, len(due)))
-        return Touched(
-            unknown=[asked for asked, names in wanted.items() if not names or refused & set(names)]
-        )
+        due = [name for name, lease in held.items() if not _lasts(lease)]
+        for _ in range(_ATTEMPTS):
+            await for_each(due, extend, at_once=min(8, len(due)))
+            # A slow write for one lease may have used up the margin of another.
+            due = [name for name, lease in held.items() if lease and not _lasts(lease, 1)]
+            if not due:
+                return Touched(
+                    unknown=[
+                        asked for asked, names in wanted.items() if not (names and all(map(held.get, names)))
+                    ]
+                )
+        raise Unavailable("The touches could not be stored in time. Send fewer at once.")
 
-    async def _extend(self, name: str) -> bool:
+    async def _extend(self, name: str) -> IdleLease | None:
         # One writer for each lease; the touches that queue behind it find the expiry already moved.
         async with self._writing.setdefault(name, asyncio.Lock()):
             lease = self._cached(name) or await self._read(name)
             for _ in range(_ATTEMPTS):
                 if lease is None or lease.clock.claimed_at:
-                    return False
+                    return None
                 if _lasts(lease):
-                    return True
+                    return lease
                 try:
                     expires_at = after(utcnow(), lease.terms.idle_after * STORED_AHEAD)
                     lease = await self._write(name, lease.terms, expires_at, lease)
@@ -128,52 +135,30 @@ class IdleLeases:
         await self._store.until_seen(lease, min(terms.idle_after / 20, 2))
         return lease
 
-    async def _pin(self, request: IdleLeaseRequest, user: str, authorize: Authorize) -> Terms:
-        places = [await self._place(reference, target=True) for reference in request.objects]
-        if request.action == "scale":
-            changed, verb, subresource = [p for p in places if p.resource in SCALABLE], "patch", "scale"
-            if not changed:
-                raise Invalid(
-                    "The action scale needs a Deployment, StatefulSet or ReplicaSet among the objects."
+    def _refuse_if_condemned(self, name: str, terms: Terms, earlier: IdleLease | None) -> None:
+        """Once every lease on an object is claimed, its delete may be on its way."""
+        known = {pinned.uid for pinned in earlier.terms.objects} if earlier else set()
+        for pinned in terms.objects:
+            others = [lease for lease in self._store.indexed("object", pinned.uid) if lease.name != name]
+            if pinned.uid not in known and others and all(lease.clock.claimed_at for lease in others):
+                raise BeingReaped(
+                    f"The {pinned.resource.kind} {pinned.name} is being reaped under the lease {others[0].name}."
                 )
-        else:
-            changed, verb, subresource = places, "delete", ""
-        await authorize(
-            [
-                Right(verb, p.resource.group, p.resource.plural, subresource, p.namespace or p.name, p.name)
-                for p in changed
-            ]
-        )
-        pinned = []
-        for place in places:
-            found = await live.read_one(self._client, kind_of(place.resource), place.namespace, place.name)
-            if found is None:
-                raise NotFound(
-                    f"There is no {place.resource.kind} {place.name} in {place.namespace or 'the cluster'}."
-                )
-            pinned.append(Pinned(place.resource, place.namespace, place.name, found.uid))
-        environment = await self._place(request.environment, target=False) if request.environment else None
-        return Terms(
-            tuple(pinned),
-            request.idle_after,
-            request.action,
-            request.min_replicas,
-            request.exempt,
-            user,
-            request.address,
-            environment,
-        )
 
-    async def _place(self, reference: ObjectReference, *, target: bool) -> Pinned:
+    async def _confirm(self, lease: IdleLease, earlier: IdleLease | None) -> None:
+        """Take back a write that came just after another lease's claim. The reaper sees one that came before."""
         try:
-            resource = (
-                await (resolve_target if target else resolve)(reference.kind, self._discovery)
-            ).resource
-        except UnknownKind as error:
-            raise Invalid(f"{reference.kind} {reference.name}: {error}.") from error
-        if resource.namespaced and reference.namespace is None:
-            raise Invalid(f"{reference.kind} {reference.name}: this kind needs a namespace.")
-        return Pinned(resource, (reference.namespace or "") if resource.namespaced else "", reference.name)
+            await self._store.until_seen(lease)
+            self._refuse_if_condemned(lease.name, lease.terms, earlier)
+        except BeingReaped:
+            with contextlib.suppress(Conflict, ObjectMissing):
+                if earlier:
+                    await self._write(lease.name, earlier.terms, earlier.clock.expires_at, lease)
+                else:
+                    await self._client.delete(
+                        self._kind.resource.path(self._namespace, lease.name), lease.uid
+                    )
+            raise
 
     async def _describe(self, lease: IdleLease) -> IdleLeaseView:
         view = IdleLeaseView.of(lease, utcnow())
@@ -201,8 +186,8 @@ class IdleLeases:
         return await live.read_one(self._client, self._kind, self._namespace, name)
 
 
-def _lasts(lease: IdleLease | None) -> bool:
+def _lasts(lease: IdleLease | None, ahead: float = ENOUGH_AHEAD) -> bool:
     """An old copy will do, because an expiry never moves back and only an expired lease is claimed."""
     if lease is None or lease.clock.claimed_at:
         return False
-    return lease.clock.expires_at >= after(utcnow(), lease.terms.idle_after * ENOUGH_AHEAD)
+    return lease.clock.expires_at >= after(utcnow(), lease.terms.idle_after * ahead)

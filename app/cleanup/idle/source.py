@@ -32,10 +32,10 @@ def descendants(record: Record, view: View) -> list[Record]:
 
 
 def leases_over(records: list[Record], view: View) -> list[IdleLease]:
-    found = {
-        lease.uid: lease for record in records for lease in view[IDLE_LEASES].indexed("object", record.uid)
-    }
-    return list(found.values())
+    """Those that pin one of the records, or anything inside one that is a Namespace."""
+    keys = [("object", record.uid) for record in records]
+    keys += [("namespace", record.name) for record in records if not record.namespace]
+    return list({lease.uid: lease for key in keys for lease in view[IDLE_LEASES].indexed(*key)}.values())
 
 
 class IdleSource(KubeSource):
@@ -67,6 +67,8 @@ class IdleSource(KubeSource):
         for lease in filter(self._is_ours, self._leases):
             if lease.terms.environment and self._is_gone(lease.terms.environment):
                 survey.warnings.append(missing_environment(lease))
+            if utcnow() < lease.clock.expires_at and all(map(self._is_gone, lease.terms.objects)):
+                survey.look_again(lease.clock.expires_at)
             survey.needs_tidying |= self._is_over(lease) or self._is_scaled(lease)
         return survey
 
@@ -91,8 +93,18 @@ class IdleSource(KubeSource):
                 return Result(
                     "pending", f"The idle lease {lease.name} changed at the last moment.", retry=True
                 )
-        if verdict.scale_to is None:
-            return await super().delete(store, record, verdict, actor)
+        # The cache now holds every lease written before the claims, so one that is new would show here.
+        latest = leases_over([record, *descendants(record, self.view)], self.view)
+        if not latest or not all(lease.clock.claimed_at for lease in latest):
+            return Result("pending", "Its idle leases changed at the last moment.", retry=True)
+        if verdict.scale_to is not None:
+            return await self._scale(store, record, verdict)
+        result = await super().delete(store, record, verdict, actor)
+        if result.outcome == "deleted":
+            await store.until_changed(record)  # so that `tidy` sees it gone
+        return result
+
+    async def _scale(self, store: Store[Record], record: Record, verdict: Remove) -> Result:
         path = f"{store.kind.resource.path(record.namespace, record.name)}/scale"
         patch = {
             "metadata": {"resourceVersion": record.resource_version},

@@ -40,8 +40,10 @@ class Idle(KubeRule):
     def judge(self, record: Record, view: View, now: datetime) -> Verdict:
         children = descendants(record, view)
         leases = leases_over([record, *children], view)  # all that would be affected must agree
-        if not leases or any(lease.terms.exempt or lease.clock.scaled_at for lease in leases):
-            return Keep("a lease exempts it, or it has been scaled down already")
+        if not leases or any(lease.terms.exempt for lease in leases):
+            return Keep("it has no lease, or one that exempts it")
+        if all(lease.clock.scaled_at for lease in leases):
+            return Keep("it has been scaled down already")
         if any(guard.protection(child.annotations, now) for child in children):
             return Keep("something that it owns is protected")
         due = max(lease.clock.expires_at for lease in leases)

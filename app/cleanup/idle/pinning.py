@@ -1,0 +1,65 @@
+"""From a caller's request to a lease's terms: kinds resolved, rights checked and UIDs pinned."""
+
+from app.cache import live
+from app.cache.kinds import kind_of
+from app.cleanup.idle.models import BeingReaped, IdleLeaseRequest, ObjectReference
+from app.cleanup.idle.records import Pinned, Terms
+from app.cleanup.idle.source import SCALABLE
+from app.cleanup.source import Authorize
+from app.cleanup.view import resolve, resolve_target
+from app.common.problems import Invalid, NotFound
+from app.kube.client import KubeClient
+from app.kube.discovery import Discovery, UnknownKind
+from app.kube.resources import NAMESPACES
+from app.kube.reviews import Right
+
+
+async def pin(
+    request: IdleLeaseRequest, user: str, authorize: Authorize, client: KubeClient, discovery: Discovery
+) -> Terms:
+    places = [await _place(reference, discovery, target=True) for reference in request.objects]
+    environment = await _place(request.environment, discovery, target=False) if request.environment else None
+    if request.action == "delete":
+        rights = [_right("delete", place) for place in places]
+    elif any(place.resource in SCALABLE for place in places):
+        rights = [_right("patch", p, "scale") if p.resource in SCALABLE else _right("get", p) for p in places]
+    else:
+        raise Invalid("The action scale needs a Deployment, StatefulSet or ReplicaSet among the objects.")
+    if environment:  # the warning tells whether it exists
+        rights.append(_right("get", environment))
+    await authorize(rights)
+    return Terms(
+        tuple([await _with_uid(place, client) for place in dict.fromkeys(places)]),
+        request.idle_after,
+        request.action,
+        request.min_replicas,
+        request.exempt,
+        user,
+        request.address,
+        environment,
+    )
+
+
+def _right(verb: str, place: Pinned, subresource: str = "") -> Right:
+    namespace = place.name if place.resource == NAMESPACES else place.namespace
+    return Right(verb, place.resource.group, place.resource.plural, subresource, namespace, place.name)
+
+
+async def _place(reference: ObjectReference, discovery: Discovery, *, target: bool) -> Pinned:
+    try:
+        resource = (await (resolve_target if target else resolve)(reference.kind, discovery)).resource
+    except UnknownKind as error:
+        raise Invalid(f"{reference.kind} {reference.name}: {error}.") from error
+    if resource.namespaced and reference.namespace is None:
+        raise Invalid(f"{reference.kind} {reference.name}: this kind needs a namespace.")
+    return Pinned(resource, (reference.namespace or "") if resource.namespaced else "", reference.name)
+
+
+async def _with_uid(place: Pinned, client: KubeClient) -> Pinned:
+    what = f"{place.resource.kind} {place.name} in {place.namespace or 'the cluster'}"
+    found = await live.read_one(client, kind_of(place.resource), place.namespace, place.name)
+    if found is None:
+        raise NotFound(f"There is no {what}.")
+    if found.terminating:
+        raise BeingReaped(f"The {what} is already being deleted.")
+    return Pinned(place.resource, place.namespace, place.name, found.uid)

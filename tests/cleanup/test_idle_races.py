@@ -1,0 +1,97 @@
+"""An acknowledged touch always beats the reaper."""
+
+import asyncio
+import random
+import time
+
+from app.sandbox import manifests
+from tests.support.cleanups import reaper_config
+from tests.support.idle import idle_rule, register, states_become, touch
+
+
+async def two_replicas(cluster, proxy, serve):
+    """The first leads, and only it goes through the proxy."""
+    config = reaper_config(idle_rule(cluster))
+    leader = await serve(kubeconfig=proxy.kubeconfig, config=config)
+    await register(leader, "probe", probe := await cluster.create(manifests.config_map("probe")))
+    await cluster.wait_gone(probe)
+    return leader, await serve(config=config)
+
+
+def deleted_at(proxy, name):
+    return proxy.seen(method="DELETE", path=f"/configmaps/{name}$")[0].at
+
+
+async def test_whichever_of_claim_and_touch_is_stored_first_wins(cluster, proxy, serve):
+    _, other = await two_replicas(cluster, proxy, serve)
+    objects = {
+        name: await cluster.create(manifests.config_map(name)) for name in ("touched", "joined", "claimed")
+    }
+    acknowledged = {}
+
+    async def touch_first(_):
+        assert await touch(other, "touched") == []
+        acknowledged["touched"] = time.monotonic()
+
+    async def join_first(_):
+        await register(other, "second", objects["joined"])
+        acknowledged["joined"] = time.monotonic()
+
+    async def come_too_late(_):
+        assert await touch(other, "claimed") == ["claimed"]
+        await register(other, "late", objects["claimed"], status=409)
+
+    hooks = [
+        proxy.before(touch_first, method="PATCH", path="/idleleases/touched$", times=1),
+        proxy.before(join_first, method="PATCH", path="/idleleases/joined$", times=1),
+        proxy.before(come_too_late, method="DELETE", path="/configmaps/claimed$", times=1),
+    ]
+    for name, obj in objects.items():
+        await register(other, name, obj)
+
+    await cluster.wait_gone(*objects.values())
+    assert [hook.hits for hook in hooks] == [1, 1, 1] and hooks[0].requests[0].status == 409
+    for name in ("touched", "joined"):
+        assert deleted_at(proxy, name) - acknowledged[name] >= 1
+    await states_become(other, {})
+
+
+async def test_write_that_arrives_after_the_claim_is_not_acknowledged(cluster, proxy, serve):
+    web = await cluster.create(manifests.config_map("web"))
+    api = await serve(kubeconfig=proxy.kubeconfig, config=reaper_config(idle_rule(cluster)))
+    claim = proxy.hold(method="PATCH", path="/idleleases/a$")
+    delete = proxy.hold(method="DELETE", path="/configmaps/web$")
+    await register(api, "a", web)
+    await claim.reached()
+    writes = [proxy.hold(method="PUT", path="/idleleases/a$"), proxy.hold(method="POST", path="/idleleases$")]
+    racing = asyncio.gather(touch(api, "a"), register(api, "b", web, status=409))
+    for write in writes:
+        await write.reached()
+
+    claim.release()
+    await delete.reached()
+    for write in writes:
+        write.release()
+
+    assert (await racing)[0] == ["a"]
+    await states_become(api, {"a": "reaping"})
+
+
+async def test_nothing_is_reaped_within_idle_after_of_an_acknowledged_touch(cluster, proxy, serve):
+    replicas = await two_replicas(cluster, proxy, serve)
+
+    async def use(name):
+        chance = random.Random(name)
+        obj = await cluster.create(manifests.config_map(name))
+        last = time.monotonic()
+        await register(chance.choice(replicas), name, obj)
+        for _ in range(4):
+            await asyncio.sleep(chance.choice([0.3, chance.uniform(1.1, 1.4)]))  # around the expiry
+            sent = time.monotonic()
+            if [] in await asyncio.gather(*(touch(replica, name) for replica in replicas)):
+                last = sent
+        await cluster.wait_gone(obj)
+        assert deleted_at(proxy, name) - last >= 1
+
+    await asyncio.gather(*(use(f"fn-{number}") for number in range(12)))
+    await states_become(replicas[1], {})
