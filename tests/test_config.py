@@ -134,10 +134,12 @@ def test_mistake_is_named_by_the_loader_and_refused_by_the_schema(saved, right, 
         (CLEAN.replace("app=web", "! keep"), ":8: .*put quotes around"),
         (CLEAN.replace("[ci]", "[*-ci]"), ":6: .*put quotes around"),
         (CLEAN.replace("    armed", "\tarmed"), ":3: .*not tabs"),
+        (CLEAN.replace("type: ", "type:\xa0"), "line 5 has a no-break space"),
+        (f"```yaml\n{CLEAN}```\n", ":1: .*remove the ``` lines"),
         (CLEAN + "---\n" + CLEAN, ":11: a second document"),
         (CLEAN + CLEAN.removeprefix("reapers:\n"), "two reapers are named old-pods"),
     ],
-    ids=["selector", "repeated", "tag", "bare-tag", "alias", "tab", "documents", "names"],
+    ids=["selector", "repeated", "tag", "bare-tag", "alias", "tab", "nbsp", "fence", "documents", "names"],
 )
 def test_what_only_the_loader_can_see_is_named(saved, content, says):
     with pytest.raises(ConfigError, match=says):

@@ -33,7 +33,8 @@ for _tag in ("bool", "int", "float", "timestamp", "value"):
 def read_yaml(path: Path) -> tuple[yaml.Node | None, Any]:
     """The document's nodes, which know their lines, and its data."""
     try:
-        loader = _Loader(path.read_bytes())  # from bytes, it follows a UTF-8 or UTF-16 byte order mark
+        content = path.read_bytes()
+        loader = _Loader(content)  # from bytes, it follows a UTF-8 or UTF-16 byte order mark
         roots = []
         while loader.check_node():
             if (root := loader.get_node()) and root.tag != "tag:yaml.org,2002:null":
@@ -51,13 +52,25 @@ def read_yaml(path: Path) -> tuple[yaml.Node | None, Any]:
         raise ConfigError(f"{path}: cannot read the configuration: {error.strerror}") from None
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        hint = "; indent with spaces, not tabs" if "'\\t'" in (error.problem or "") else ""
-        hint = hint or ("; put quotes around a value that starts with *" if "alias" in str(error) else "")
-        raise ConfigError(f"{path}:{line}: not valid YAML: {error.problem}{hint}") from None
+        raise ConfigError(f"{path}:{line}: not valid YAML: {error.problem}{_hint(error, content)}") from None
     except yaml.YAMLError as error:
         raise ConfigError(f"{path}: not UTF-8 text: {' '.join(str(error).split())}") from None
     except RecursionError:
         raise ConfigError(f"{path}: an anchor refers to itself") from None
+
+
+def _hint(error: yaml.MarkedYAMLError, content: bytes) -> str:
+    problem = error.problem or ""
+    if "'\\t'" in problem:
+        return "; indent with spaces, not tabs"
+    if "'`'" in problem:
+        return "; remove the ``` lines around the text"
+    if "alias" in str(error):
+        return "; put quotes around a value that starts with *"
+    for number, line in enumerate(content.splitlines(), 1):
+        if "\N{NO-BREAK SPACE}".encode() in line.partition(b"#")[0]:
+            return f"; line {number} has a no-break space, so type a plain one in its place"
+    return ""
 
 
 def _repeated_keys(node: yaml.Node, visited: set[int]) -> Iterator[str]:

@@ -227,7 +227,7 @@ async def test_previews_unarmed_reapers_and_read_only_mode_send_no_delete(cluste
     assert 'rule="finishedPods"} 0.0' in (await api.get("/metrics")).text
 
 
-async def test_match_for_counts_from_the_first_sighting_and_starts_again_after_a_break(cluster, serve):
+async def test_match_for_counts_from_the_first_sighting_and_starts_again_after_a_break(cluster, proxy, serve):
     pod = await old(cluster, "old", labels={"ci": "yes"})
     config = reaper_config(rule(cluster, matchFor="1h", selector="ci=yes"))
 
@@ -236,14 +236,17 @@ async def test_match_for_counts_from_the_first_sighting_and_starts_again_after_a
         assert reaper["candidates"][0]["outcome"] == "pending"
         return reaper["candidates"][0]["dueAt"]
 
-    api = await serve(config=config)
+    api = await serve(kubeconfig=proxy.kubeconfig, config=config)
     first = await due_after(api, "")
     cleanup = await ended(api, await api.post("/v1/cleanups", json={"reaper": "reaper", "dryRun": False}))
     item = (await items(api, cleanup))["old"]
     assert (item["outcome"], item["dueAt"]) == ("pending", first)
 
-    for value in ("no", "yes"):
-        await cluster.patch(pod, {"metadata": {"labels": {"ci": value}}})
+    # Both changes arrive at once, so that the break falls between two passes and neither sees it.
+    assert proxy.silence_watches(path="/pods$")
+    versions = [await cluster.patch(pod, {"metadata": {"labels": {"ci": value}}}) for value in ("no", "yes")]
+    events = "\n".join(json.dumps({"type": "MODIFIED", "object": version}) for version in versions)
+    await proxy.inject(events.encode(), path="/pods$")
     second = await due_after(api, first)
 
     await api.stop()

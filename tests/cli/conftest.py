@@ -1,4 +1,5 @@
 import asyncio
+import itertools
 import json
 import os
 import pty
@@ -26,6 +27,14 @@ def _plain_environment(monkeypatch):
             monkeypatch.delenv(name)
     for name in ("FORCE_COLOR", "TTY_COMPATIBLE", "TTY_INTERACTIVE"):
         monkeypatch.delenv(name, raising=False)
+
+
+@pytest.fixture(autouse=True)
+def _cached_bytecode(monkeypatch, tmp_path_factory):
+    """Where bytecode is turned off, as in many containers, compiling takes most of each command's time."""
+    if sys.dont_write_bytecode:
+        monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+        monkeypatch.setenv("PYTHONPYCACHEPREFIX", str(tmp_path_factory.getbasetemp() / "bytecode"))
 
 
 class Command:
@@ -66,14 +75,15 @@ class Command:
 @pytest.fixture
 async def launch(tmp_path):
     """Starts the command. With `typed`, it runs on a terminal and gets that input."""
-    commands = []
+    commands, numbers = [], itertools.count()
 
     async def launch(*args, api=None, env=None, typed=None):
         environment = {**os.environ, "PYTHONPATH": str(ROOT), "TERM": "xterm", "COLUMNS": "200"}
         if api is not None:
             environment["CARETAKER_URL"] = api.url
             environment["CARETAKER_TOKEN"] = api.headers["Authorization"].removeprefix("Bearer ")
-        files = [tmp_path / f"command-{len(commands)}.{stream}" for stream in ("out", "err")]
+        number = next(numbers)
+        files = [tmp_path / f"command-{number}.{stream}" for stream in ("out", "err")]
         stdout, stderr = (stack.enter_context(file.open("wb", buffering=0)) for file in files)
         stdin, terminal = asyncio.subprocess.DEVNULL, None
         if typed is not None:

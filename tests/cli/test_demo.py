@@ -1,3 +1,4 @@
+import asyncio
 import json
 import signal
 import socket
@@ -28,19 +29,50 @@ def leftovers(scratch):
     return found
 
 
-async def test_tour_is_paced_by_the_budget_and_leaves_nothing(caretaker, scratch):
-    # Settings meant for a real service must not reach the demo's.
-    env = {"TMPDIR": str(scratch), "CARETAKER_READ_ONLY": "true", "CARETAKER_CONFIG": "no-such.yaml"}
-    demo = await caretaker("demo", "--exit", "--listen=127.0.0.1:0", env=env)
-    assert "DisruptionBudget" in demo.stdout and "wouldDelete" in demo.stdout
-    assert demo.stdout.count("Checked:") == 2 and '"audit"' not in demo.stdout
-    assert leftovers(scratch) == []
+@pytest.mark.timeout(360)  # four control planes, on a machine that may be busy
+async def test_each_way_to_end_the_demo_leaves_nothing(launch, caretaker, scratch, eventually):
+    """The demos spend their time waiting, so they run side by side."""
+
+    async def start(name, *flags, **env):
+        (folder := scratch / name).mkdir()
+        return await launch(
+            "demo", "--listen=127.0.0.1:0", *flags, env={"TMPDIR": str(folder), **env}
+        ), folder
+
+    async def exits_after_a_tour_paced_by_the_budget():
+        # Settings meant for a real service must not reach the demo's.
+        demo, folder = await start(
+            "exit", "--exit", CARETAKER_READ_ONLY="true", CARETAKER_CONFIG="no-such.yaml"
+        )
+        await demo.ends(0)
+        assert "DisruptionBudget" in demo.stdout and "wouldDelete" in demo.stdout
+        assert demo.stdout.count("Checked:") == 2 and '"audit"' not in demo.stdout
+        assert leftovers(folder) == []
+
+    async def serves_the_examples_until_sigterm():
+        demo, folder = await start("serve", "-ojson")
+        await demo.prints("Ctrl-C", timeout=150)
+        await examples_work(caretaker, json.loads(demo.stdout))
+        assert leftovers(folder)
+        demo.process.terminate()
+        await demo.ends(0)
+        assert leftovers(folder) == []
+
+    async def stops_during_start_up(number):
+        demo, folder = await start(number.name, "--exit")
+        await eventually(lambda: any(b"kube-apiserver" in bytes(each) for each in leftovers(folder)))
+        demo.process.send_signal(number)
+        await demo.ends(130)
+        assert leftovers(folder) == []
+
+    async with asyncio.TaskGroup() as demos:
+        demos.create_task(exits_after_a_tour_paced_by_the_budget())
+        demos.create_task(serves_the_examples_until_sigterm())
+        for number in (signal.SIGINT, signal.SIGTERM):
+            await stops_during_start_up(number)
 
 
-async def test_examples_work_after_the_tour_until_sigterm(launch, caretaker, scratch):
-    demo = await launch("demo", "--listen=127.0.0.1:0", "-ojson", env={"TMPDIR": str(scratch)})
-    await demo.prints("Ctrl-C", timeout=150)
-    access = json.loads(demo.stdout)
+async def examples_work(caretaker, access):
     async with httpx.AsyncClient(trust_env=False) as http:
         assert (await http.get(access["docs"])).status_code == 200
     env = {"CARETAKER_URL": access["url"], "CARETAKER_TOKEN": access["token"]}
@@ -48,20 +80,6 @@ async def test_examples_work_after_the_tour_until_sigterm(launch, caretaker, scr
     assert drain["progress"]["done"] >= 3
     cleanup = await caretaker("cleanup", "finishedPods", "-n", "demo", "--older-than=1h", "-ojson", env=env)
     assert cleanup.json()["counts"]["wouldDelete"] == 2
-    assert leftovers(scratch)
-
-    demo.process.terminate()
-    await demo.ends(0)
-    assert leftovers(scratch) == []
-
-
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-async def test_signal_during_start_up_leaves_nothing(launch, scratch, eventually, number):
-    demo = await launch("demo", "--exit", "--listen=127.0.0.1:0", env={"TMPDIR": str(scratch)})
-    await eventually(lambda: any(b"kube-apiserver" in bytes(each) for each in leftovers(scratch)))
-    demo.process.send_signal(number)
-    await demo.ends(130)
-    assert leftovers(scratch) == []
 
 
 async def test_missing_programs_are_explained(caretaker, scratch):

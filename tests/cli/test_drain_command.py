@@ -43,7 +43,7 @@ async def test_bare_pod_is_refused_until_it_is_forced(cluster, node, serve, care
 
 async def test_drain_that_times_out_fails_and_names_its_blocker(cluster, node, budget, serve, caretaker):
     failed = await caretaker(
-        "drain", "-l", cluster.selector, "--timeout=4s", "-ojson", api=await serve(), status=1
+        "drain", "-l", cluster.selector, "--timeout=3s", "-ojson", api=await serve(), status=1
     )
     assert failed.json()["state"] == "failed"
     assert "DisruptionBudget" in failed.stderr.partition("error:")[2]
@@ -69,13 +69,13 @@ async def test_interrupt_leaves_the_drain_running_until_it_is_cancelled(
 
 
 async def test_bar_follows_a_drain_through_a_killed_service(cluster, node, budget, spawn, launch):
-    api = await spawn(lease_duration=5)
+    api = await spawn(lease_duration=3)
     command = await launch("drain", node, api=api, typed="")
     await command.prints("DisruptionBudget")
     await api.kill()
     await command.prints("Lost contact")
     await cluster.delete(budget)
-    await spawn(listen=api.url.removeprefix("http://"))
+    await spawn(listen=api.url.removeprefix("http://"), lease_duration=3)
 
     await command.ends(0)
     await command.prints(f"node/{node} drained")
