@@ -13,7 +13,7 @@ T = TypeVar("T")
 
 LONGEST_ANNOTATION = 600
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
-_MARKER_PREFIXES = (f"{GROUP}/", "janitor/")
+_MARKER_PREFIXES = (f"{GROUP}/", "janitor/", "cleanup.kyverno.io/")
 _EMPTY = msgspec.Raw(b"{}")
 _decode_strings = msgspec.json.Decoder(dict[str, str]).decode
 

@@ -17,7 +17,7 @@ _ATTEMPTS = 5
 class Engine:
     def __init__(self, metrics: Metrics, width: int) -> None:
         self._deleted = metrics.deleted
-        self._width = width
+        self._free = width  # of the request slots that all cleanups and reapers share
 
     def start_series(self, rule: Rule, items: list[Item]) -> None:
         """A counter that first appears at one hides that deletion from `rate()`."""
@@ -49,7 +49,13 @@ class Engine:
             sorted(items, key=lambda item: item.stage), lambda item: item.stage
         ):
             stage = list(group)
-            await for_each(stage, remove_one, at_once=min(self._width, len(stage)))
+            # Half of what is free, so that a batch whose deletes hang leaves room for the others.
+            share = min(max(self._free // 2, 1), len(stage))
+            self._free -= share
+            try:
+                await for_each(stage, remove_one, at_once=share)
+            finally:
+                self._free += share
 
     async def _remove(self, source: Source, item: Item, actor: Actor) -> Result:
         backoff = Backoff(0.2, 2)

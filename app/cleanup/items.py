@@ -40,8 +40,13 @@ class Item(msgspec.Struct, rename="camel", omit_defaults=True):
 
 def in_order(items: Iterable[Item]) -> list[Item]:
     """What would be deleted comes first, so that a cap cuts the rest."""
-    rank = {"wouldDelete": 0, "stuck": 1, "kept": 2}
-    return sorted(items, key=lambda i: (rank.get(i.outcome, 3), i.stage, i.kind, i.namespace, i.name))
+    return sorted(items, key=lambda i: (_rank(i), i.stage, i.kind, i.namespace, i.name))
+
+
+def _rank(item: Item) -> int:
+    if item.outcome == "pending" and item.matched_since:
+        return 1  # it only waits for matchFor, and applying the preview later needs its UID
+    return {"wouldDelete": 0, "stuck": 2, "kept": 3}.get(item.outcome, 4)
 
 
 def pack(encoded: bytes) -> str:

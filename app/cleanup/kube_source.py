@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from app.cache import live
 from app.cache.cache import staleness
-from app.cache.kinds import Kind, kind_of
+from app.cache.kinds import kind_of
 from app.cache.records import Record
 from app.cache.store import Store
 from app.cleanup import guard
@@ -150,12 +150,8 @@ class KubeSource(Source):
                 return Result("pending", "It is not due yet.")
         if verdict.not_before and now < verdict.not_before:
             return Result("pending", "It is in its grace.", retry_at=verdict.not_before)
-        for witness in verdict.witnesses:
-            if not await self._is_current(witness):
-                return Result("pending", f"The {witness.kind.resource.kind} has just changed.", retry=True)
-        for absence in verdict.absent:
-            if present := await self._contradiction(absence):
-                return present
+        if objection := await self._objection(verdict):
+            return objection
         result = await self.delete(store, record, verdict, actor)
         result.reason, result.details = verdict.reason, verdict.details
         return result
@@ -168,19 +164,30 @@ class KubeSource(Source):
         result.message = result.message or verdict.message
         return result
 
-    async def _read(self, kind: Kind[Record], namespace: str, name: str) -> Record | None:
+    async def _objection(self, verdict: Remove) -> Result | None:
+        """Check by live reads what the verdict says of other objects."""
         try:
-            return await live.read_one(self.client, kind, namespace, name)
+            for witness in verdict.witnesses:
+                if not await self._is_current(witness):
+                    kind = witness.kind.resource.kind
+                    return Result("pending", f"The {kind} has just changed.", retry=True)
+            for absence in verdict.absent:
+                if present := await self._contradiction(absence):
+                    return present
         except KubeError as error:
-            raise NoEvidence(f"A live read of the {kind.resource.kind} {name} failed: {error}.") from error
+            # It may be this one read that is refused, and that must not stop the other objects.
+            self._require_evidence()
+            why = f"It stays, because a live read to confirm the reason failed: {error}"
+            return Result("failed", why[:300], retry=error.passing)
+        return None
 
     async def _is_current(self, witness: Witness) -> bool:
-        found = await self._read(witness.kind, witness.record.namespace, witness.record.name)
+        found = await live.read_one(self.client, witness.kind, witness.record.namespace, witness.record.name)
         return found is not None and found.resource_version == witness.record.resource_version
 
     async def _contradiction(self, absence: Absence) -> Result | None:
         what = f"{absence.resource.kind} {absence.name}"
-        found = await self._read(kind_of(absence.resource), absence.namespace, absence.name)
+        found = await live.read_one(self.client, kind_of(absence.resource), absence.namespace, absence.name)
         if (
             found is None
             or absence.uid not in (None, found.uid)

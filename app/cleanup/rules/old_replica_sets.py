@@ -8,7 +8,7 @@ from pydantic import Field
 from app.cache.kinds import DEPLOYMENTS, REPLICA_SETS
 from app.cache.workloads import Workload
 from app.cleanup.kube_rule import KubeRule
-from app.cleanup.verdicts import Keep, Remove, Unknown, Verdict
+from app.cleanup.verdicts import Keep, Remove, Unknown, Verdict, Witness
 from app.cleanup.view import KindName, View
 
 REVISION = "deployment.kubernetes.io/revision"
@@ -47,9 +47,9 @@ class OldReplicaSets(KubeRule):
         ]
         if len(newer) < self.keep_last:
             return Keep("it is kept for rollback")
-        return Remove(
-            "OldRevision", f"It is revision {revision} of {deployment.name}, which is at {current}."
-        )
+        message = f"It is revision {revision} of {deployment.name}, which is at {current}."
+        # A rollback changes the Deployment first, so the ReplicaSet's own version does not show it.
+        return Remove("OldRevision", message, witnesses=(Witness(DEPLOYMENTS, deployment),))
 
 
 def _revision(workload: Workload) -> int | None:
