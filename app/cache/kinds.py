@@ -10,6 +10,7 @@ from app.cache.jobs import WireJob
 from app.cache.nodes import WireNode
 from app.cache.pods import Pod, WirePod
 from app.cache.records import R_co, Record, WireObject, WireSecret
+from app.cache.storage import Attachment, WireAttachment, WireClaim
 from app.cache.workloads import Autoscaler, WireAutoscaler, WireWorkload
 from app.kube import resources
 from app.kube.resources import Resource
@@ -44,8 +45,8 @@ def by_owner(record: Record) -> Iterable[str]:
     return [owner.uid for owner in record.owners]
 
 
-def _by_node(pod: Pod) -> Iterable[str]:
-    return (pod.node,)  # pods that wait for a node are under the empty name
+def _by_node(record: Pod | Attachment) -> Iterable[str]:
+    return (record.node,)  # pods that wait for a node are under the empty name
 
 
 def _by_target(autoscaler: Autoscaler) -> Iterable[tuple[str, str, str]]:
@@ -62,6 +63,8 @@ STATEFUL_SETS = Kind(resources.STATEFUL_SETS, WireWorkload)
 REPLICA_SETS = Kind(resources.REPLICA_SETS, WireWorkload, {"owner": by_owner})
 AUTOSCALERS = Kind(resources.AUTOSCALERS, WireAutoscaler, {"owner": by_owner, "target": _by_target})
 SERVICES: Kind[Record] = Kind(resources.SERVICES, WireObject, {"owner": by_owner})
+CLAIMS = Kind(resources.CLAIMS, WireClaim)
+ATTACHMENTS = Kind(resources.ATTACHMENTS, WireAttachment, {"node": _by_node})
 COMPOSITIONS = Kind(resources.COMPOSITIONS, WireComposition)
 SYNTHESIZERS = Kind(resources.SYNTHESIZERS, WireSynthesizer)
 

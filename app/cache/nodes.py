@@ -4,7 +4,8 @@ from collections.abc import Mapping
 
 import msgspec
 
-from app.cache.records import Condition, Metadata, Record, Wire, WireObject, share, shared_strings
+from app.cache.records import Condition, Managed, Record, Wire, WireObject, share, shared_strings
+from app.kube.quantities import millis
 
 
 class Taint(Wire, frozen=True, omit_defaults=True):
@@ -27,14 +28,9 @@ class Node(Record, frozen=True):
     def ready(self) -> bool:
         return self.readiness == "True"
 
-
-class _Manager(Wire, frozen=True):
-    manager: str = ""
-    fields_v1: msgspec.Raw = msgspec.Raw(b"{}")
-
-
-class _Metadata(Metadata, frozen=True):
-    managed_fields: tuple[_Manager, ...] = ()
+    def offers(self, resource: str) -> int:
+        """In thousandths, as a pod's demand is."""
+        return millis(self.allocatable.get(resource, "0"))
 
 
 class _Spec(Wire, frozen=True):
@@ -54,22 +50,19 @@ class _Status(Wire, frozen=True):
 
 
 class WireNode(WireObject[Node], frozen=True):
-    metadata: _Metadata
+    metadata: Managed
     spec: _Spec = _Spec()
     status: _Status = _Status()
 
     def compact(self) -> Node:
+        cordoners = self.metadata.managers_of("spec", "unschedulable") if self.spec.unschedulable else ()
         return Node(
             *self.common(),
             cordoned=self.spec.unschedulable,
-            cordon_manager=self._cordon_manager() if self.spec.unschedulable else "",
+            cordon_manager=",".join(sorted(cordoners)),
             readiness=share(next((c.status for c in self.status.conditions if c.type == "Ready"), "Unknown")),
             taints=share(self.spec.taints),
             allocatable=shared_strings(bytes(self.status.allocatable)),
             provider_id=self.spec.provider_id,
             addresses=tuple(entry.address for entry in self.status.addresses),
         )
-
-    def _cordon_manager(self) -> str:
-        managers = self.metadata.managed_fields
-        return ",".join(sorted({m.manager for m in managers if b'"f:unschedulable"' in bytes(m.fields_v1)}))

@@ -1,13 +1,17 @@
 """The record of a pod. There may be 150,000, so whatever replicas have in common is held once."""
 
 import functools
+from collections import Counter
 from collections.abc import Mapping
 from datetime import datetime
 
 import msgspec
 
 from app.cache.records import Condition, Record, Wire, WireObject, share, shared_strings
+from app.kube.quantities import millis
 from app.kube.selectors import Requirement
+
+Demand = tuple[tuple[str, int], ...]  # what the scheduler sets aside, in thousandths of each resource
 
 _EMPTY = msgspec.Raw(b"{}")
 
@@ -38,6 +42,7 @@ class Container(msgspec.Struct, frozen=True, gc=False):
     image: str
     init: bool
     sidecar: bool
+    probed: bool  # it becomes Ready some time after it starts
     requests: Mapping[str, str]
     limits: Mapping[str, str]
 
@@ -74,6 +79,7 @@ class Pod(Record, frozen=True):
     has_empty_dir: bool
     claims: tuple[str, ...]
     containers: tuple[Container, ...]
+    demand: Demand
     statuses: tuple[ContainerStatus, ...]  # init containers first
     placement: Placement
     ip: str
@@ -94,6 +100,8 @@ class _Container(Wire, frozen=True):
     name: str
     image: str = ""
     restart_policy: str = ""
+    readiness_probe: Wire | None = None
+    startup_probe: Wire | None = None
     resources: _Resources = _Resources()
 
 
@@ -149,6 +157,7 @@ class WirePod(WireObject[Pod], frozen=True):
             elif volume.ephemeral is not None:
                 claims.append(f"{self.metadata.name}-{volume.name}")
         statuses = status.init_container_statuses + status.container_statuses
+        containers, demand = _containers(_encode((spec.init_containers, spec.containers)))
         return Pod(
             *self.common(),
             node=share(spec.node_name),
@@ -157,7 +166,8 @@ class WirePod(WireObject[Pod], frozen=True):
             priority=spec.priority,
             has_empty_dir=has_empty_dir,
             claims=tuple(claims),
-            containers=_containers(_encode((spec.init_containers, spec.containers))),
+            containers=containers,
+            demand=demand,
             statuses=share(statuses),
             placement=_placement(
                 bytes(spec.node_selector),
@@ -185,20 +195,34 @@ _encode = msgspec.json.Encoder().encode
 
 
 @functools.lru_cache(maxsize=1 << 12)
-def _containers(encoded: bytes) -> tuple[Container, ...]:
+def _containers(encoded: bytes) -> tuple[tuple[Container, ...], Demand]:
     initial, main = msgspec.json.decode(encoded, type=tuple[list[_Container], list[_Container]])
-    return tuple(
+    containers = tuple(
         Container(
             share(container.name),
             share(container.image),
             init=init,
             sidecar=init and container.restart_policy == "Always",
+            probed=container.readiness_probe is not None or container.startup_probe is not None,
             requests=shared_strings(bytes(container.resources.requests)),
             limits=shared_strings(bytes(container.resources.limits)),
         )
         for init, group in ((True, initial), (False, main))
         for container in group
     )
+    return containers, share(_demand(containers))
+
+
+def _demand(containers: tuple[Container, ...]) -> Demand:
+    """The most that the pod asks for at any one time: init containers run alone, but for earlier sidecars."""
+    running, peak = Counter(pods=1000), Counter[str]()
+    for container in containers:
+        asked = Counter({name: millis(quantity) for name, quantity in container.requests.items()})
+        if container.init and not container.sidecar:
+            peak |= running + asked
+        else:
+            running += asked
+    return tuple(sorted((peak | running).items()))
 
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"

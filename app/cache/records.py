@@ -50,6 +50,24 @@ class Metadata(Wire, frozen=True):
     finalizers: tuple[str, ...] = ()
 
 
+class _Manager(Wire, frozen=True):
+    manager: str = ""
+    fields_v1: msgspec.Raw = _EMPTY
+
+
+class Managed(Metadata, frozen=True):
+    """Metadata with the API server's note of which program last set each field."""
+
+    managed_fields: tuple[_Manager, ...] = ()
+
+    def managers_of(self, section: str, name: str) -> set[str]:
+        return {
+            entry.manager
+            for entry in self.managed_fields
+            if f"f:{name}" in msgspec.json.decode(entry.fields_v1).get(f"f:{section}", ())
+        }
+
+
 class Record(msgspec.Struct, frozen=True, gc=False):
     """An object's metadata. Mappings and tuples are shared between records, and must never be changed."""
 

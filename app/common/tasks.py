@@ -110,6 +110,21 @@ async def unless(interruption: Awaitable[object], work: Awaitable[T]) -> T | Non
     return None if racers[0].cancelled() else racers[0].result()
 
 
+async def uninterrupted(write: Awaitable[T], patience: float = 3) -> T:
+    """On cancellation, first wait a little for the answer: a write that lands after its undoing would stay."""
+    task = asyncio.ensure_future(write)
+    try:
+        return await asyncio.shield(task)
+    except asyncio.CancelledError:
+        try:
+            await asyncio.wait([task], timeout=patience)
+        finally:
+            await _cancel([task])
+        if not task.cancelled():
+            task.exception()  # nobody is left to report it to
+        raise
+
+
 async def _cancel(tasks: Collection[asyncio.Future[Any]]) -> None:
     for task in tasks:
         task.cancel()

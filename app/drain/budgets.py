@@ -24,6 +24,17 @@ def is_free(pod: Pod, budget: Budget) -> bool:
     return not pod.ready and (budget.always_allow_unready or met)
 
 
+def desired_healthy(budget: Budget, expected: int) -> int:
+    """As the disruption controller works it out. It rounds percentages up."""
+
+    def count(value: int | str) -> int:
+        return value if isinstance(value, int) else -(-int(value.removesuffix("%")) * expected // 100)
+
+    if budget.max_unavailable is not None:
+        return max(expected - count(budget.max_unavailable), 0)
+    return count(budget.min_available or 0)
+
+
 def is_open(budget: Budget) -> bool:
     return budget.observed and budget.allowed > 0
 

@@ -1,23 +1,76 @@
-"""The cached kinds that drains look at."""
+"""The cached kinds that drains look at, and the lookups across them."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 
 from app.cache import kinds, live
+from app.cache.budgets import Budget
 from app.cache.cache import Cache
 from app.cache.pods import Pod
+from app.cache.records import Owner
+from app.cache.store import Store
+from app.cache.workloads import Autoscaler, Workload
+from app.drain import budgets
 from app.drain.classify import daemon_set_of
+from app.drain.room import Room, Usage
 from app.kube.client import KubeClient
 
 
 class Cluster:
     def __init__(self, cache: Cache) -> None:
+        self.cache = cache
         self.nodes = cache.keep(kinds.NODES)
         self.pods = cache.keep(kinds.PODS)
         self.budgets = cache.keep(kinds.BUDGETS)
         self.daemon_sets = cache.keep(kinds.DAEMON_SETS)
+        self.deployments = cache.keep(kinds.DEPLOYMENTS)
+        self.replica_sets = cache.keep(kinds.REPLICA_SETS)
+        self.stateful_sets = cache.keep(kinds.STATEFUL_SETS)
+        self.autoscalers = cache.keep(kinds.AUTOSCALERS)
+        self.claims = cache.keep(kinds.CLAIMS)
+        self.workload_stores = (self.deployments, self.replica_sets, self.stateful_sets)
+        self.surge_stores = (*self.workload_stores, self.budgets, self.autoscalers, self.claims)
+        self._usage = Usage()
+        self.pods.follow(self._usage.on_pod_change)
 
     def pods_on(self, node: str) -> list[Pod]:
         return sorted(self.pods.indexed("node", node), key=lambda pod: (pod.namespace, pod.name))
+
+    def room(self, draining: Container[str]) -> Room:
+        return Room(self.nodes, self._usage, draining)
+
+    def budgets_of(self, pod: Pod) -> list[Budget]:
+        return budgets.covering(pod, self.budgets.in_namespace(pod.namespace))
+
+    def controller_of(self, pod: Pod) -> Workload | None:
+        """Its ReplicaSet or StatefulSet."""
+        owner = pod.controller
+        store = self.stateful_sets if owner and owner.kind == "StatefulSet" else self.replica_sets
+        return _owner_in(store, pod.namespace, owner)
+
+    def deployment_of(self, pod: Pod) -> Workload | None:
+        controller = self.controller_of(pod)
+        return controller and _owner_in(self.deployments, pod.namespace, controller.controller)
+
+    def autoscaler_of(self, deployment: Workload) -> Autoscaler | None:
+        target = (deployment.namespace, "Deployment", deployment.name)
+        return next(iter(self.autoscalers.indexed("target", target)), None)
+
+    def siblings(self, pod: Pod) -> list[Pod]:
+        """The pods of its controller, itself included."""
+        return list(self.pods.indexed("owner", pod.controller.uid)) if pod.controller else [pod]
+
+    def replicas(self, pod: Pod) -> list[Pod]:
+        """The same, but over every ReplicaSet if it has a Deployment."""
+        if (deployment := self.deployment_of(pod)) is None:
+            return self.siblings(pod)
+        replica_sets = self.replica_sets.indexed("owner", deployment.uid)
+        return [each for replica_set in replica_sets for each in self.pods.indexed("owner", replica_set.uid)]
+
+    def workload_name(self, pod: Pod) -> str:
+        if deployment := self.deployment_of(pod):
+            return f"Deployment {deployment.full_name}"
+        owner = pod.controller
+        return f"{owner.kind} {pod.namespace}/{owner.name}" if owner else f"Pod {pod.full_name}"
 
     async def missing_daemon_sets(self, pods: Iterable[Pod], client: KubeClient) -> set[tuple[str, str]]:
         """With `force` their pods are evicted, so only a live read may call one missing."""
@@ -27,3 +80,8 @@ class Cluster:
             if not (self.daemon_sets.fresh and self.daemon_sets.get(*key))
             and await live.read_one(client, kinds.DAEMON_SETS, *key) is None
         }
+
+
+def _owner_in(store: Store[Workload], namespace: str, owner: Owner | None) -> Workload | None:
+    found = store.get(namespace, owner.name) if owner else None
+    return found if found and owner and found.uid == owner.uid else None

@@ -3,11 +3,12 @@
 from dataclasses import dataclass
 
 from app.common.logs import Actor
-from app.drain.budgets import Turnstile
 from app.drain.cluster import Cluster
 from app.drain.evict import Evictor
 from app.drain.models import Drain, DrainRequest
 from app.drain.report import Report
+from app.drain.scaling import Scaler
+from app.drain.shared import Shared
 from app.kube.client import KubeClient
 from app.operations.run import Run
 
@@ -20,8 +21,10 @@ class DrainContext:
     client: KubeClient
     cluster: Cluster
     evictor: Evictor
-    turnstile: Turnstile
+    scaler: Scaler
+    shared: Shared
     own_pod: str
+    node_names: frozenset[str]
 
     @property
     def request(self) -> DrainRequest:

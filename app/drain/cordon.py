@@ -6,6 +6,7 @@ from typing import Any
 from app.cache import kinds, live
 from app.cache.nodes import Node
 from app.common.logs import Actor
+from app.common.tasks import uninterrupted
 from app.kube.client import KubeClient
 from app.kube.errors import Conflict, KubeError, ObjectMissing
 from app.kube.resources import GROUP, NODES
@@ -23,18 +24,24 @@ def cordon_note(node: Node, key: str) -> str | None:
     return node.annotations.get(key) if node.cordoned and node.cordon_manager == FIELD_MANAGER else None
 
 
-async def change_node(client: KubeClient, name: str, decide: Callable[[Node], Patch | None]) -> Node | None:
-    """Read the node live and apply the patch that `decide` gives, by compare-and-swap."""
+async def change_node(
+    client: KubeClient, name: str, decide: Callable[[Node], Patch | None], guess: Node | None = None
+) -> Node | None:
+    """Apply the patch that `decide` gives, by compare-and-swap. A right `guess` saves the live read."""
+    node = guess if guess and decide(guess) else await live.read_one(client, kinds.NODES, "", name)
     conflicts = 0
-    while (node := await live.read_one(client, kinds.NODES, "", name)) and (patch := decide(node)):
+    while node and (patch := decide(node)):
         patch.setdefault("metadata", {})["resourceVersion"] = node.resource_version
         try:
-            return live.record_from(kinds.NODES, await client.patch(NODES.path("", name), patch))
+            return live.record_from(
+                kinds.NODES, await uninterrupted(client.patch(NODES.path("", name), patch))
+            )
         except ObjectMissing:
             return None
         except Conflict:
             if (conflicts := conflicts + 1) == 10:
                 raise
+        node = await live.read_one(client, kinds.NODES, "", name)
     return node
 
 

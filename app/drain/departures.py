@@ -6,13 +6,16 @@ from datetime import datetime
 
 from app.cache.budgets import Budget
 from app.cache.pods import Pod
-from app.common.tasks import Backoff, Signal, Tasks
+from app.common.tasks import Backoff, Signal, Tasks, uninterrupted
 from app.common.times import after
 from app.drain import budgets, explain
 from app.drain.classify import given_up_at
 from app.drain.context import DrainContext
 from app.drain.models import Blocker
+from app.drain.replacements import Replacements
 from app.drain.residents import Residents
+from app.drain.returning import Returns
+from app.drain.surge import Surges
 from app.kube.client import retry_delay
 
 SYSTEM_CRITICAL = 2_000_000_000
@@ -28,9 +31,14 @@ class _Attempts:
 
 
 class Departures:
-    def __init__(self, context: DrainContext, residents: Residents, tasks: Tasks, wake: Signal) -> None:
+    def __init__(
+        self, context: DrainContext, residents: Residents, surges: Surges, tasks: Tasks, wake: Signal
+    ) -> None:
         self._context = context
         self._residents = residents
+        self._surges = surges
+        self._returns = Returns(context.cluster)
+        self._replacements = Replacements(context)
         self._tasks = tasks
         self._wake = wake
         self._attempts: dict[str, _Attempts] = {}
@@ -47,9 +55,14 @@ class Departures:
     def advance(self, pods: list[Pod], now: datetime) -> tuple[list[Blocker], float | None]:
         """Send what may be sent. Return the blockers, and how long to wait if nothing changes."""
         self._pauses = []
-        first = min(map(self._rank, pods), default=0)
-        blockers = [self._advance(pod, now, its_turn=self._rank(pod) == first) for pod in pods]
+        self._returns.note(pods)
+        first = {pod.uid for pod in self.in_turn(pods)}
+        blockers = [self._advance(pod, now, its_turn=pod.uid in first) for pod in pods]
         return [blocker for blocker in blockers if blocker], min(self._pauses, default=None)
+
+    def in_turn(self, pods: list[Pod]) -> list[Pod]:
+        first = min(map(self._rank, pods), default=0)
+        return [pod for pod in pods if self._rank(pod) == first]
 
     def _rank(self, pod: Pod) -> int:
         """Other pods need the system-critical ones in order to stop cleanly, and all need us."""
@@ -59,7 +72,9 @@ class Departures:
         attempts = self._attempts.get(pod.uid) or self._attempts.setdefault(pod.uid, _Attempts())
         # Evicting a pod that is already terminating can only shorten its grace.
         wanted = not attempts.accepted and (not pod.terminating or self._context.evictor.sets_grace)
-        blocker = self._ask(pod, attempts) if wanted and its_turn else None
+        blocker = (
+            (self._hold(pod, attempts, now) or self._ask(pod, attempts)) if wanted and its_turn else None
+        )
         if pod.deleted_at is None:
             return blocker
         moments = (
@@ -70,6 +85,11 @@ class Departures:
         self._pauses += [(moment - now).total_seconds() for moment in moments if moment and moment >= now]
         return explain.not_stopping(pod, self._context.cluster.nodes.get("", pod.node), now)
 
+    def _hold(self, pod: Pod, attempts: _Attempts, now: datetime) -> Blocker | None:
+        if attempts.in_flight or pod.terminating:
+            return None
+        return self._returns.hold(pod) or self._surges.hold(pod, now) or self._replacements.hold(pod, now)
+
     def _ask(self, pod: Pod, attempts: _Attempts) -> Blocker | None:
         covering = self._covering(pod)
         budget = covering[0] if covering else None
@@ -78,31 +98,32 @@ class Departures:
             blocker = explain.several_budgets(pod, covering)
         elif budget and budgets.is_free(pod, budget):
             budget = None
-        elif budget and self._context.turnstile.closed(budget):
+        elif budget and self._context.shared.turnstile.closed(budget):
             blocker = explain.closed_budget(pod, budget)
         if attempts.in_flight:
             return blocker
         pause = attempts.retry_at - time.monotonic()
         if pause <= 0 and budget:
-            pause = self._context.turnstile.enter(budget, pod, shut=len(covering) > 1)
+            pause = self._context.shared.turnstile.enter(budget, pod, shut=len(covering) > 1)
         if pause > 0:
             self._pauses.append(pause)
         else:
             attempts.in_flight = True
+            self._context.shared.outgoing.add(pod.uid)
             self._tasks.spawn(f"evict {pod.full_name}", self._send(pod, attempts, budget))
         return blocker
 
     def _covering(self, pod: Pod) -> list[Budget]:
-        known = self._context.cluster.budgets
         # Without a view of the budgets, just ask: the server enforces them either way.
-        if self._context.evictor.bypasses_budgets or not known.fresh:
+        if self._context.evictor.bypasses_budgets or not self._context.cluster.budgets.fresh:
             return []
-        return budgets.covering(pod, known.in_namespace(pod.namespace))
+        return self._context.cluster.budgets_of(pod)
 
     async def _send(self, pod: Pod, attempts: _Attempts, budget: Budget | None) -> None:
         refused = False
         try:
-            error = await self._context.evictor.remove(pod)
+            # An eviction that landed after a surge was undone could take the last Ready pod.
+            error = await uninterrupted(self._context.evictor.remove(pod), 3 if self._surges.own() else 0)
             attempts.accepted, attempts.failure = error is None, None
             if error is None:
                 return
@@ -117,6 +138,9 @@ class Departures:
                 attempts.failure = explain.failed_request(pod.node, pod.full_name, error)
         finally:
             attempts.in_flight = False
+            cached = self._context.cluster.pods.get(pod.namespace, pod.name)
+            if not attempts.accepted or cached is None or cached.uid != pod.uid or cached.terminating:
+                self._context.shared.outgoing.discard(pod.uid)
             if budget:
-                self._context.turnstile.leave(budget, pod, charged=attempts.accepted, refused=refused)
+                self._context.shared.turnstile.leave(budget, pod, charged=attempts.accepted, refused=refused)
             self._wake()

@@ -4,23 +4,25 @@ import asyncio
 from collections import Counter
 from typing import get_args
 
-from app.cache.nodes import Node
+import structlog
+
 from app.common.durations import format_duration
-from app.common.logs import Actor
 from app.common.metrics import Metrics, Samples
 from app.common.problems import ProblemError
 from app.common.tasks import Tasks, for_each
 from app.common.times import after, seconds_until, utcnow
 from app.drain import evict
-from app.drain.budgets import Turnstile
 from app.drain.cluster import Cluster
 from app.drain.context import DrainContext
-from app.drain.cordon import CORDON_DRAIN, cordon_note, set_cordon
 from app.drain.events import record_event
 from app.drain.holds import earlier_holder
-from app.drain.models import BlockerReason, Drain, NodeProgress, NodesFailed, TimedOut, listed
+from app.drain.models import BeyondHelp, BlockerReason, Drain, NodeProgress, NodesFailed, TimedOut, listed
 from app.drain.node import NodeDrain
 from app.drain.report import Report
+from app.drain.scaling import Scaler
+from app.drain.shared import Shared
+from app.drain.taints import set_taint
+from app.drain.tidy import AT_ONCE, Tidier, actor_of
 from app.kube.client import KubeClient, until_done
 from app.kube.discovery import Discovery
 from app.kube.errors import KubeError
@@ -29,7 +31,9 @@ from app.operations.run import Run
 from app.operations.store import OperationStore
 from app.settings import Settings
 
-_NODES_AT_ONCE = 16  # for steps that touch every node
+log = structlog.get_logger()
+
+_TAINT_PATIENCE = 30.0
 _DISCOVERY_PATIENCE = 5.0
 
 
@@ -51,8 +55,7 @@ class DrainExecutor:
         self._own_pod = f"{settings.namespace}/{settings.pod_name}"
         self._read_only = settings.read_only
         self._reports: set[Report] = set()
-        self._turnstile = Turnstile()
-        cluster.budgets.follow(self._turnstile.on_budget_change)
+        self._shared = Shared(store, cluster)
         for result in evict.RESULTS:
             metrics.evictions.labels(result)
         metrics.computed(
@@ -65,17 +68,28 @@ class DrainExecutor:
         return bool(operation.cancelled_by) or earlier_holder(self._store, operation.id) is None
 
     async def execute(self, run: Run[Drain]) -> None:
-        drain, actor = run.operation, _actor(run.operation)
+        drain, actor = run.operation, actor_of(run.operation)
         delete = drain.request.disable_eviction or await self._lacks_eviction(drain.request.timeout)
         evictor = evict.Evictor(self._client.bulk(), drain.request, actor, self._metrics, delete=delete)
         context = DrainContext(
-            run, Report(run), actor, self._client, self._cluster, evictor, self._turnstile, self._own_pod
+            run,
+            Report(run),
+            actor,
+            self._client,
+            self._cluster,
+            evictor,
+            Scaler(self._client, self._cluster, actor),
+            self._shared,
+            self._own_pod,
+            frozenset(node.name for node in drain.nodes),
         )
+        self._shared.running[drain.id] = drain
         self._reports.add(context.report)
         try:
             errors = await self._drain_all(context)
         finally:
             self._reports.discard(context.report)
+            del self._shared.running[drain.id]
         if len(drain.nodes) == 1 and errors:
             raise errors[0]
         if failed := [node.name for node in drain.nodes if node.state == "failed"]:
@@ -83,9 +97,8 @@ class DrainExecutor:
             raise NodesFailed(f"Could not drain {listed(failed)}.{first}", nodes=failed)
 
     async def _lacks_eviction(self, timeout: float) -> bool:
-        """The first node's clock is already running, so discovery gets only a part of its time."""
         try:
-            async with asyncio.timeout(min(_DISCOVERY_PATIENCE, timeout / 2 or _DISCOVERY_PATIENCE)):
+            async with asyncio.timeout(_part_of(timeout, _DISCOVERY_PATIENCE)):
                 return await self._discovery.lacks_eviction()
         except TimeoutError:
             return False
@@ -94,23 +107,51 @@ class DrainExecutor:
         drain = context.run.operation
         errors: list[ProblemError] = []
 
-        async def attempt(node: NodeProgress) -> None:
+        set_aside: list[NodeProgress] = []
+
+        async def attempt(node: NodeProgress, *, last_chance: bool = True) -> None:
             try:
                 await self._drain_node(context, node)
             except ProblemError as error:
-                errors.append(error)
-                node.state, node.error = "failed", error.problem.type
-                await record_event(self._client, drain, node, "DrainFailed", error.problem.detail)
+                if isinstance(error, BeyondHelp) and not last_chance:
+                    set_aside.append(node)
+                else:
+                    errors.append(error)
+                    node.state, node.error = "failed", error.problem.type
+                    await record_event(self._client, drain, node, "DrainFailed", error.problem.detail)
+                await Tidier(context.run, self._client, self._cluster).end_surges(node.name)
             context.run.changed()
 
         for node in drain.nodes[: drain.request.max_parallel_nodes]:
             node.started_at = node.started_at or drain.started_at  # stored already, so no restart moves it
         waiting = [node for node in drain.nodes if node.state in ("queued", "running")]
-        await for_each(waiting, attempt, at_once=min(drain.request.max_parallel_nodes, len(waiting)))
+        if len(drain.nodes) > 1:
+            await self._taint(context, waiting)
+        at_once = min(drain.request.max_parallel_nodes, len(waiting))
+        await for_each(waiting, lambda node: attempt(node, last_chance=False), at_once=at_once)
+        await for_each(set_aside, attempt, at_once=at_once)  # someone may have helped meanwhile
         # `succeeded` speaks for every node at that moment, and some were confirmed a while ago.
         if (len(drain.nodes) > 1 or not waiting) and all(node.state == "succeeded" for node in drain.nodes):
-            await for_each(drain.nodes, attempt, at_once=_NODES_AT_ONCE)
+            await for_each(drain.nodes, attempt, at_once=AT_ONCE)
         return errors
+
+    async def _taint(self, context: DrainContext, nodes: list[NodeProgress]) -> None:
+        """Without the taint a pod may move twice, which is no reason to fail the drain."""
+
+        async def taint(node: NodeProgress) -> None:
+            drain_id, guess = context.run.operation.id, self._cluster.nodes.get("", node.name)
+            await until_done(
+                lambda: set_taint(self._client, node.name, drain_id, present=True, guess=guess), report
+            )
+
+        def report(error: KubeError) -> None:
+            log.info("could not taint a node", why=str(error))
+
+        try:
+            async with asyncio.timeout(_part_of(context.request.timeout, _TAINT_PATIENCE)):
+                await for_each(nodes, taint, at_once=AT_ONCE)
+        except TimeoutError:
+            context.run.warn("Not every node could be tainted first, so some pods may move twice.")
 
     async def _drain_node(self, context: DrainContext, node: NodeProgress) -> None:
         drain, timeout = context.run.operation, context.request.timeout
@@ -134,44 +175,19 @@ class DrainExecutor:
                     f"{node.progress.total - node.progress.done} of {node.progress.total} pods"
                     + (f", held up by: {', '.join(reasons)}." if reasons else ".")
                 ) from None
-            node.state = "succeeded"
+            node.state, node.volumes = "succeeded", []
             if not again:
                 await record_event(self._client, drain, node, "DrainSucceeded", "the node is drained.")
             await events.finish(1)
 
     async def tidy(self, run: Run[Drain], ending: State) -> None:
-        drain = run.operation
-        restore = ending == "cancelled" or drain.request.uncordon_on_failure
-
-        def is_ours(node: Node) -> bool:
-            return cordon_note(node, CORDON_DRAIN) == drain.id
-
-        def report(error: KubeError) -> None:
-            run.warn(f"Still trying to put the nodes back, because {error}")
-
-        async def put_back(node: NodeProgress) -> None:
-            if restore:
-                why = f"the drain ended as {ending}"
-                await until_done(
-                    lambda: set_cordon(
-                        self._client, node.name, _actor(drain), why, cordoned=False, when=is_ours
-                    ),
-                    report,
-                )
-            if node.state == "running" and ending == "cancelled":
-                await record_event(self._client, drain, node, "DrainCancelled", "cancelled.")
-
-        unfinished = [node for node in drain.nodes if node.state != "succeeded"]
-        await for_each(unfinished, put_back, at_once=min(_NODES_AT_ONCE, len(unfinished)))
-        for node in unfinished:
-            node.state = "failed" if node.state == "failed" else ending
-        if ending != "failed":
-            drain.blockers, drain.blockers_omitted = [], 0
+        await Tidier(run, self._client, self._cluster).finish(ending)
 
     def _blocked_pods(self) -> Samples:
         counts = sum((report.blocked_pods() for report in self._reports), Counter[str]())
         return [([reason], counts[reason]) for reason in get_args(BlockerReason)]
 
 
-def _actor(drain: Drain) -> Actor:
-    return Actor(drain.requested_by, "drain", drain.id)
+def _part_of(timeout: float, most: float) -> float:
+    """The first node's clock is already running, so a preparation gets only a part of its time."""
+    return min(most, timeout / 3 or most)

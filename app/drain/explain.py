@@ -46,24 +46,23 @@ def several_budgets(pod: Pod, budgets: Sequence[Budget]) -> Blocker:
 
 
 def closed_budget(pod: Pod, budget: Budget) -> Blocker:
-    if budget.sync_failure:
-        helps, state = False, f"cannot be computed. Correct it, or its pods' owner: {budget.sync_failure}"
-    elif not budget.observed or budget.allowed > 0:
-        helps, state = True, "is being recomputed. The pod goes when it allows a disruption."
-    elif budget.desired_healthy >= budget.expected:
-        helps = False
-        state = (
-            f"needs {budget.desired_healthy} healthy pods of {budget.expected}, so it allows no disruption. "
-            "Add replicas, or relax the budget."
-        )
-    else:
-        helps = True
-        state = (
-            f"has {budget.healthy} healthy pods and needs {budget.desired_healthy}. "
-            "The pod goes when more are Ready."
-        )
-    message = f"The budget {budget.name} {state}"
-    return blocked(pod, "DisruptionBudget", message, [budget_name(budget)], helps=helps)
+    """A plain wait. The forecast tells whether it will ever end."""
+    message = (
+        f"The budget {budget.name} needs {budget.desired_healthy} healthy pods of {budget.expected}. "
+        "This pod goes when enough replacements are Ready."
+    )
+    return blocked(pod, "DisruptionBudget", message, [budget_name(budget)], helps=True)
+
+
+def no_capacity(pod: Pod, need: str, objects: Sequence[str]) -> Blocker:
+    message = f"{need}, and no other node has room for one. Add a node, or free some room."
+    return blocked(pod, "NoCapacity", message, objects, helps=False)
+
+
+def replacement_not_ready(pod: Pod, workload: str, *, helps: bool = True) -> Blocker:
+    advice = "" if helps else " Its new pods do not become Ready, so look at their events and logs."
+    message = f"This pod goes when {workload} has a Ready replacement elsewhere.{advice}"
+    return blocked(pod, "ReplacementNotReady", message, [workload], helps=helps)
 
 
 def not_stopping(pod: Pod, node: Node | None, now: datetime) -> Blocker | None:

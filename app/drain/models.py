@@ -58,6 +58,12 @@ class DrainRequest(Input):
     """Shown on the node and in its Events."""
     uncordon_on_failure: StrictBool = False
     max_parallel_nodes: Annotated[StrictInt, Field(ge=1, le=MAX_NODES)] = 1
+    surge: StrictBool = False
+    """Grow a Deployment for a moment where it would otherwise block the drain or have no Ready pod."""
+    wait_for_replacements: StrictBool = False
+    """One pod of an owner at a time, the next when the replacement is Ready."""
+    wait_for_volume_detach: StrictBool = False
+    """A node is not done while the volumes of its evicted pods are attached."""
 
     @field_validator("nodes")
     @classmethod
@@ -93,11 +99,35 @@ class NodeProgress(Output):
     started_at: datetime | None = None
     error: str | None = None
     """The type of the problem that failed this node."""
+    volumes: list[str] = []
+    """With `waitForVolumeDetach`, the volumes of its evicted pods, until it is done."""
+
+
+class SavedAutoscaler(Output):
+    name: str
+    uid: str
+    min_replicas: int
+    max_replicas: int
+
+
+class Surge(Output):
+    """A Deployment that is larger for now, with what it will be put back to."""
+
+    node: str
+    namespace: str
+    name: str
+    uid: str
+    generation: int
+    replicas: int
+    surged_to: int
+    autoscaler: SavedAutoscaler | None
+    raised: bool = False
 
 
 class Drain(Operation):
     request: DrainRequest
     nodes: list[NodeProgress]
+    surges: list[Surge] = []
     blockers: list[Blocker] = []
     blockers_omitted: int = 0
     """Blockers beyond the 100 that are stored."""
@@ -111,7 +141,7 @@ class PlannedPod(Output):
 
 
 class Plan(Output):
-    verdict: Literal["refused"] | None
+    verdict: Literal["ready", "paced", "blocked", "refused"]
     pods: list[PlannedPod]
     blockers: list[Blocker]
     warnings: list[str]
@@ -156,6 +186,13 @@ class NodeGone(ProblemError):
 
 class TimedOut(ProblemError):
     status, code, title = 504, "drain-timed-out", "The node was not empty in time"
+
+
+class BeyondHelp(ProblemError):
+    status, code, title = 409, "node-blocked", "Waiting will not empty the node"
+
+    def __init__(self, node: str, blocker: Blocker) -> None:
+        super().__init__(f"{node} was set aside. {blocker.pod}: {blocker.message}")
 
 
 class NodesFailed(ProblemError):

@@ -4,10 +4,10 @@ import contextlib
 from collections.abc import Iterable
 
 from app.cache import kinds, live
-from app.cache.budgets import Budget
 from app.cache.cache import staleness
 from app.cache.nodes import Node
 from app.cache.pods import Pod
+from app.cache.records import Record
 from app.common.tasks import Signal, Tasks
 from app.common.times import utcnow
 from app.drain import explain
@@ -15,8 +15,11 @@ from app.drain.classify import classify
 from app.drain.context import DrainContext
 from app.drain.cordon import set_cordon
 from app.drain.departures import Departures
-from app.drain.models import MAX_BLOCKERS, Blocker, NodeGone, NodeProgress, PodsRefused
+from app.drain.models import MAX_BLOCKERS, BeyondHelp, Blocker, NodeGone, NodeProgress, PodsRefused
+from app.drain.outlook import REVIEW_EVERY, Outlook, is_beyond_help
 from app.drain.residents import Residents
+from app.drain.surge import Surges
+from app.drain.volumes import Volumes
 from app.kube.client import until_done
 from app.kube.errors import KubeError
 
@@ -28,6 +31,10 @@ class NodeDrain:
         self._wake = Signal()
         self._residents = Residents(node.name, context.cluster.pods, self._wake)
         self._cordoned_at: int | None = None  # the node's revision when we last saw it cordoned
+        self._surges = Surges(context, node.name)
+        self._outlook = Outlook(context)
+        self._volumes: Volumes | None = None
+        self._waiting_in: set[str] = set()  # namespaces whose budgets and workloads our pods may wait for
         self._counted: set[str] = set()
         self._left_before: int | None = None
 
@@ -37,9 +44,16 @@ class NodeDrain:
         with contextlib.ExitStack() as listening:
             listening.enter_context(cluster.pods.subscribed(self._residents.on_change, self._wake))
             listening.enter_context(cluster.nodes.subscribed(self._on_node_change, self._wake))
-            listening.enter_context(cluster.budgets.subscribed(self._on_budget_change, self._wake))
+            listening.enter_context(cluster.budgets.subscribed(self._on_change_nearby, self._wake))
+            if self._context.request.surge or self._context.request.wait_for_replacements:
+                for store in (cluster.pods, *cluster.workload_stores):
+                    listening.enter_context(store.subscribed(self._on_change_nearby, self._wake))
+            if self._context.request.wait_for_volume_detach:
+                attachments = listening.enter_context(cluster.cache.hold(kinds.ATTACHMENTS))
+                listening.enter_context(attachments.subscribed(self._wake, self._wake))
+                self._volumes = Volumes(self._context, self._node, attachments)
             async with Tasks() as evictions:
-                departures = Departures(self._context, self._residents, evictions, self._wake)
+                departures = Departures(self._context, self._residents, self._surges, evictions, self._wake)
                 while not await until_done(lambda: self._pass(departures), self._report_failure):
                     pass
                 await evictions.finish(1)  # so that the audit log has their answers
@@ -58,12 +72,33 @@ class NodeDrain:
         if refused and (not leaving or not departures.started):
             self._refuse(refused)
         if not leaving:
-            self._context.report.set_blockers(self._node.name, [])
-            return await self._confirm(departures)
-        blockers, pause = departures.advance(leaving, utcnow())
-        self._context.report.set_blockers(self._node.name, refused + blockers)
-        await self._wake.wait(pause)
+            return await self._conclude(departures)
+        await self._advance(leaving, refused, departures)
         return False
+
+    async def _advance(self, leaving: list[Pod], refused: list[Blocker], departures: Departures) -> None:
+        self._waiting_in = {pod.namespace for pod in leaving}
+        if self._volumes:
+            await self._volumes.note(leaving)
+        now = utcnow()
+        blockers, pause = departures.advance(leaving, now)
+        blockers = self._outlook.refine(blockers, leaving, self._surges.own(), now)
+        self._context.report.set_blockers(self._node.name, refused + blockers)
+        if await self._surges.reconcile(leaving):
+            return
+        # Alone, a node may as well wait for a person until its timeout. Here it would hold up the others.
+        if len(self._context.node_names) > 1 and is_beyond_help(blockers, departures.in_turn(leaving), now):
+            raise BeyondHelp(self._node.name, blockers[0])
+        await self._wake.wait(min(pause or REVIEW_EVERY, REVIEW_EVERY) if blockers else pause)
+
+    async def _conclude(self, departures: Departures) -> bool:
+        await self._surges.reconcile([])
+        attached = await self._volumes.blockers(self._residents.pods.values()) if self._volumes else []
+        self._context.report.set_blockers(self._node.name, attached)
+        if attached:
+            await self._wake.wait()
+            return False
+        return await self._confirm(departures)
 
     def _cordon_in_doubt(self) -> bool:
         cached = self._context.cluster.nodes.get("", self._node.name)
@@ -91,6 +126,8 @@ class NodeDrain:
         if node is None or node.uid != self._node.uid:
             raise NodeGone(self._node.name)
         self._cordoned_at = node.revision
+        if context.request.surge:  # of two drains that meet on a Deployment, the later must see both cordons
+            await context.cluster.nodes.until_seen(node)
         self._residents.doubt()
 
     async def _sort(self, pods: Iterable[Pod], departures: Departures) -> tuple[list[Pod], list[Blocker]]:
@@ -141,7 +178,6 @@ class NodeDrain:
         if (node := new or old) and node.name == self._node.name:
             self._wake()
 
-    def _on_budget_change(self, old: Budget | None, new: Budget | None) -> None:
-        budget = new or old
-        if budget and any(pod.namespace == budget.namespace for pod in self._residents.pods.values()):
+    def _on_change_nearby(self, old: Record | None, new: Record | None) -> None:
+        if (record := new or old) and record.namespace in self._waiting_in:
             self._wake()

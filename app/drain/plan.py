@@ -6,6 +6,7 @@ from app.cache.nodes import Node
 from app.common.times import utcnow
 from app.drain.classify import classify
 from app.drain.cluster import Cluster
+from app.drain.forecast import Forecast
 from app.drain.models import DrainRequest, Plan, PlannedPod
 
 
@@ -15,7 +16,7 @@ def make_plan(
     cluster: Cluster,
     missing_daemon_sets: Container[tuple[str, str]],
 ) -> Plan:
-    plan, now = Plan(verdict=None, pods=[], blockers=[], warnings=[]), utcnow()
+    plan, leaving, now = Plan(verdict="ready", pods=[], blockers=[], warnings=[]), [], utcnow()
     for node in nodes:
         for pod in cluster.pods_on(node.name):
             decision = classify(pod, request, missing_daemon_sets, now)
@@ -26,5 +27,14 @@ def make_plan(
             )
             plan.blockers += decision.blockers(pod)
             plan.warnings += decision.warnings
-    plan.verdict = "refused" if plan.blockers else None
+            if decision.action == "evict":
+                leaving.append(pod)
+    forecast = Forecast(request, leaving, cluster, {node.name for node in nodes}, now)
+    foreseen = sorted(forecast.blockers.values(), key=lambda blocker: blocker.waiting_helps)
+    if plan.blockers:
+        plan.verdict = "refused"
+    elif foreseen:
+        plan.verdict = "paced" if foreseen[0].waiting_helps else "blocked"
+    plan.blockers += foreseen
+    plan.warnings += forecast.warnings
     return plan

@@ -33,10 +33,10 @@ class Report:
 
     def set_blockers(self, node: str, blockers: Iterable[Blocker]) -> None:
         before = self.blockers(node)
-        began = {(blocker.pod, blocker.reason): blocker.since for blocker in before}
+        began = {_identity(blocker): blocker.since for blocker in before}
         current = list(blockers)
         for blocker in current:
-            blocker.since = began.get((blocker.pod, blocker.reason), blocker.since)
+            blocker.since = began.get(_identity(blocker), blocker.since)
         if current != before:
             self._by_node[node] = current
             # When not all fit, those that need a person come first.
@@ -46,3 +46,7 @@ class Report:
             self._run.operation.blockers = everything[:MAX_BLOCKERS]
             self._run.operation.blockers_omitted = max(0, len(everything) - MAX_BLOCKERS)
             self._run.changed()
+
+
+def _identity(blocker: Blocker) -> object:
+    return blocker.pod or tuple(blocker.objects), blocker.reason, blocker.waiting_helps

@@ -44,6 +44,10 @@ class DrainService:
 
     async def plan(self, request: DrainRequest) -> Plan:
         nodes, missing = await self._survey(request)
+        cluster = self._cluster
+        await require_fresh(
+            *(cluster.surge_stores if request.surge else (cluster.budgets, *cluster.workload_stores))
+        )
         return make_plan(request, nodes, self._cluster, missing)
 
     async def _build(self, drain_id: str, request: DrainRequest, user: str) -> Drain:

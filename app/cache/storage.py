@@ -1,0 +1,70 @@
+"""The records of claims and volume attachments."""
+
+from app.cache.records import Record, Wire, WireObject, share
+
+
+class Claim(Record, frozen=True):
+    access_modes: tuple[str, ...]
+    volume: str
+    storage_class: str
+    phase: str
+    requested: str
+    capacity: str
+
+
+class _Storage(Wire, frozen=True):
+    storage: str = ""
+
+
+class _Resources(Wire, frozen=True):
+    requests: _Storage = _Storage()
+
+
+class _ClaimSpec(Wire, frozen=True):
+    access_modes: tuple[str, ...] = ()
+    volume_name: str = ""
+    storage_class_name: str = ""
+    resources: _Resources = _Resources()
+
+
+class _ClaimStatus(Wire, frozen=True):
+    phase: str = ""
+    capacity: _Storage = _Storage()
+
+
+class WireClaim(WireObject[Claim], frozen=True):
+    spec: _ClaimSpec = _ClaimSpec()
+    status: _ClaimStatus = _ClaimStatus()
+
+    def compact(self) -> Claim:
+        spec, status = self.spec, self.status
+        return Claim(
+            *self.common(),
+            access_modes=share(spec.access_modes),
+            volume=spec.volume_name,
+            storage_class=share(spec.storage_class_name),
+            phase=share(status.phase),
+            requested=share(spec.resources.requests.storage),
+            capacity=share(status.capacity.storage),
+        )
+
+
+class Attachment(Record, frozen=True):
+    node: str
+    volume: str
+
+
+class _Source(Wire, frozen=True):
+    persistent_volume_name: str = ""
+
+
+class _AttachmentSpec(Wire, frozen=True):
+    node_name: str = ""
+    source: _Source = _Source()
+
+
+class WireAttachment(WireObject[Attachment], frozen=True):
+    spec: _AttachmentSpec = _AttachmentSpec()
+
+    def compact(self) -> Attachment:
+        return Attachment(*self.common(), share(self.spec.node_name), self.spec.source.persistent_volume_name)

@@ -1,0 +1,177 @@
+"""Playing a drain forward on the cache. The plan and a running drain both explain themselves with this."""
+
+from collections import Counter
+from collections.abc import Container, Iterable
+from datetime import datetime
+
+from app.cache.budgets import Budget
+from app.cache.pods import Pod
+from app.drain import budgets, explain
+from app.drain.account import Account
+from app.drain.cluster import Cluster
+from app.drain.health import is_active, is_serving, is_starting
+from app.drain.models import Blocker, DrainRequest
+from app.drain.room import CORDON, tolerates
+from app.drain.surge_need import surge_need, would_lose_all
+
+_MODELLED = "requests, node selectors, required node affinity and taints"
+
+
+class Forecast:
+    """`blockers` is by pod UID: those that wait their turn, and those for which waiting will not help."""
+
+    def __init__(
+        self,
+        request: DrainRequest,
+        leaving: list[Pod],
+        cluster: Cluster,
+        draining: Container[str],
+        now: datetime,
+        surging: Container[str] = (),
+    ) -> None:
+        self.blockers: dict[str, Blocker] = {}
+        self.warnings: list[str] = []
+        self._request = request
+        self._cluster = cluster
+        self._draining = draining
+        self._now = now
+        self._room = cluster.room(draining)
+        self._accounts: dict[str, Account] = {}  # by pod UID, for budgets that cannot let all go now
+        self._surged: set[str] = set()  # UIDs of pods whose replacement is made beforehand
+        self._homeless: Counter[str] = Counter()
+        self._stalled: dict[
+            str, bool
+        ] = {}  # controllers whose replacement will not be Ready; whether it fits
+
+        movable = [pod for pod in leaving if self._can_be_asked(pod)]
+        self._open_accounts(movable)
+        workloads = _grouped(
+            (cluster.workload_name(pod), pod) for pod in movable if pod.controller and is_active(pod)
+        )
+        for name, pods in workloads.items():
+            self._look_at_workload(name, pods, surging)
+        self._play([pod for pod in movable if not self._is_stuck(pod)])
+        self._check_node_is_reachable(leaving)
+        self.warnings += [
+            f"{count} of the pods of {name} would fit on no other node, judging by {_MODELLED}."
+            for name, count in self._homeless.items()
+        ]
+
+    def _is_stuck(self, pod: Pod) -> bool:
+        return pod.uid in self.blockers and not self.blockers[pod.uid].waiting_helps
+
+    def _budgets(self, pod: Pod) -> list[Budget]:
+        return [] if self._request.disable_eviction else self._cluster.budgets_of(pod)
+
+    def _can_be_asked(self, pod: Pod) -> bool:
+        if pod.terminating:
+            blocker = explain.not_stopping(pod, self._cluster.nodes.get("", pod.node), self._now)
+            if blocker and not self._request.skip_wait_for_delete_timeout:
+                self.blockers[pod.uid] = blocker
+        elif len(covering := self._budgets(pod)) > 1:
+            self.blockers[pod.uid] = explain.several_budgets(pod, covering)
+        else:
+            return True
+        return False
+
+    def _open_accounts(self, pods: list[Pod]) -> None:
+        found = [(budget, pod) for pod in pods for budget in self._budgets(pod)]
+        by_uid = {budget.uid: budget for budget, _ in found}
+        leaving = {pod.uid for pod in pods}
+        for uid, covered in _grouped((budget.uid, pod) for budget, pod in found).items():
+            budget = by_uid[uid]
+            charged = [pod for pod in covered if not budgets.is_free(pod, budget)]
+            waiting = charged[budget.allowed if budget.observed else 0 :]
+            self.blockers |= {pod.uid: explain.closed_budget(pod, budget) for pod in waiting}
+            if waiting and (budget.observed or budget.sync_failure):
+                account = Account(budget, covered, self._cluster)
+                account.add_arrivals(self._room, leaving, self._now)
+                self._accounts |= dict.fromkeys((pod.uid for pod in covered), account)
+
+    def _look_at_workload(self, name: str, pods: list[Pod], surging: Container[str]) -> None:
+        pod = max(pods, key=is_serving)
+        if tolerates(pod.placement, CORDON):
+            self.warnings.append(f"The pods of {name} tolerate the cordon, so they may come straight back.")
+        if unmodelled := [*pod.placement.other_constraints, *(["volume topology"] if pod.claims else [])]:
+            self.warnings.append(f"The forecast does not model the {' and '.join(unmodelled)} of {name}.")
+        if self._request.wait_for_replacements:
+            for later in pods[1:]:
+                self.blockers.setdefault(later.uid, explain.replacement_not_ready(later, name))
+        need = surge_need(pod, self._request, self._cluster, self._draining)
+        if need and not need.obstacle:
+            if need.deployment.uid not in surging:
+                self._surge(name, pods, need.extra)
+            return
+        if need:
+            self.warnings.append(need.refusal)
+        if would_lose_all(pod, self._request, self._cluster, self._draining):
+            remedy = (
+                ""
+                if self._request.surge or not self._cluster.deployment_of(pod)
+                else " Set surge to avoid that."
+            )
+            self.warnings.append(f"{name} would lose all its replicas at once.{remedy}")
+
+    def _surge(self, name: str, pods: list[Pod], extra: int) -> None:
+        fits = all(self._room.take(pods[0]) for _ in range(extra))
+        for pod in pods:
+            waits = explain.replacement_not_ready(pod, name)
+            self.blockers[pod.uid] = (
+                waits if fits else explain.no_capacity(pod, "The surge needs a replacement", [name])
+            )
+        self._surged.update(pod.uid for pod in pods[-extra:])
+        if fits and (account := next(filter(None, (self._accounts.get(pod.uid) for pod in pods)), None)):
+            account.healthy += extra
+            account.expected += extra
+            account.desired = budgets.desired_healthy(account.budget, account.expected)
+
+    def _play(self, waiting: list[Pod]) -> None:
+        """Evict in waves. Pods with no budget to wait for go first, and take the room first."""
+        waiting.sort(key=lambda pod: pod.uid in self._accounts)
+        while waiting:
+            left = []
+            for pod in waiting:
+                account = self._accounts.get(pod.uid)
+                stalled = pod.controller and pod.controller.uid in self._stalled
+                if stalled or (account and not account.admit(pod)):
+                    left.append(pod)
+                elif pod.controller and is_active(pod) and pod.uid not in self._surged:
+                    self._replace(pod, pod.controller.uid, account)
+            if len(left) == len(waiting):
+                self.blockers |= {pod.uid: self._explain(pod) for pod in left}
+                return
+            waiting = left
+
+    def _replace(self, pod: Pod, controller: str, account: Account | None) -> None:
+        fits = self._room.take(pod)
+        # A replacement is only as good as its template, and a Ready sibling is the evidence for that.
+        sound = pod.ready or is_starting(pod, self._now) or any(map(is_serving, self._cluster.siblings(pod)))
+        if not fits:
+            self._homeless[self._cluster.workload_name(pod)] += 1
+        if account:
+            account.healthy += fits and sound
+            account.starved |= not fits
+        if self._request.wait_for_replacements and not (fits and sound):
+            self._stalled[controller] = fits
+
+    def _explain(self, pod: Pod) -> Blocker:
+        name = self._cluster.workload_name(pod)
+        if pod.controller is None or pod.controller.uid not in self._stalled:
+            return self._accounts[pod.uid].explain(pod)
+        if self._stalled[pod.controller.uid]:
+            return explain.replacement_not_ready(pod, name, helps=False)
+        return explain.no_capacity(pod, "waitForReplacements needs a replacement", [name])
+
+    def _check_node_is_reachable(self, leaving: list[Pod]) -> None:
+        for pod in [] if self._request.skip_wait_for_delete_timeout else leaving:
+            node = self._cluster.nodes.get("", pod.node)
+            at_once = pod.finished or self._request.grace_period_seconds == 0  # these need no kubelet
+            if node and node.readiness == "Unknown" and not at_once and not self._is_stuck(pod):
+                self.blockers[pod.uid] = explain.unreachable(pod)
+
+
+def _grouped(entries: Iterable[tuple[str, Pod]]) -> dict[str, list[Pod]]:
+    groups: dict[str, list[Pod]] = {}
+    for key, pod in entries:
+        groups.setdefault(key, []).append(pod)
+    return groups

@@ -1,0 +1,54 @@
+"""`waitForReplacements`: one pod of an owner at a time, the next when the replacement is Ready."""
+
+from datetime import datetime
+
+from app.cache.cache import staleness
+from app.cache.pods import Pod
+from app.drain import explain
+from app.drain.context import DrainContext
+from app.drain.health import is_active, is_starting
+from app.drain.models import Blocker
+from app.kube.errors import KubeError
+
+
+def awaited(pod: Pod, newcomers: list[Pod], context: DrainContext, now: datetime) -> Blocker:
+    """Explain the wait for a pod's replacement, given the pods of its workload that are not Ready yet."""
+    name = context.cluster.workload_name(pod)
+    unscheduled = [each for each in newcomers if not each.node]
+    if unscheduled and not context.cluster.room({pod.node}).take(unscheduled[0]):
+        return explain.no_capacity(pod, "This pod waits for a replacement", [name])
+    helps = not newcomers or bool(unscheduled) or any(is_starting(each, now) for each in newcomers)
+    return explain.replacement_not_ready(pod, name, helps=helps)
+
+
+class Replacements:
+    """It judges from the cluster's present state, so a restart or a second drain changes nothing."""
+
+    def __init__(self, context: DrainContext) -> None:
+        self._context = context
+        self._sizes: dict[str, int] = {}  # for controllers whose replica count we cannot read
+
+    def hold(self, pod: Pod, now: datetime) -> Blocker | None:
+        context, cluster, owner = self._context, self._context.cluster, pod.controller
+        if not context.request.wait_for_replacements or owner is None or not is_active(pod):
+            return None
+        if why := staleness(*cluster.workload_stores):
+            return explain.failed_request(pod.node, pod.full_name, KubeError(why))
+        present = [
+            each
+            for each in cluster.siblings(pod)
+            if each.uid not in context.shared.outgoing and (is_active(each) or each.phase == "Succeeded")
+        ]
+        controller = cluster.controller_of(pod)
+        if controller:
+            present = [each for each in present if is_active(each)]
+        size = controller.replicas if controller else self._sizes.setdefault(owner.uid, len(present))
+        # A pod that was broken before the drain began is nobody's replacement, and is not waited for.
+        began = (context.run.operation.started_at or now).replace(microsecond=0)
+        newcomers = [
+            each
+            for each in present
+            if is_active(each) and not each.ready and each.node != pod.node
+            if each.created_at >= began or is_starting(each, now)
+        ]
+        return awaited(pod, newcomers, context, now) if newcomers or len(present) < size else None

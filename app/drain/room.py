@@ -1,0 +1,87 @@
+"""Whether a replacement pod would fit somewhere: a small model of the scheduler's filters."""
+
+from collections import Counter
+from collections.abc import Container, Iterable, Iterator
+
+from app.cache.nodes import Node, Taint
+from app.cache.pods import NodeSelectorTerm, Placement, Pod
+
+CORDON = Taint("node.kubernetes.io/unschedulable", "NoSchedule")
+
+
+class Usage:
+    """What the pods on each node request, kept current so that no plan has to add up the cluster."""
+
+    def __init__(self) -> None:
+        self.by_node: dict[str, Counter[str]] = {}
+
+    def on_pod_change(self, old: Pod | None, new: Pod | None) -> None:
+        if old and new and (old.node, old.phase, old.demand) == (new.node, new.phase, new.demand):
+            return
+        for pod, sign in ((old, -1), (new, 1)):
+            if pod and pod.node and not pod.finished:
+                used = self.by_node.get(pod.node) or self.by_node.setdefault(pod.node, Counter())
+                for resource, amount in pod.demand:
+                    used[resource] += sign * amount
+                if not used["pods"]:
+                    del self.by_node[pod.node]
+
+
+def tolerates(placement: Placement, taint: Taint) -> bool:
+    return any(
+        toleration.effect in ("", taint.effect)
+        and toleration.key in ("", taint.key)
+        and (toleration.operator == "Exists" or toleration.value == taint.value)
+        for toleration in placement.tolerations
+    )
+
+
+def accepts(node: Node, placement: Placement) -> bool:
+    return (
+        node.ready
+        and not node.cordoned
+        and placement.node_selector.items() <= node.labels.items()
+        and all(taint.effect == "PreferNoSchedule" or tolerates(placement, taint) for taint in node.taints)
+        and (not placement.node_terms or any(_satisfies(node, term) for term in placement.node_terms))
+    )
+
+
+def _satisfies(node: Node, term: NodeSelectorTerm) -> bool:
+    return (
+        bool(term.match_expressions or term.match_fields)  # an empty term matches no node
+        and all(requirement.matches(node.labels) for requirement in term.match_expressions)
+        and all(requirement.matches({"metadata.name": node.name}) for requirement in term.match_fields)
+    )
+
+
+class Room:
+    """The free room outside the nodes being drained, as replacements take it. Use it without awaiting."""
+
+    def __init__(self, nodes: Iterable[Node], usage: Usage, draining: Container[str]) -> None:
+        self._nodes = nodes
+        self._usage = usage
+        self._draining = draining
+        self._taken: dict[str, Counter[str]] = {}
+        # Room only shrinks, so the search for each shape of pod goes on from where it last succeeded.
+        self._searches: dict[object, tuple[Node | None, Iterator[Node]]] = {}
+
+    def take(self, pod: Pod) -> bool:
+        """Place a pod like this one on the first node that fits it."""
+        shape = (id(pod.placement), pod.demand)
+        node, rest = self._searches.get(shape) or (None, iter(self._nodes))
+        if node is None or not self._has_room(node, pod):
+            node = next((other for other in rest if self._fits(other, pod)), None)
+        self._searches[shape] = node, rest
+        if node is not None:
+            self._taken.setdefault(node.name, Counter()).update(dict(pod.demand))
+        return node is not None
+
+    def _fits(self, node: Node, pod: Pod) -> bool:
+        return node.name not in self._draining and accepts(node, pod.placement) and self._has_room(node, pod)
+
+    def _has_room(self, node: Node, pod: Pod) -> bool:
+        used, taken = self._usage.by_node.get(node.name, _NOTHING), self._taken.get(node.name, _NOTHING)
+        return all(used[name] + taken[name] + amount <= node.offers(name) for name, amount in pod.demand)
+
+
+_NOTHING: Counter[str] = Counter()

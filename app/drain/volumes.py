@@ -1,0 +1,50 @@
+"""`waitForVolumeDetach`: a node is not done while the volumes of its evicted pods are attached."""
+
+from collections.abc import Iterable
+
+from app.cache.cache import staleness
+from app.cache.pods import Pod
+from app.cache.storage import Attachment
+from app.cache.store import Store
+from app.drain.context import DrainContext
+from app.drain.models import Blocker, NodeProgress
+from app.kube.errors import KubeError
+
+
+class Volumes:
+    def __init__(self, context: DrainContext, node: NodeProgress, attachments: Store[Attachment]) -> None:
+        self._context = context
+        self._node = node
+        self._attachments = attachments
+
+    async def note(self, leaving: list[Pod]) -> None:
+        """Store the volumes before their pods go: afterwards nothing says whose they were."""
+        if why := staleness(self._context.cluster.claims):
+            raise KubeError(why)
+        if new := self._volumes_of(leaving) - set(self._node.volumes):
+            self._node.volumes += sorted(new)
+            await self._context.run.flush()
+
+    async def blockers(self, staying: Iterable[Pod]) -> list[Blocker]:
+        await self._attachments.settled()
+        if why := staleness(self._attachments):
+            raise KubeError(why)
+        awaited = set(self._node.volumes) - self._volumes_of(pod for pod in staying if not pod.finished)
+        return [
+            Blocker(
+                node=self._node.name,
+                pod=None,
+                reason="VolumeAttached",
+                objects=[f"VolumeAttachment {attachment.name}", f"PersistentVolume {attachment.volume}"],
+                waiting_helps=True,
+                message=f"The volume {attachment.volume} is still attached. If this lasts, look at its CSI driver.",
+            )
+            for attachment in self._attachments.indexed("node", self._node.name)
+            if attachment.volume in awaited
+        ]
+
+    def _volumes_of(self, pods: Iterable[Pod]) -> set[str]:
+        claims = (
+            self._context.cluster.claims.get(pod.namespace, name) for pod in pods for name in pod.claims
+        )
+        return {claim.volume for claim in claims if claim and claim.volume}
