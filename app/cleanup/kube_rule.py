@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Sequence
 from datetime import datetime
 from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from app.cache.kinds import Kind
 from app.cache.records import Record
@@ -39,6 +39,13 @@ class KubeRule(Rule):
     namespaces: list[NamespacePattern] = Field(min_length=1, max_length=100)
     """Names or globs. A glob never matches `kube-*` or Caretaker's own namespace."""
     selector: SelectorText | None = None
+
+    @field_validator("selector")
+    @classmethod
+    def _is_not_blank(cls, selector: str | None) -> str | None:
+        if selector is not None and not selector.strip():  # most likely a variable that was not set
+            raise ValueError("an empty selector would select everything; if that is meant, leave it out")
+        return selector
 
     @abstractmethod
     def targets(self) -> Sequence[KindName]:

@@ -131,6 +131,10 @@ class KubeSource(Source):
             try:
                 return await self._remove(store, record, actor)
             except Conflict:
+                if (
+                    self._rule.match_for
+                ):  # the change may have been a break in the match, and the next pass knows
+                    return Result("pending", "It changed just now, so matchFor is checked again.")
                 record = await live.read_one(self.client, store.kind, item.namespace, item.name)
         return Result("failed", "It kept changing between the decision and the delete.", retry=True)
 

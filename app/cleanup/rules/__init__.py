@@ -26,7 +26,7 @@ RULES = _discover()
 
 def _check_type(rule: Any) -> Any:
     if isinstance(rule, dict):
-        if "type" not in rule:
+        if not rule.get("type"):
             raise ValueError(f"a rule needs a type, one of: {', '.join(RULES)}")
         if not isinstance(rule["type"], str) or rule["type"] not in RULES:
             raise ValueError(f"there is no rule of type {rule['type']!a:.60}; {suggest(rule['type'], RULES)}")
