@@ -12,6 +12,7 @@ from app.cli.follow import follow, has_ended, start
 from app.cli.kubectl_flags import duration, is_dry_run, node_names
 from app.cli.options import CaFile, IdempotencyKey, OutputFormat, Token, Url, call, reporting
 from app.cli.output import Format, Output
+from app.cli.plan import flag_advice, show_plan
 
 
 def drain(
@@ -45,6 +46,16 @@ def drain(
     reason: Annotated[str | None, Option(help="Shown on the node and in its Events.")] = None,
     uncordon_on_failure: Annotated[bool | None, Option(help="Lift the cordon if the drain fails.")] = None,
     max_parallel_nodes: Annotated[int | None, Option(help="Nodes to drain at once: 1 by default.")] = None,
+    surge: Annotated[
+        bool | None, Option(help="Start a replacement first where a Deployment would block or go down.")
+    ] = None,
+    wait_for_replacements: Annotated[
+        bool | None,
+        Option(help="Move one pod of an owner at a time, the next when its replacement is Ready."),
+    ] = None,
+    wait_for_volume_detach: Annotated[
+        bool | None, Option(help="Wait until the evicted pods' volumes are detached.")
+    ] = None,
     idempotency_key: IdempotencyKey = None,
     wait: Annotated[bool, Option(help="Follow the drain to its end.")] = True,
     format: OutputFormat = Format.TEXT,
@@ -73,6 +84,9 @@ def drain(
         "reason": reason,
         "uncordonOnFailure": uncordon_on_failure,
         "maxParallelNodes": max_parallel_nodes,
+        "surge": surge,
+        "waitForReplacements": wait_for_replacements,
+        "waitForVolumeDetach": wait_for_volume_detach,
     }
     request = {name: value for name, value in fields.items() if value is not None}
     connection = Connection(url, token, ca_file)
@@ -87,7 +101,7 @@ async def _plan(client: Client, output: Output, request: Json) -> None:
     plan = await client.post("/v1/drains/plan", request)
     output.document(plan)
     if not output.is_json:
-        reports.show_plan(output, plan)
+        show_plan(output, plan)
     if plan["verdict"] in ("refused", "blocked"):
         raise typer.Exit(1)
 
@@ -96,7 +110,7 @@ async def _drain(client: Client, output: Output, request: Json, key: str | None,
     try:
         operation = await start(client, output, "/v1/drains", request, key)
     except CommandError as error:
-        if advice := reports.flag_advice(error.problem.get("blockers") or []):
+        if advice := flag_advice(error.problem.get("blockers") or []):
             raise CommandError(f"{error}\n{advice}", problem=error.problem) from error
         raise
     if wait:

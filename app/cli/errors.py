@@ -1,8 +1,23 @@
 """Failures that the command explains to a person."""
 
+import re
 from typing import Any
 
 Json = dict[str, Any]
+
+_FLAGS = {
+    "force": "--force",
+    "surge": "--surge",
+    "deleteEmptyDirData": "--delete-emptydir-data",
+    "disableEviction": "--disable-eviction",
+    "ignoreDaemonSets": "--ignore-daemonsets",
+    "podSelector": "--pod-selector",
+    "skipWaitForDeleteTimeout": "--skip-wait-for-delete-timeout",
+    "waitForReplacements": "--wait-for-replacements",
+    "waitForVolumeDetach": "--wait-for-volume-detach",
+}
+# A plain word is a field only after "set". No Kubernetes name has a capital, so camelCase is safe anywhere.
+_FIELD = re.compile(r"(?<=\b[Ss]et )(?:force|surge)\b(?![-/])|\b[a-z]+[A-Z]\w+")
 
 
 class CommandError(Exception):
@@ -15,6 +30,11 @@ class CommandError(Exception):
 
 class Unavailable(CommandError):
     """The service gave no usable answer, and asking again may help."""
+
+
+def in_flags(text: str) -> str:
+    """The service's messages name request fields; the person at the prompt needs flags."""
+    return _FIELD.sub(lambda found: _FLAGS.get(found[0], found[0]), text)
 
 
 def describe_problem(problem: Json) -> str:
@@ -34,4 +54,4 @@ def describe_blocker(blocker: Json) -> str:
         cause += f": {', '.join(blocker['objects'])}"
     if not blocker.get("waitingHelps"):
         cause += "; waiting will not help"
-    return f"{blocker.get('pod') or blocker.get('node')} ({cause}) {blocker['message']}"
+    return f"{blocker.get('pod') or blocker.get('node')} ({cause}) {in_flags(blocker['message'])}"

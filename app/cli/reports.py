@@ -2,40 +2,9 @@
 
 import typer
 
-from app.cli.errors import Json, describe_blocker, describe_problem
+from app.cli.errors import Json, describe_blocker, describe_problem, in_flags
 from app.cli.output import Output, plural
 from app.cli.progress import describe_node_progress, tally
-
-_VERDICTS = {
-    "ready": "every eviction will be accepted now",
-    "paced": "it will finish, at the speed that disruption budgets allow",
-    "blocked": "waiting will not help",
-    "refused": "the options do not allow some pods",
-}
-_FLAGS_THAT_ALLOW = {
-    "Unmanaged": "--force",
-    "LocalStorage": "--delete-emptydir-data",
-    "DaemonSet": "--ignore-daemonsets",
-}
-
-
-def flag_advice(blockers: list[Json]) -> str | None:
-    """The service's messages name request fields; the person at the prompt needs flags."""
-    reasons = {blocker["reason"] for blocker in blockers}
-    flags = [flag for reason, flag in _FLAGS_THAT_ALLOW.items() if reason in reasons]
-    return f"To allow these pods, add {' '.join(flags)}" if flags else None
-
-
-def show_plan(output: Output, plan: Json) -> None:
-    output.table(
-        ("NODE", "POD", "ACTION", "REASONS"),
-        ((pod["node"], pod["pod"], pod["action"], ", ".join(pod["reasons"])) for pod in plan["pods"]),
-    )
-    show_warnings(output, plan)
-    _show_blockers(output, plan)
-    if advice := flag_advice(plan["blockers"]):
-        output.say(advice)
-    output.say(f"Verdict: {plan['verdict']} ({_VERDICTS[plan['verdict']]}). Nothing was changed.", "bold")
 
 
 def show_items(output: Output, cleanup: Json, items: list[Json]) -> None:
@@ -84,7 +53,7 @@ def show_service(output: Output, status: Json) -> None:
 
 def show_warnings(output: Output, document: Json) -> None:
     for warning in document.get("warnings", []):
-        output.warn(warning)
+        output.warn(in_flags(warning))
 
 
 def require_success(output: Output, operation: Json) -> None:

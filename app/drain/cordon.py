@@ -1,5 +1,6 @@
 """Cordons. Who set one is written in the same patch, so no crash can lose what must be undone."""
 
+import contextlib
 from collections.abc import Callable
 from typing import Any
 
@@ -15,6 +16,7 @@ from app.kube.transport import FIELD_MANAGER
 CORDONED_BY = f"{GROUP}/cordoned-by"
 CORDON_REASON = f"{GROUP}/cordon-reason"
 CORDON_DRAIN = f"{GROUP}/cordon-drain"
+FENCE = f"{GROUP}/fence"
 
 Patch = dict[str, Any]
 
@@ -43,6 +45,13 @@ async def change_node(
                 raise
         node = await live.read_one(client, kinds.NODES, "", name)
     return node
+
+
+async def fence(client: KubeClient, name: str) -> None:
+    """Move the node to a new version, so that a patch of ours that is still on its way is refused."""
+    with contextlib.suppress(ObjectMissing):
+        for value in ("true", None):
+            await client.patch(NODES.path("", name), {"metadata": {"annotations": {FENCE: value}}})
 
 
 async def set_cordon(

@@ -16,7 +16,7 @@ from app.drain.cluster import Cluster
 from app.drain.context import DrainContext
 from app.drain.events import record_event
 from app.drain.holds import earlier_holder
-from app.drain.models import BeyondHelp, BlockerReason, Drain, NodeProgress, NodesFailed, TimedOut, listed
+from app.drain.models import BeyondHelp, BlockerReason, Drain, NodeGone, NodeProgress, NodesFailed, TimedOut
 from app.drain.node import NodeDrain
 from app.drain.report import Report
 from app.drain.scaling import Scaler
@@ -55,6 +55,7 @@ class DrainExecutor:
         self._own_pod = f"{settings.namespace}/{settings.pod_name}"
         self._read_only = settings.read_only
         self._reports: set[Report] = set()
+        self._unanswered_taints: dict[str, set[str]] = {}  # node names, by drain
         self._shared = Shared(store, cluster)
         for result in evict.RESULTS:
             metrics.evictions.labels(result)
@@ -93,8 +94,7 @@ class DrainExecutor:
         if len(drain.nodes) == 1 and errors:
             raise errors[0]
         if failed := [node.name for node in drain.nodes if node.state == "failed"]:
-            first = f" {errors[0].problem.detail}" if errors else ""
-            raise NodesFailed(f"Could not drain {listed(failed)}.{first}", nodes=failed)
+            raise NodesFailed(failed, errors[0] if errors else None)
 
     async def _lacks_eviction(self, timeout: float) -> bool:
         try:
@@ -106,30 +106,34 @@ class DrainExecutor:
     async def _drain_all(self, context: DrainContext) -> list[ProblemError]:
         drain = context.run.operation
         errors: list[ProblemError] = []
-
-        set_aside: list[NodeProgress] = []
+        at_once = min(drain.request.max_parallel_nodes, len(drain.nodes))
+        turns = asyncio.Semaphore(at_once)
 
         async def attempt(node: NodeProgress, *, last_chance: bool = True) -> None:
             try:
-                await self._drain_node(context, node)
+                await self._drain_node(context, node, turns)
             except ProblemError as error:
+                node.error = error.problem.type
                 if isinstance(error, BeyondHelp) and not last_chance:
-                    set_aside.append(node)
+                    node.state, node.started_at = "queued", None  # the others' turns are not on its clock
                 else:
                     errors.append(error)
-                    node.state, node.error = "failed", error.problem.type
+                    node.state, node.volumes = "failed", []
                     await record_event(self._client, drain, node, "DrainFailed", error.problem.detail)
                 await Tidier(context.run, self._client, self._cluster).end_surges(node.name)
             context.run.changed()
 
-        for node in drain.nodes[: drain.request.max_parallel_nodes]:
-            node.started_at = node.started_at or drain.started_at  # stored already, so no restart moves it
+        for node in drain.nodes[:at_once]:
+            if not _is_set_aside(node):  # the drain's start is stored already, so no restart moves this
+                node.started_at = node.started_at or drain.started_at
         waiting = [node for node in drain.nodes if node.state in ("queued", "running")]
         if len(drain.nodes) > 1:
             await self._taint(context, waiting)
-        at_once = min(drain.request.max_parallel_nodes, len(waiting))
-        await for_each(waiting, lambda node: attempt(node, last_chance=False), at_once=at_once)
-        await for_each(set_aside, attempt, at_once=at_once)  # someone may have helped meanwhile
+        first_round = [node for node in waiting if not _is_set_aside(node)]
+        first_round.sort(key=lambda node: node.state != "running")
+        await for_each(first_round, lambda node: attempt(node, last_chance=False), at_once=at_once)
+        # Someone may have helped meanwhile.
+        await for_each(list(filter(_is_set_aside, waiting)), attempt, at_once=at_once)
         # `succeeded` speaks for every node at that moment, and some were confirmed a while ago.
         if (len(drain.nodes) > 1 or not waiting) and all(node.state == "succeeded" for node in drain.nodes):
             await for_each(drain.nodes, attempt, at_once=AT_ONCE)
@@ -140,9 +144,12 @@ class DrainExecutor:
 
         async def taint(node: NodeProgress) -> None:
             drain_id, guess = context.run.operation.id, self._cluster.nodes.get("", node.name)
+            unanswered = self._unanswered_taints.setdefault(drain_id, set())
+            unanswered.add(node.name)
             await until_done(
                 lambda: set_taint(self._client, node.name, drain_id, present=True, guess=guess), report
             )
+            unanswered.discard(node.name)
 
         def report(error: KubeError) -> None:
             log.info("could not taint a node", why=str(error))
@@ -153,21 +160,27 @@ class DrainExecutor:
         except TimeoutError:
             context.run.warn("Not every node could be tainted first, so some pods may move twice.")
 
-    async def _drain_node(self, context: DrainContext, node: NodeProgress) -> None:
+    async def _drain_node(self, context: DrainContext, node: NodeProgress, turns: asyncio.Semaphore) -> None:
         drain, timeout = context.run.operation, context.request.timeout
         again = node.state == "succeeded"
         began = utcnow() if again else node.started_at or utcnow()
         left = seconds_until(after(began, timeout)) if timeout else None
         async with Tasks() as events:
             if not again:
-                node.state, node.started_at = "running", began
+                node.state, node.started_at, node.error = "running", began, None
                 context.run.changed()
                 events.spawn("event", record_event(self._client, drain, node, "DrainStarted", "draining."))
             try:
                 if left is not None and left <= 0:
                     raise TimeoutError
                 async with asyncio.timeout(left):
-                    await NodeDrain(context, node).empty()
+                    await NodeDrain(context, node, turns).empty()
+            except NodeGone as gone:
+                context.report.set_blockers(node.name, [])
+                if gone.replaced or not again:
+                    raise
+                # Autoscalers remove empty nodes, and need not wait for the rest of the drain.
+                context.run.warn(f"{node.name} was deleted after it was drained.")
             except TimeoutError:
                 reasons = sorted({blocker.reason for blocker in context.report.blockers(node.name)})
                 raise TimedOut(
@@ -181,11 +194,17 @@ class DrainExecutor:
             await events.finish(1)
 
     async def tidy(self, run: Run[Drain], ending: State) -> None:
-        await Tidier(run, self._client, self._cluster).finish(ending)
+        unanswered = self._unanswered_taints.get(run.operation.id, set())
+        await Tidier(run, self._client, self._cluster).finish(ending, unanswered)
+        self._unanswered_taints.pop(run.operation.id, None)
 
     def _blocked_pods(self) -> Samples:
         counts = sum((report.blocked_pods() for report in self._reports), Counter[str]())
         return [([reason], counts[reason]) for reason in get_args(BlockerReason)]
+
+
+def _is_set_aside(node: NodeProgress) -> bool:
+    return node.state == "queued" and node.error is not None
 
 
 def _part_of(timeout: float, most: float) -> float:

@@ -13,7 +13,11 @@ from app.kube.selectors import SelectorText
 from app.operations.models import Operation, Progress, State
 
 MAX_NODES = 1000
+# These keep the stored record, which is one object in etcd, well under its limit of 1.5 MiB.
 MAX_BLOCKERS = 100
+MAX_BLOCKER_BYTES = 100_000
+MAX_VOLUMES = 300
+ANY_VOLUME = "*"
 
 Action = Literal["evict", "skip", "refuse"]
 BlockerReason = Literal[
@@ -98,9 +102,9 @@ class NodeProgress(Output):
     progress: Progress = Field(default_factory=Progress)
     started_at: datetime | None = None
     error: str | None = None
-    """The type of the problem that failed this node."""
+    """The type of the problem that failed this node, or for which a queued one was set aside."""
     volumes: list[str] = []
-    """With `waitForVolumeDetach`, the volumes of its evicted pods, until it is done."""
+    """With `waitForVolumeDetach`, the volumes of its evicted pods, until it is done. `*` if too many."""
 
 
 class SavedAutoscaler(Output):
@@ -130,7 +134,7 @@ class Drain(Operation):
     surges: list[Surge] = []
     blockers: list[Blocker] = []
     blockers_omitted: int = 0
-    """Blockers beyond the 100 that are stored."""
+    """Blockers beyond the 100, or 100 kB, that are stored."""
 
 
 class PlannedPod(Output):
@@ -180,8 +184,10 @@ class PodsRefused(ProblemError):
 class NodeGone(ProblemError):
     status, code, title = 409, "node-gone", "The node was deleted or replaced"
 
-    def __init__(self, node: str) -> None:
-        super().__init__(f"The node {node} was deleted or replaced after the drain was accepted.")
+    def __init__(self, node: str, *, replaced: bool) -> None:
+        how = "replaced by another of its name" if replaced else "deleted"
+        super().__init__(f"The node {node} was {how} after the drain was accepted.")
+        self.replaced = replaced
 
 
 class TimedOut(ProblemError):
@@ -197,6 +203,10 @@ class BeyondHelp(ProblemError):
 
 class NodesFailed(ProblemError):
     status, code, title = 409, "nodes-failed", "Some nodes could not be drained"
+
+    def __init__(self, nodes: list[str], first: ProblemError | None) -> None:
+        cause = f" {first.problem.detail}" if first else ""
+        super().__init__(f"Could not drain {listed(nodes)}.{cause}", nodes=nodes[:100])
 
 
 def listed(names: list[str], most: int = 10) -> str:

@@ -1,5 +1,6 @@
 """Emptying one node: a pass over its present pods after every change, until a live read finds none."""
 
+import asyncio
 import contextlib
 from collections.abc import Iterable
 
@@ -15,8 +16,9 @@ from app.drain.classify import classify
 from app.drain.context import DrainContext
 from app.drain.cordon import set_cordon
 from app.drain.departures import Departures
-from app.drain.models import MAX_BLOCKERS, BeyondHelp, Blocker, NodeGone, NodeProgress, PodsRefused
+from app.drain.models import BeyondHelp, Blocker, NodeGone, NodeProgress, PodsRefused
 from app.drain.outlook import REVIEW_EVERY, Outlook, is_beyond_help
+from app.drain.report import storable
 from app.drain.residents import Residents
 from app.drain.surge import Surges
 from app.drain.volumes import Volumes
@@ -25,9 +27,11 @@ from app.kube.errors import KubeError
 
 
 class NodeDrain:
-    def __init__(self, context: DrainContext, node: NodeProgress) -> None:
+    def __init__(self, context: DrainContext, node: NodeProgress, turns: asyncio.Semaphore) -> None:
         self._context = context
         self._node = node
+        self._turns = turns  # many nodes may be confirmed at once, but only so many be emptied
+        self._has_turn = False
         self._wake = Signal()
         self._residents = Residents(node.name, context.cluster.pods, self._wake)
         self._cordoned_at: int | None = None  # the node's revision when we last saw it cordoned
@@ -42,6 +46,7 @@ class NodeDrain:
         """Return only when live reads show the node cordoned, and without a pod that must leave."""
         cluster = self._context.cluster
         with contextlib.ExitStack() as listening:
+            listening.callback(self._end_turn)
             listening.enter_context(cluster.pods.subscribed(self._residents.on_change, self._wake))
             listening.enter_context(cluster.nodes.subscribed(self._on_node_change, self._wake))
             listening.enter_context(cluster.budgets.subscribed(self._on_change_nearby, self._wake))
@@ -58,6 +63,10 @@ class NodeDrain:
                     pass
                 await evictions.finish(1)  # so that the audit log has their answers
 
+    def _end_turn(self) -> None:
+        if self._has_turn:
+            self._turns.release()
+
     async def _pass(self, departures: Departures) -> bool:
         if why := staleness(self._context.cluster.pods, self._context.cluster.nodes):
             self._report_failure(KubeError(why))
@@ -73,7 +82,10 @@ class NodeDrain:
             self._refuse(refused)
         if not leaving:
             return await self._conclude(departures)
-        await self._advance(leaving, refused, departures)
+        if self._has_turn:
+            await self._advance(leaving, refused, departures)
+        else:
+            self._has_turn = await self._turns.acquire()  # and look again, since that may have taken long
         return False
 
     async def _advance(self, leaving: list[Pod], refused: list[Blocker], departures: Departures) -> None:
@@ -83,12 +95,14 @@ class NodeDrain:
         now = utcnow()
         blockers, pause = departures.advance(leaving, now)
         blockers = self._outlook.refine(blockers, leaving, self._surges.own(), now)
+        if self._context.request.skip_wait_for_delete_timeout:
+            blockers = [_until_given_up(blocker) for blocker in blockers]
         self._context.report.set_blockers(self._node.name, refused + blockers)
         if await self._surges.reconcile(leaving):
             return
         # Alone, a node may as well wait for a person until its timeout. Here it would hold up the others.
         if len(self._context.node_names) > 1 and is_beyond_help(blockers, departures.in_turn(leaving), now):
-            raise BeyondHelp(self._node.name, blockers[0])
+            raise BeyondHelp(self._node.name, min(blockers, key=lambda each: each.waiting_helps))
         await self._wake.wait(min(pause or REVIEW_EVERY, REVIEW_EVERY) if blockers else pause)
 
     async def _conclude(self, departures: Departures) -> bool:
@@ -124,7 +138,7 @@ class NodeDrain:
             context.client, self._node.name, context.actor, reason, cordoned=True, when=is_needed
         )
         if node is None or node.uid != self._node.uid:
-            raise NodeGone(self._node.name)
+            raise NodeGone(self._node.name, replaced=node is not None)
         self._cordoned_at = node.revision
         if context.request.surge:  # of two drains that meet on a Deployment, the later must see both cordons
             await context.cluster.nodes.until_seen(node)
@@ -149,7 +163,7 @@ class NodeDrain:
 
     def _refuse(self, blockers: list[Blocker]) -> None:
         self._context.report.set_blockers(self._node.name, blockers)
-        raise PodsRefused(blockers[:MAX_BLOCKERS])
+        raise PodsRefused(storable(blockers))
 
     def _count(self, leaving: list[Pod]) -> None:
         if self._left_before is None:
@@ -181,3 +195,11 @@ class NodeDrain:
     def _on_change_nearby(self, old: Record | None, new: Record | None) -> None:
         if (record := new or old) and record.namespace in self._waiting_in:
             self._wake()
+
+
+def _until_given_up(blocker: Blocker) -> Blocker:
+    """With `skipWaitForDeleteTimeout`, the wait for a pod that will never stop ends by itself."""
+    if blocker.reason not in ("NodeUnreachable", "Finalizer"):
+        return blocker
+    message = "Nothing confirms that this pod stopped. The wait ends after skipWaitForDeleteTimeout."
+    return blocker.model_copy(update={"waiting_helps": True, "message": message})

@@ -1,9 +1,11 @@
 """A running drain's progress and blockers, gathered from its nodes."""
 
+import json
 from collections import Counter
 from collections.abc import Iterable
+from itertools import accumulate
 
-from app.drain.models import MAX_BLOCKERS, Blocker, Drain, NodeProgress
+from app.drain.models import MAX_BLOCKER_BYTES, MAX_BLOCKERS, Blocker, Drain, NodeProgress
 from app.operations.models import Progress
 from app.operations.run import Run
 
@@ -43,9 +45,20 @@ class Report:
             everything = sorted(
                 (b for group in self._by_node.values() for b in group), key=lambda b: b.waiting_helps
             )
-            self._run.operation.blockers = everything[:MAX_BLOCKERS]
-            self._run.operation.blockers_omitted = max(0, len(everything) - MAX_BLOCKERS)
+            stored = self._run.operation.blockers = storable(everything)
+            self._run.operation.blockers_omitted = len(everything) - len(stored)
             self._run.changed()
+
+
+def storable(blockers: list[Blocker]) -> list[Blocker]:
+    """The first ones, as many as the record has room for."""
+    totals = accumulate(map(_stored_size, blockers[:MAX_BLOCKERS]))
+    return blockers[: sum(total <= MAX_BLOCKER_BYTES for total in totals)]
+
+
+def _stored_size(blocker: Blocker) -> int:
+    text = json.dumps(blocker.model_dump(mode="json"))
+    return len(text) + 5 * sum(map(text.count, "<>&"))  # the API server writes these as \u003c and so on
 
 
 def _identity(blocker: Blocker) -> object:

@@ -7,8 +7,19 @@ from app.cache.pods import Pod
 from app.cache.storage import Attachment
 from app.cache.store import Store
 from app.drain.context import DrainContext
-from app.drain.models import Blocker, NodeProgress
+from app.drain.health import is_active
+from app.drain.models import ANY_VOLUME, MAX_VOLUMES, Blocker, Drain, NodeProgress
 from app.kube.errors import KubeError
+
+
+def remember(drain: Drain, node: NodeProgress, volumes: set[str]) -> bool:
+    """Return whether any is new. A node whose names do not fit in the record waits for any volume."""
+    new = volumes - set(node.volumes)
+    if not new or ANY_VOLUME in node.volumes:
+        return False
+    fits = sum(len(each.volumes) for each in drain.nodes) + len(new) <= MAX_VOLUMES
+    node.volumes = [*node.volumes, *sorted(new)] if fits else [ANY_VOLUME]
+    return True
 
 
 class Volumes:
@@ -21,15 +32,15 @@ class Volumes:
         """Store the volumes before their pods go: afterwards nothing says whose they were."""
         if why := staleness(self._context.cluster.claims):
             raise KubeError(why)
-        if new := self._volumes_of(leaving) - set(self._node.volumes):
-            self._node.volumes += sorted(new)
+        if remember(self._context.run.operation, self._node, self._volumes_of(leaving)):
             await self._context.run.flush()
 
     async def blockers(self, staying: Iterable[Pod]) -> list[Blocker]:
         await self._attachments.settled()
         if why := staleness(self._attachments):
             raise KubeError(why)
-        awaited = set(self._node.volumes) - self._volumes_of(pod for pod in staying if not pod.finished)
+        awaited = set(self._node.volumes)
+        in_use = self._volumes_of(filter(is_active, staying))
         return [
             Blocker(
                 node=self._node.name,
@@ -40,7 +51,7 @@ class Volumes:
                 message=f"The volume {attachment.volume} is still attached. If this lasts, look at its CSI driver.",
             )
             for attachment in self._attachments.indexed("node", self._node.name)
-            if attachment.volume in awaited
+            if awaited & {attachment.volume, ANY_VOLUME} and attachment.volume not in in_use
         ]
 
     def _volumes_of(self, pods: Iterable[Pod]) -> set[str]:

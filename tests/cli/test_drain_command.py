@@ -41,6 +41,23 @@ async def test_bare_pod_is_refused_until_it_is_forced(cluster, node, serve, care
     assert not await cluster.exists(pod) and await is_cordoned(cluster, node)
 
 
+async def test_plan_groups_its_blockers_and_names_the_flags_that_help(
+    cluster, node, budget, serve, caretaker
+):
+    await cluster.run(manifests.deployment("cache", 7, empty_dir=True))
+    await cluster.add_node()
+    api = await serve()
+
+    plan = (await caretaker("drain", node, "--dry-run", api=api, status=1)).stdout
+    assert "Blocked: 7 pods (LocalStorage)" in plan and "and 2 more" in plan
+    assert plan.count("Set --delete-emptydir-data") == 1 and "deleteEmptyDirData" not in plan
+    stuck = plan.partition("Blocked: 1 pod (DisruptionBudget)")[2]
+    assert f"Look at PodDisruptionBudget {cluster.namespace}/web" in stuck and "--surge" in stuck
+
+    advised = await caretaker("drain", node, "--dry-run", "--delete-emptydir-data", "--surge", api=api)
+    assert "Verdict: paced" in advised.stdout and "Blocked" not in advised.stdout
+
+
 async def test_drain_that_times_out_fails_and_names_its_blocker(cluster, node, budget, serve, caretaker):
     failed = await caretaker(
         "drain", "-l", cluster.selector, "--timeout=3s", "-ojson", api=await serve(), status=1

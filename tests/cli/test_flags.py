@@ -32,6 +32,8 @@ from app import __version__
         ("--skip-wait-for-delete-timeout=60", {"skipWaitForDeleteTimeout": 60}),
         ("--skip-wait-for-delete-timeout=0", {}),
         ("--chunk-size=500", {}),
+        ("--surge --wait-for-replacements=false", {"surge": True, "waitForReplacements": False}),
+        ("--wait-for-volume-detach", {"waitForVolumeDetach": True}),
         ("--reason --force=true", {"reason": "--force=true"}),
         ("--reason --dry-run", {"reason": "--dry-run"}),
         ("--uncordon-on-failure --max-parallel-nodes 2", {"uncordonOnFailure": True, "maxParallelNodes": 2}),

@@ -136,6 +136,7 @@ async def _tour(sandbox: Sandbox, connection: Connection, output: Output) -> Jso
             await scene.build(cluster)
             await _wait_until_ready(client)
             return {
+                "plan": await stops.show_forecast(client, output),
                 "drain": await stops.show_drain(client, cluster, output),
                 "cleanup": await stops.show_cleanup(client, cluster, output),
             }

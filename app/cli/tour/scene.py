@@ -14,6 +14,7 @@ EXAMPLE_NODE = "worker-2"
 NODES = (TOUR_NODE, EXAMPLE_NODE, "worker-3")
 
 WEB_REPLICAS = 4
+SINGLE_REPLICA = "mailer"
 OLD_PODS = {"build-101": "Succeeded", "build-102": "Failed", "build-103": "Succeeded"}
 RECENT_POD = "build-104"
 
@@ -25,12 +26,14 @@ async def build(cluster: AdminClient) -> None:
     await _wait_for(cluster, "Node", lambda node: not node["spec"].get("taints"), count=len(NODES))
 
     workloads = [
-        manifests.deployment("web", WEB_REPLICAS, spec=_prefer(TOUR_NODE)),
-        manifests.deployment("mailer", 3, spec=_prefer(TOUR_NODE)),
-        manifests.deployment("search", 3, spec=_prefer(EXAMPLE_NODE)),
-        manifests.daemonset("log-agent"),
+        _deployment("web", WEB_REPLICAS, _prefer(TOUR_NODE)),
+        # On the examples' node it would block their drain.
+        _deployment(SINGLE_REPLICA, 1, _prefer(TOUR_NODE, never=EXAMPLE_NODE)),
+        _deployment("search", 3, _prefer(EXAMPLE_NODE)),
+        manifests.daemonset("log-agent", labels=_instance("log-agent")),
     ]
-    await cluster.create_all([*workloads, manifests.pdb("web", max_unavailable=1)])
+    budgets = [manifests.pdb("web", max_unavailable=1), manifests.pdb(SINGLE_REPLICA, min_available=1)]
+    await cluster.create_all([*workloads, *budgets])
     for name, phase in OLD_PODS.items():
         await _add_finished_pod(cluster, CI_NAMESPACE, name, phase, timedelta(hours=3))
     await _add_finished_pod(cluster, CI_NAMESPACE, RECENT_POD, "Succeeded", timedelta(minutes=5))
@@ -45,19 +48,33 @@ async def wait_until_healthy(cluster: AdminClient) -> None:
     def all_ready(deployment: Object) -> bool:
         return bool(deployment["status"].get("readyReplicas") == deployment["spec"]["replicas"])
 
+    def counts_all(budget: Object) -> bool:
+        return bool(budget["status"]["currentHealthy"] == budget["status"]["expectedPods"] > 0)
+
     await _wait_for(cluster, "Deployment", all_ready, count=len(await cluster.list("Deployment")))
-    await _wait_for(cluster, "PodDisruptionBudget", lambda budget: budget["status"]["disruptionsAllowed"] > 0)
+    await _wait_for(
+        cluster, "PodDisruptionBudget", counts_all, count=len(await cluster.list("PodDisruptionBudget"))
+    )
 
 
-def _prefer(node: str) -> Object:
+def _instance(name: str) -> dict[str, str]:
+    return {"app.kubernetes.io/instance": name}
+
+
+def _deployment(name: str, replicas: int, spec: Object) -> Object:
+    return manifests.deployment(name, replicas, labels=_instance(name), spec=spec)
+
+
+def _prefer(node: str, *, never: str | None = None) -> Object:
     on_node = {"key": "kubernetes.io/hostname", "operator": "In", "values": [node]}
     preference = {"weight": 100, "preference": {"matchExpressions": [on_node]}}
+    affinity: Object = {"preferredDuringSchedulingIgnoredDuringExecution": [preference]}
+    if never:
+        elsewhere = {"matchExpressions": [on_node | {"operator": "NotIn", "values": [never]}]}
+        affinity["requiredDuringSchedulingIgnoredDuringExecution"] = {"nodeSelectorTerms": [elsewhere]}
     # Any constraint of its own turns off the scheduler's default spreading, which pulls the other way.
     no_spreading = {"maxSkew": 1, "topologyKey": "kubernetes.io/os", "whenUnsatisfiable": "ScheduleAnyway"}
-    return {
-        "affinity": {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [preference]}},
-        "topologySpreadConstraints": [no_spreading],
-    }
+    return {"affinity": {"nodeAffinity": affinity}, "topologySpreadConstraints": [no_spreading]}
 
 
 async def _add_finished_pod(

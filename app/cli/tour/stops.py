@@ -1,5 +1,6 @@
 """The tour itself. Each stop goes through the HTTP API, and is checked against the cluster afterwards."""
 
+import asyncio
 import uuid
 
 from app.cli import reports
@@ -7,24 +8,49 @@ from app.cli.client import Client, operation_path
 from app.cli.errors import CommandError, Json, describe_problem
 from app.cli.follow import watch
 from app.cli.output import Output
+from app.cli.plan import show_plan
 from app.cli.tour import scene
 from app.sandbox.client import ALL_NAMESPACES, AdminClient
 
 
-async def show_drain(client: Client, cluster: AdminClient, output: Output) -> Json:
+async def show_forecast(client: Client, output: Output) -> Json:
     node = scene.TOUR_NODE
-    request = {"nodes": [node], "reason": "demo tour"}
-    output.say(f"\nDrain {node}. A disruption budget lets only one web pod be down at a time.", "bold")
-    output.say(f"$ caretaker drain {node}", "cyan")
+    output.say(
+        f"\nAsk what a drain of {node} would do. {scene.SINGLE_REPLICA} has one replica, and a budget.",
+        "bold",
+    )
+    output.say(f"$ caretaker drain {node} --dry-run", "cyan")
+    for _ in range(50):  # the plan comes from the cache, which may trail the scene for a moment
+        plan = await client.post("/v1/drains/plan", {"nodes": [node]})
+        stuck = [each["pod"] for each in plan["blockers"] if not each["waitingHelps"]]
+        if as_staged := len(stuck) == 1 and scene.SINGLE_REPLICA in stuck[0]:
+            break
+        await asyncio.sleep(0.1)
+    show_plan(output, plan)
+    _expect(as_staged, f"only {scene.SINGLE_REPLICA} should block the plan, and {stuck} do")
+    return plan
+
+
+async def show_drain(client: Client, cluster: AdminClient, output: Output) -> Json:
+    node, single = scene.TOUR_NODE, scene.SINGLE_REPLICA
+    request = {"nodes": [node], "reason": "demo tour", "surge": True}
+    output.say(
+        f"\nDrain it with surge: {single} starts elsewhere first, and web moves one pod at a time.", "bold"
+    )
+    output.say(f"$ caretaker drain {node} --surge", "cyan")
     drain = await _run(client, output, "/v1/drains", request)
 
     _expect((await cluster.get("Node", node))["spec"].get("unschedulable", False), f"{node} is not cordoned")
     pods = await cluster.list("Pod", ALL_NAMESPACES, fields=f"spec.nodeName={node}")
     left = [pod["metadata"]["labels"]["app"] for pod in pods]
     _expect(left == ["log-agent"], f"{node} should hold only its DaemonSet pod, and holds {left}")
+    replicas = (await cluster.get("Deployment", single))["spec"]["replicas"]
+    _expect(replicas == 1, f"{single} should be back at one replica, and has {replicas}")
     await scene.wait_until_healthy(cluster)
     output.say(
-        f"Checked: {node} is cordoned, only its DaemonSet pod is left, and every replica is Ready.", "green"
+        f"Checked: {node} is cordoned, only its DaemonSet pod is left, {single} is back at one replica, "
+        "and every replica is Ready.",
+        "green",
     )
     return drain
 

@@ -1,0 +1,114 @@
+"""Pods that come back, unreachable nodes, attached volumes, and patches that a cancel overtakes."""
+
+import asyncio
+
+import pytest
+
+from app.sandbox import manifests
+from app.sandbox.client import ApiError
+from tests.support import drains
+from tests.support.drains import evicted, is_cordoned, node_with_pods
+
+
+async def test_a_pod_that_keeps_coming_back_is_evicted_three_times(cluster, serve, proxy):
+    node = await cluster.add_node()
+    tolerant = {"tolerations": [{"operator": "Exists"}]}
+    await cluster.run(manifests.deployment("clingy", spec=tolerant, stop_seconds="never"))
+    api = await serve(kubeconfig=proxy.kubeconfig)
+    drain = await drains.start(api, node, force=False)
+    found = await drains.blocker(api, drain, "Returning")
+    assert (found["objects"], found["waitingHelps"]) == ([f"Deployment {cluster.namespace}/clingy"], False)
+    await drains.cancel(api, drain)
+    assert len(evicted(proxy)) == 3
+
+
+async def test_an_unreachable_node_says_so_and_the_option_it_names_ends_the_wait(cluster, serve):
+    node, (pod,) = await node_with_pods(cluster, "lost", spec={"terminationGracePeriodSeconds": 600})
+    await cluster.set_node_ready(node, False)
+    api = await serve()
+    drain = await drains.start(api, node)
+    found = await drains.blocker(api, drain, "NodeUnreachable")  # long before the grace period is over
+    assert "skipWaitForDeleteTimeout" in found["message"] and not found["waitingHelps"]
+    await drains.cancel(api, drain)
+
+    # Among other nodes, it must not be set aside as hopeless while that time runs.
+    drain = await drains.start(api, node, await cluster.add_node(), skipWaitForDeleteTimeout=1)
+    assert (await drains.blocker(api, drain, "NodeUnreachable"))["waitingHelps"]
+    await cluster.delete(pod, grace=1)
+    final = await drains.ended(api, drain)
+    assert any(f"{drains.full_name(pod)} is not confirmed stopped" in each for each in final["warnings"])
+    assert await cluster.exists(pod)
+
+
+async def attached_pod(cluster, node, name):
+    volume = cluster.unique("volume")
+    claim = {
+        "accessModes": ["ReadWriteOnce"],
+        "resources": {"requests": {"storage": "1Gi"}},
+        "volumeName": volume,
+    }
+    await cluster.create(manifests.manifest("v1", "PersistentVolumeClaim", name, spec=claim))
+    mount = {"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": name}}]}
+    pod = await cluster.run(manifests.pod(name, node=node, spec=mount, labels={"app": name}))
+    spec = {"attacher": "csi.example.com", "nodeName": node, "source": {"persistentVolumeName": volume}}
+    return pod, await cluster.create(
+        manifests.manifest("storage.k8s.io/v1", "VolumeAttachment", volume, spec=spec)
+    )
+
+
+@pytest.mark.parametrize("room_for_names", [300, 0])
+async def test_only_the_volumes_of_evicted_pods_are_waited_for_even_after_a_restart(
+    cluster, serve, monkeypatch, room_for_names
+):
+    monkeypatch.setattr("app.drain.volumes.MAX_VOLUMES", room_for_names)
+    node = await cluster.add_node()
+    pod, attachment = await attached_pod(cluster, node, "db")
+    await attached_pod(cluster, node, "stays")
+    api = await serve()
+    drain = await drains.start(api, node, podSelector="app=db", waitForVolumeDetach=True)
+    found = await drains.blocker(api, drain, "VolumeAttached")
+    assert f"VolumeAttachment {drains.name_of(attachment)}" in found["objects"]
+    assert not await cluster.exists(pod)
+
+    await api.stop()
+    api = await serve()
+    held = (await api.get(f"/v1/drains/{drain['id']}", params={"wait": "1s"})).json()
+    assert (held["state"], held["blockers"]) == ("running", [found])
+    await cluster.delete(attachment)
+    assert (await drains.ended(api, drain))["blockers"] == []
+
+
+async def test_a_cancel_leaves_no_cordon_when_the_patch_lands_just_after_it(
+    cluster, serve, proxy, eventually
+):
+    api = await serve(kubeconfig=proxy.kubeconfig)
+    node, _ = await node_with_pods(cluster, "web", stop_seconds="never")
+    cordon = proxy.hold(method="PATCH", path=f"/nodes/{node}$", times=1)
+    drain = await drains.start(api, node)
+    await cordon.reached()
+
+    async def is_called_off():
+        return (await drains.current(api, drain))["cancelledBy"]
+
+    async with asyncio.TaskGroup() as group:
+        group.create_task(drains.cancel(api, drain))
+        await eventually(is_called_off)
+        cordon.release()
+    assert not await is_cordoned(cluster, node)
+
+
+async def test_a_cordon_or_taint_that_arrives_after_the_cancel_has_ended_is_refused(cluster, serve, proxy):
+    api = await serve(kubeconfig=proxy.kubeconfig)
+
+    async def overtaken(*nodes):
+        delay = proxy.hold(method="PATCH", path=f"/nodes/{nodes[0]}$", times=1)
+        drain = await drains.start(api, *nodes)
+        late = await delay.reached()
+        await drains.cancel(api, drain)
+        with pytest.raises(ApiError, match="409"):
+            await cluster.patch(manifests.node(nodes[0]), late.json())
+        node = await cluster.get("Node", nodes[0])
+        assert (node["spec"], node["metadata"].get("annotations")) == ({}, None)
+
+    alone, *pair = [await cluster.add_node() for _ in range(3)]
+    await asyncio.gather(overtaken(alone), overtaken(*pair))

@@ -1,0 +1,70 @@
+"""The stored record of the largest drains fits in etcd."""
+
+import json
+import uuid
+
+import pytest
+
+from app.common.times import utcnow
+from app.drain import volumes
+from app.drain.models import (
+    MAX_NODES,
+    BeyondHelp,
+    Blocker,
+    Drain,
+    DrainRequest,
+    NodeProgress,
+    NodesFailed,
+    SavedAutoscaler,
+    Surge,
+)
+from app.drain.report import Report
+from app.drain.surge import MOST_AT_ONCE
+from app.operations.run import Run
+
+ETCD_LIMIT = 1536 * 1024
+
+
+def long_name(number):
+    return f"{number:a>253}"
+
+
+def fullest_drain(node_count):
+    names, uid, namespace = list(map(long_name, range(node_count))), str(uuid.uuid4()), "n" * 63
+    request = DrainRequest.model_validate(
+        {"nodes": names, "reason": "r" * 512, "podSelector": ",".join(["a"] * 2048)}
+    )
+    nodes = [NodeProgress(name=name, uid=uid, started_at=utcnow()) for name in names]
+    drain = Drain(id="drain-1", requested_by="u" * 253, request=request, nodes=nodes)
+    run = Run(drain, uid, store=None, client=None)
+    report, pod = Report(run), f"{namespace}/{long_name(0)}"
+    for number, node in enumerate(nodes):
+        blocker = Blocker(
+            node=node.name,
+            pod=pod,
+            reason="MultipleDisruptionBudgets",
+            objects=[f"PodDisruptionBudget {pod}"] * 10,
+            waiting_helps=False,
+            message="<é" * 300,
+        )
+        report.set_blockers(node.name, [blocker])
+        report.set_progress(node, 250, 249)
+        run.warn(f"{number} {pod * 3}")
+        volumes.remember(drain, node, set(map(long_name, range(25))))
+        cause = BeyondHelp(node.name, blocker)
+        node.state, node.error = "failed", cause.problem.type
+    drain.error = NodesFailed(names, cause).problem
+    autoscaler = SavedAutoscaler(name=names[0], uid=uid, min_replicas=1000, max_replicas=1000)
+    counts = {"generation": 10**6, "replicas": 1000, "surged_to": 1001}
+    surge = Surge(node=names[0], namespace=namespace, name=names[0], uid=uid, autoscaler=autoscaler, **counts)
+    drain.surges = [surge] * MOST_AT_ONCE
+    return drain
+
+
+@pytest.mark.parametrize(("node_count", "share_of_limit"), [(500, 0.6), (MAX_NODES, 0.85)])
+def test_the_longest_names_and_full_lists_fit(node_count, share_of_limit):
+    drain = fullest_drain(node_count)
+    stored = json.dumps(drain.model_dump(mode="json"), separators=(",", ":")).replace("<", "\\u003c")
+    assert len(stored) < ETCD_LIMIT * share_of_limit
+    assert drain.blockers and len(drain.blockers) + drain.blockers_omitted == node_count
+    assert all(node.volumes for node in drain.nodes)
