@@ -63,7 +63,10 @@ class Cluster:
         """The same, but over every ReplicaSet if it has a Deployment."""
         if (deployment := self.deployment_of(pod)) is None:
             return self.siblings(pod)
-        replica_sets = self.replica_sets.indexed("owner", deployment.uid)
+        return self.pods_of_deployment(deployment.uid)
+
+    def pods_of_deployment(self, uid: str) -> list[Pod]:
+        replica_sets = self.replica_sets.indexed("owner", uid)
         return [each for replica_set in replica_sets for each in self.pods.indexed("owner", replica_set.uid)]
 
     def workload_name(self, pod: Pod) -> str:

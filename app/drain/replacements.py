@@ -10,6 +10,8 @@ from app.drain.health import is_active, is_starting
 from app.drain.models import Blocker
 from app.kube.errors import KubeError
 
+_MOST_NAMED = 3
+
 
 def awaited(pod: Pod, newcomers: list[Pod], context: DrainContext, now: datetime) -> Blocker:
     """Explain the wait for a pod's replacement, given the pods of its workload that are not Ready yet."""
@@ -18,7 +20,9 @@ def awaited(pod: Pod, newcomers: list[Pod], context: DrainContext, now: datetime
     if unscheduled and not context.cluster.room({pod.node}).take(unscheduled[0]):
         return explain.no_capacity(pod, "This pod waits for a replacement", [name])
     helps = not newcomers or bool(unscheduled) or any(is_starting(each, now) for each in newcomers)
-    return explain.replacement_not_ready(pod, name, helps=helps)
+    blocker = explain.replacement_not_ready(pod, name, helps=helps)
+    blocker.objects += sorted(f"Pod {each.full_name}" for each in newcomers)[:_MOST_NAMED]
+    return blocker
 
 
 class Replacements:

@@ -3,12 +3,13 @@
 from collections.abc import Awaitable, Callable
 
 from app.cache import kinds, live
+from app.cache.pods import Pod
 from app.cache.records import Managed, Wire
 from app.cache.store import CATCH_UP
 from app.common.logs import Actor
 from app.common.tasks import uninterrupted
 from app.drain.cluster import Cluster
-from app.drain.health import is_active
+from app.drain.health import is_active, is_serving
 from app.drain.models import Surge
 from app.kube.client import KubeClient, decode
 from app.kube.errors import Conflict, ObjectMissing
@@ -43,6 +44,7 @@ class Scaler:
         await self._until_evictions_are_replaced(surge)
         await _repeating(lambda: self._bound(surge, up=False))
         await _repeating(lambda: self._scale(surge, up=False))
+        await self._until_shrunk(surge)
 
     async def _scale(self, surge: Surge, *, up: bool) -> None:
         path = DEPLOYMENTS.path(surge.namespace, surge.name)
@@ -56,8 +58,12 @@ class Scaler:
         if not up and setters and not setters & ours:
             return  # someone else chose the same number, and theirs stands
         patch = {"metadata": {"resourceVersion": meta.resource_version}, "spec": {"replicas": after}}
-        await uninterrupted(self._client.patch(f"{path}/scale", patch))
-        self._audit(surge, DEPLOYMENTS.kind, surge.name, surge.uid, up, replicas=after)
+
+        async def write() -> None:
+            await self._client.patch(f"{path}/scale", patch)
+            self._audit(surge, DEPLOYMENTS.kind, surge.name, surge.uid, up, replicas=after)
+
+        await uninterrupted(write())
         # The next surge takes its starting point from the cache, and must not mistake ours for the owner's.
         deployments = self._cluster.deployments
         await deployments.until(
@@ -84,13 +90,17 @@ class Scaler:
                 spec[key] = after
         if spec.get("maxReplicas", autoscaler.maximum) < spec.get("minReplicas", autoscaler.minimum):
             return  # someone has moved the other bound, and theirs stands
-        if spec:
-            patch = {"metadata": {"resourceVersion": autoscaler.resource_version}, "spec": spec}
-            body = await uninterrupted(
-                self._client.patch(AUTOSCALERS.path(surge.namespace, saved.name), patch)
-            )
+        if not spec:
+            return
+        patch = {"metadata": {"resourceVersion": autoscaler.resource_version}, "spec": spec}
+
+        async def write() -> bytes:
+            body = await self._client.patch(AUTOSCALERS.path(surge.namespace, saved.name), patch)
             self._audit(surge, AUTOSCALERS.kind, saved.name, saved.uid, up, **spec)
-            await self._cluster.autoscalers.until_seen(live.record_from(kinds.AUTOSCALERS, body))
+            return body
+
+        written = live.record_from(kinds.AUTOSCALERS, await uninterrupted(write()))
+        await self._cluster.autoscalers.until_seen(written)
 
     async def _until_evictions_are_replaced(self, surge: Surge) -> None:
         """A ReplicaSet controller that has not yet seen an eviction would shrink by removing the new pod."""
@@ -102,17 +112,42 @@ class Scaler:
         listed, _ = await live.read_all(
             self._client, kinds.PODS, surge.namespace, {"labelSelector": selector}
         )
-        leaving = {pod.uid for pod in listed if not is_active(pod)}
         known = {
             pod.uid for pod in listed if is_active(pod) and pod.controller and pod.controller.uid in owners
         }
-        pods = self._cluster.pods
+        newest = max((pod.revision for pod in listed), default=0)
 
         def is_whole() -> bool:
-            newer = {pod.uid for owner in owners for pod in pods.indexed("owner", owner) if is_active(pod)}
-            return len(known | (newer - leaving)) >= surge.surged_to
+            # The cache may still show a pod that the list no longer has.
+            newer = {pod.uid for pod in self._active_pods(surge) if pod.revision > newest}
+            return len(known | newer) >= surge.surged_to
 
-        await pods.until(is_whole, _CONTROLLER_PATIENCE)
+        await self._cluster.pods.until(is_whole, _CONTROLLER_PATIENCE)
+
+    async def _until_shrunk(self, surge: Surge) -> None:
+        """Until the extra pod is going and the budgets know it, the next eviction would count on that pod."""
+        cluster = self._cluster
+
+        def has_shrunk() -> bool:
+            deployment = cluster.deployments.get(surge.namespace, surge.name)
+            return deployment is None or len(self._active_pods(surge)) <= deployment.replicas
+
+        def budgets_know() -> bool:
+            covering = {
+                budget.uid: budget for pod in self._active_pods(surge) for budget in cluster.budgets_of(pod)
+            }
+            serving = (
+                [pod for pod in cluster.pods.in_namespace(surge.namespace) if is_serving(pod)]
+                if covering
+                else []
+            )
+            return all(budget.healthy <= sum(map(budget.covers, serving)) for budget in covering.values())
+
+        await cluster.pods.until(has_shrunk, _CONTROLLER_PATIENCE)
+        await cluster.budgets.until(budgets_know, _CONTROLLER_PATIENCE)
+
+    def _active_pods(self, surge: Surge) -> list[Pod]:
+        return [pod for pod in self._cluster.pods_of_deployment(surge.uid) if is_active(pod)]
 
     def _audit(self, surge: Surge, kind: str, name: str, uid: str, up: bool, **counts: int) -> None:
         reason = f"surge for {surge.node}" if up else "the surge is over"

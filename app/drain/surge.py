@@ -1,18 +1,21 @@
 """One node's surges: bring a replacement up elsewhere first, and put the count back afterwards."""
 
+from collections.abc import Awaitable, Callable
 from datetime import datetime
 
 from app.cache.cache import staleness
 from app.cache.pods import Pod
+from app.common.tasks import for_each
 from app.drain import explain
 from app.drain.context import DrainContext
-from app.drain.health import is_active, is_starting
+from app.drain.health import is_active, is_serving, is_starting
 from app.drain.models import Blocker, SavedAutoscaler, Surge
 from app.drain.replacements import awaited
 from app.drain.surge_need import Need, surge_need
 from app.kube.errors import KubeError
 
 MOST_AT_ONCE = 200  # keeps the drain's record small
+_WRITERS = 8
 
 
 class Surges:
@@ -33,25 +36,47 @@ class Surges:
             return None
         if why := staleness(*cluster.surge_stores):
             return explain.failed_request(pod.node, pod.full_name, KubeError(why))
-        need = surge_need(pod, context.request, cluster, {self._node})
-        if need is None:
+        deployment = cluster.deployment_of(pod)
+        if deployment is None:
             return None
+        uid, own = deployment.uid, self.own().get(deployment.uid)
+        # Another node's surge may shrink at any moment, and take the very pod that this one counts on.
+        behind_another = own is None and pod.ready and context.shared.is_surging(uid)
+        need = surge_need(pod, context.request, cluster, {self._node})
+        if need is None and not behind_another:
+            return None
+        active = [each for each in cluster.replicas(pod) if is_active(each)]
+        unready = [each for each in active if not each.ready]
+        if need is None or behind_another:
+            return awaited(pod, unready, context, now)
         if need.obstacle:
             context.run.warn(need.refusal)
             return None
+        if own:
+            return (
+                None
+                if need.last_ready and self._has_arrived(own, active)
+                else awaited(pod, unready, context, now)
+            )
         coming = [
-            each
-            for each in cluster.replicas(pod)
-            if each.node != self._node and (is_starting(each, now) or (is_active(each) and not each.node))
+            each for each in unready if each.node != self._node and (not each.node or is_starting(each, now))
         ]
-        uid, name = need.deployment.uid, cluster.workload_name(pod)
-        if uid in self._overruled and not coming:
+        on_its_way = bool(coming) or len(active) < deployment.replicas
+        if uid in self._overruled and not on_its_way:
+            name = cluster.workload_name(pod)
             message = f"Someone undid the surge of {name}, and their count stands. Add a replica to let this pod go."
             return explain.blocked(pod, "ReplacementNotReady", message, [name], helps=False)
-        if uid not in self._overruled and not (need.last_ready and coming):
+        if uid not in self._overruled and not (need.last_ready and on_its_way):
             self._wanted[uid] = need
-        newcomers = [each for each in cluster.replicas(pod) if is_active(each) and not each.ready]
-        return awaited(pod, newcomers if uid in self.own() else coming, context, now)
+        return awaited(pod, coming, context, now)
+
+    def _has_arrived(self, surge: Surge, active: list[Pod]) -> bool:
+        """All are Ready, one of them elsewhere. If that node is cordoned by now, it surges after this one."""
+        outgoing = self._context.shared.outgoing
+        serving = [
+            pod for pod in active if is_serving(pod) and (pod.node == self._node or pod.uid not in outgoing)
+        ]
+        return len(serving) >= surge.surged_to and any(pod.node != self._node for pod in serving)
 
     async def reconcile(self, leaving: list[Pod]) -> bool:
         """End the surges that have done their work and start those that are wanted. Return whether any did."""
@@ -65,28 +90,35 @@ class Surges:
             for pod in leaving
             if not pod.terminating and (deployment := cluster.deployment_of(pod))
         }
-        for surge in self.own().values():
-            if surge.uid not in in_use or self._is_overruled(surge):
-                await context.scaler.restore(surge)
-                self._drain.surges.remove(surge)
-                context.run.changed()
+        over = [
+            surge for surge in self.own().values() if surge.uid not in in_use or self._is_overruled(surge)
+        ]
+        failures = await _try_each(over, self._end)
         for uid, need in wanted.items():
             free = uid not in self._overruled and not context.shared.is_surging(uid)
             if free and len(self._drain.surges) < MOST_AT_ONCE:
                 self._drain.surges.append(self._plan(need))
-        if starting := [surge for surge in self.own().values() if not surge.raised]:
+        if starting := [surge for surge in self.own().values() if not surge.raised and surge not in over]:
             await context.run.flush()
-            for surge in starting:
-                await context.scaler.raise_count(surge)
-                context.run.changed()
-                surge.raised = True
+            failures += await _try_each(starting, self._start)
+        if failures:
+            raise failures[0]
         return list(self.own()) != before
+
+    async def _start(self, surge: Surge) -> None:
+        await self._context.scaler.raise_count(surge)
+        surge.raised = True
+        self._context.run.changed()
+
+    async def _end(self, surge: Surge) -> None:
+        await self._context.scaler.restore(surge)
+        self._drain.surges.remove(surge)
+        self._context.run.changed()
 
     def _is_overruled(self, surge: Surge) -> bool:
         deployment = self._context.cluster.deployments.get(surge.namespace, surge.name)
-        seen = (
-            deployment is None or deployment.generation > surge.generation
-        )  # else the cache is merely behind
+        # Without a newer generation, the cache is merely behind.
+        seen = deployment is None or deployment.generation > surge.generation
         if surge.raised and seen and (deployment is None or deployment.replicas != surge.surged_to):
             self._overruled.add(surge.uid)
             self._context.run.warn(
@@ -118,3 +150,17 @@ class Surges:
             surged_to=deployment.replicas + need.extra,
             autoscaler=saved,
         )
+
+
+async def _try_each(surges: list[Surge], step: Callable[[Surge], Awaitable[None]]) -> list[KubeError]:
+    """A Deployment that cannot be scaled must not hold up the others."""
+    failures: list[KubeError] = []
+
+    async def attempt(surge: Surge) -> None:
+        try:
+            await step(surge)
+        except KubeError as error:
+            failures.append(error)
+
+    await for_each(surges, attempt, at_once=min(_WRITERS, len(surges)))
+    return failures

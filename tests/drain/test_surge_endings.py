@@ -1,0 +1,144 @@
+"""A surge is undone however its drain ends, and whichever other drain it meets."""
+
+import json
+from asyncio import gather
+
+import pytest
+
+from app.sandbox import manifests
+from tests.support import drains
+from tests.support.surges import deploy, fewest_ready
+from tests.support.waiting import eventually
+
+
+async def test_a_cancel_and_a_timeout_put_the_count_and_the_autoscaler_back(cluster, serve):
+    cancelled, late = await gather(
+        *(deploy(cluster, name, budget=1, bounds=(1, 1), manual=True) for name in ("cancelled", "late"))
+    )
+    api = await serve()
+    async with fewest_ready(cluster) as fewest:
+        timed = await drains.start(api, late.node, surge=True, timeout=4)
+        drain = await drains.start(api, cancelled.node, surge=True)
+        await gather(late.newcomer(), cancelled.newcomer())
+        await drains.cancel(api, drain)
+        await cancelled.assert_as_before()
+        assert (await drains.ended(api, timed, "failed"))["blockers"]
+        await late.assert_as_before()
+    assert fewest == {"cancelled": 1, "late": 1}
+
+
+async def test_a_scale_that_lands_after_the_cancel_is_audited_and_undone(cluster, serve, proxy, capsys):
+    app = await deploy(cluster, "web", budget=1)
+    api = await serve(kubeconfig=proxy.kubeconfig)
+    scale = proxy.hold(**app.scaling(2))
+    drain = await drains.start(api, app.node, surge=True)
+    request = await scale.reached()
+
+    async def is_called_off():
+        return (await drains.current(api, drain))["cancelledBy"]
+
+    async def let_land():
+        await eventually(is_called_off)
+        scale.release()
+
+    await gather(drains.cancel(api, drain), let_land())
+    await app.assert_as_before()
+    lines = [json.loads(line) for line in capsys.readouterr().out.splitlines() if '"action":"scale"' in line]
+    assert (request.status, [line["replicas"] for line in lines]) == (200, [2, 1])
+
+
+async def test_sigkill_at_each_step_leaves_every_deployment_as_it_was(cluster, spawn, serve, proxy):
+    names = ("recorded", "bounded", "scaled", "evicted", "unbounded", "restored")
+    # With its maximum back at 1, an autoscaler could lower the count before the step that is held.
+    most = {"unbounded": 5, "restored": 5}
+    apps = await gather(*(deploy(cluster, name, budget=1, bounds=(1, most.get(name, 1))) for name in names))
+    recorded, bounded, scaled, evicted, unbounded, restored = apps
+    victim = await spawn(kubeconfig=proxy.kubeconfig, lease_duration=4)
+    # Each is stopped at the request that follows the step it is named for.
+    holds = [
+        proxy.hold(**recorded.bounding(2)),
+        proxy.hold(method="GET", path=f"/deployments/{bounded.name}$"),
+        proxy.hold(**scaled.evicting()),
+        proxy.hold(**evicted.bounding(1)),
+        proxy.hold(**unbounded.scaling(1)),
+    ]
+    async with fewest_ready(cluster) as fewest:
+        last = await drains.start(victim, restored.node, surge=True)
+
+        def has_restored(_):
+            return any(sent.status == 200 for sent in proxy.seen(**restored.scaling(1)))
+
+        holds.append(proxy.hold(method="PATCH", path=last["id"], where=has_restored))
+        started = [await drains.start(victim, app.node, surge=True) for app in apps[:-1]] + [last]
+        await gather(*(hold.reached() for hold in holds))
+        await victim.kill()
+        assert [await app.count() for app in (recorded, scaled, evicted, unbounded, restored)] == [
+            1,
+            2,
+            2,
+            2,
+            1,
+        ]
+
+        api = await serve()
+        await gather(*(drains.ended(api, drain) for drain in started))
+        await gather(*(app.assert_as_before() for app in apps))
+    assert fewest == dict.fromkeys(names, 1)
+    assert [await cluster.pods_on(app.node) for app in apps] == [[]] * len(apps)
+
+
+async def test_two_drains_that_each_hold_a_replica_leave_the_deployment_right(cluster, serve):
+    async def spread(name, **options):
+        app = await deploy(cluster, name, 2, spare=False, **options)
+        second = await app.add_node()
+        await cluster.patch(manifests.node(app.node), {"spec": {"unschedulable": True}})
+        await cluster.delete((await app.pods())[0], grace=0)
+        await eventually(lambda: cluster.pods_on(second))
+        await cluster.wait_ready((await cluster.pods_on(second))[0])
+        await cluster.patch(manifests.node(second), {"spec": {"unschedulable": True}})
+        await app.add_node()
+        return app, second
+
+    scenes = await gather(spread("guarded", budget=2, bounds=(2, 2)), spread("bare"))
+    api = await serve()
+    async with fewest_ready(cluster) as fewest:
+        nodes = [node for app, second in scenes for node in (app.node, second)]
+        await gather(*(drains.drained(api, node, surge=True) for node in nodes))
+        await gather(*(app.assert_as_before() for app, _ in scenes))
+    assert fewest["guarded"] == 2
+    assert fewest["bare"] >= 1
+
+
+@pytest.mark.parametrize("budget", [1, None])
+async def test_a_drain_of_the_node_with_the_extra_pod_waits_until_that_surge_is_over(
+    cluster, serve, proxy, budget
+):
+    app = await deploy(cluster, "web", budget=budget, manual=True)
+    api = await serve(kubeconfig=proxy.kubeconfig)
+    async with fewest_ready(cluster) as fewest:
+        first = await drains.start(api, app.node, surge=True)
+        extra = await app.newcomer()
+        second_node = extra["spec"]["nodeName"]
+        await api.post(f"/v1/nodes/{second_node}/cordon")
+        await app.add_node()
+        shrink = proxy.hold(**app.scaling(1))
+        await cluster.set_pod_ready(extra, True)
+        await shrink.reached()
+        # Now a budget would let the extra pod go, just as the other Ready one is scaled away.
+        await cluster.set_pod_ready(await app.newcomer(), True)
+        second = await drains.start(api, second_node, surge=True)
+        await drains.blocker(api, second, "ReplacementNotReady")
+        assert await drains.is_untouched(cluster, extra)
+        shrink.release()
+        await drains.ended(api, first)
+
+        async def moved():
+            for pod in await app.pods():
+                if pod["spec"].get("nodeName") and pod["status"]["phase"] == "Pending":
+                    await cluster.set_pod_ready(pod, True)
+            return not await cluster.pods_on(second_node)
+
+        await eventually(moved)
+        await drains.ended(api, second)
+        await app.assert_as_before()
+    assert fewest == {"web": 1}
