@@ -75,8 +75,8 @@ class Account:
             )
         elif self._unready:
             objects += [f"Pod {each.full_name}" for each in self._unready]
-            cause = (
-                f"needs {self.desired} healthy pods, and {len(self._unready)} are neither Ready nor starting. "
+            cause = (  # even a budget that needs none stays closed until one pod is healthy
+                f"needs {max(self.desired, 1)} healthy pods, and {len(self._unready)} are neither Ready nor starting. "
                 "Repair those, or set its unhealthyPodEvictionPolicy to AlwaysAllow if they are the ones to go."
             )
         else:
@@ -91,6 +91,9 @@ def _covered_pods(budget: Budget, leaving: list[Pod], cluster: Cluster) -> list[
     by_controller = {pod.controller.uid if pod.controller else pod.uid: pod for pod in leaving}
     related = {each.uid: each for pod in by_controller.values() for each in cluster.replicas(pod)}
     covered = [pod for pod in related.values() if budget.covers(pod)]
-    if sum(map(is_active, covered)) >= budget.expected > 0:
+    if (
+        sum(map(is_active, covered)) >= budget.expected > 0
+        and sum(map(is_serving, covered)) >= budget.healthy
+    ):
         return covered
     return [pod for pod in cluster.pods.in_namespace(budget.namespace) if budget.covers(pod)]

@@ -1,7 +1,7 @@
 """Playing a drain forward on the cache. The plan and a running drain both explain themselves with this."""
 
 from collections import Counter
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Iterator
 from datetime import datetime
 
 from app.cache.budgets import Budget
@@ -39,9 +39,8 @@ class Forecast:
         self._accounts: dict[str, Account] = {}  # by pod UID, for budgets that cannot let all go now
         self._surged: set[str] = set()  # UIDs of pods whose replacement is made beforehand
         self._homeless: Counter[str] = Counter()
-        self._stalled: dict[
-            str, bool
-        ] = {}  # controllers whose replacement will not be Ready; whether it fits
+        # Controllers whose replacement will not be Ready, and whether it fits.
+        self._stalled: dict[str, bool] = {}
 
         movable = [pod for pod in leaving if self._can_be_asked(pod)]
         self._open_accounts(movable)
@@ -50,7 +49,9 @@ class Forecast:
         )
         for name, pods in workloads.items():
             self._look_at_workload(name, pods, surging)
-        self._play([pod for pod in movable if not self._is_stuck(pod)])
+        turns = _turns([pod for pod in movable if not self._is_stuck(pod)], request.max_parallel_nodes)
+        set_aside = [pod for pods in turns for pod in self._play(pods)]
+        self.blockers |= {pod.uid: self._explain(pod) for pod in self._play(set_aside)}
         self._check_node_is_reachable(leaving)
         self.warnings += [
             f"{count} of the pods of {name} would fit on no other node, judging by {_MODELLED}."
@@ -125,8 +126,8 @@ class Forecast:
             account.expected += extra
             account.desired = budgets.desired_healthy(account.budget, account.expected)
 
-    def _play(self, waiting: list[Pod]) -> None:
-        """Evict in waves. Pods with no budget to wait for go first, and take the room first."""
+    def _play(self, waiting: list[Pod]) -> list[Pod]:
+        """Evict in waves, and return the pods that stay. Those with no budget to wait for take the room first."""
         waiting.sort(key=lambda pod: pod.uid in self._accounts)
         while waiting:
             left = []
@@ -138,9 +139,9 @@ class Forecast:
                 elif pod.controller and is_active(pod) and pod.uid not in self._surged:
                     self._replace(pod, pod.controller.uid, account)
             if len(left) == len(waiting):
-                self.blockers |= {pod.uid: self._explain(pod) for pod in left}
-                return
+                break
             waiting = left
+        return waiting
 
     def _replace(self, pod: Pod, controller: str, account: Account | None) -> None:
         fits = self._room.take(pod)
@@ -168,6 +169,13 @@ class Forecast:
             at_once = pod.finished or self._request.grace_period_seconds == 0  # these need no kubelet
             if node and node.readiness == "Unknown" and not at_once and not self._is_stuck(pod):
                 self.blockers[pod.uid] = explain.unreachable(pod)
+
+
+def _turns(pods: list[Pod], nodes_at_once: int) -> Iterator[list[Pod]]:
+    """The pods of the nodes that are emptied together. Earlier turns take the room first."""
+    by_node = list(_grouped((pod.node, pod) for pod in pods).values())
+    for start in range(0, len(by_node), nodes_at_once):
+        yield [pod for on_node in by_node[start : start + nodes_at_once] for pod in on_node]
 
 
 def _grouped(entries: Iterable[tuple[str, Pod]]) -> dict[str, list[Pod]]:

@@ -39,7 +39,7 @@ def tolerates(placement: Placement, taint: Taint) -> bool:
 def accepts(node: Node, placement: Placement) -> bool:
     return (
         node.ready
-        and not node.cordoned
+        and (not node.cordoned or tolerates(placement, CORDON))
         and placement.node_selector.items() <= node.labels.items()
         and all(taint.effect == "PreferNoSchedule" or tolerates(placement, taint) for taint in node.taints)
         and (not placement.node_terms or any(_satisfies(node, term) for term in placement.node_terms))

@@ -5,9 +5,9 @@ import sys
 
 import uvloop
 
-from tests.benchmarks import drains
+from tests.benchmarks import drains, forecast
 
-BENCHMARKS = {"drain": drains.full_node}
+BENCHMARKS = {"forecast": forecast.agreement, "drain": drains.full_node}
 
 
 def main():

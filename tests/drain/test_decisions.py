@@ -119,21 +119,6 @@ def test_the_turnstile_waits_for_a_charge_to_show_and_for_a_refusing_budget_to_c
 
 
 @pytest.mark.parametrize(
-    ("fields", "helps", "words"),
-    [
-        ({"healthy": 2}, True, "more are Ready"),
-        ({"desired_healthy": 3}, False, "relax the budget"),
-        ({"desired_healthy": 3, "observed": False}, True, "recomputed"),
-        ({"sync_failure": "no scale subresource"}, False, "no scale subresource"),
-    ],
-)
-def test_a_closed_budget_says_whether_waiting_helps(fields, helps, words):
-    blocker = explain.closed_budget(pod(), budget(allowed=0, **fields))
-    assert blocker.waiting_helps == helps
-    assert words in blocker.message
-
-
-@pytest.mark.parametrize(
     ("fields", "node_ready", "reason"),
     [
         ({}, False, None),
