@@ -21,6 +21,14 @@ from app.api.factory import create_app
 from app.api.reviewer import Reviewer
 from app.api.services import Services
 from app.api.streams import Streams
+from app.apps.config import AppsConfig
+from app.apps.external.keeper import Keeper
+from app.apps.external.prober import Connector, Prober
+from app.apps.index import AppIndex
+from app.apps.recorder import Recorder
+from app.apps.registry import Registry
+from app.apps.service import AppService
+from app.apps.storage import ensure_storage_classes
 from app.cache.cache import Cache, staleness
 from app.cleanup.engine import Engine
 from app.cleanup.executor import CleanupExecutor
@@ -122,7 +130,12 @@ class _Assembly:
         settings = self.settings
         store = self.store(Cleanup, CLEANUPS)
         surroundings = Surroundings(
-            self.cache, self.worker_client, self.discovery, settings.namespace, settings.read_only
+            self.cache,
+            self.worker_client,
+            self.discovery,
+            settings.namespace,
+            settings.read_only,
+            config.apps.app_id,
         )
         engine = Engine(self.metrics, self.client.bulk_width)
         records = ReaperRecords(self.cache, self.client, settings.namespace)
@@ -136,7 +149,21 @@ class _Assembly:
         self.execute(store, CleanupExecutor(store, surroundings, engine, reapers))
         return CleanupService(store, surroundings, reapers, records, self.metrics)
 
-    def services(self, config: Config, cluster_url: str) -> Services:
+    def apps(self, config: AppsConfig, connector: Connector) -> AppService:
+        index = AppIndex(self.cache, config, self.settings.namespace)
+        recorder = Recorder(index, self.cache, self.record_client, self.settings.retention)
+        service = AppService(index, Registry(index, self.client), recorder, self.cache, self.metrics)
+        self.leadership.add_duty("app history", recorder.record)
+        self.leadership.add_duty("app history expiry", recorder.expire)
+        self.leadership.add_duty("deployed apps", recorder.remember_deployments)
+        if not self.settings.read_only:
+            keeper = Keeper(index, self.worker_client, Prober(config.probe_networks, connector))
+            self.leadership.add_duty("external apps", keeper.run)
+            classes = config.ensure_storage_classes, service.storage_classes, self.worker_client
+            self.leadership.add_duty("storage classes", functools.partial(ensure_storage_classes, *classes))
+        return service
+
+    def services(self, config: Config, cluster_url: str, connector: Connector) -> Services:
         settings, cluster = self.settings, Cluster(self.cache)
         drains, cleanups = self.drains(cluster), self.cleanups(config)
         core: list[Any] = [cluster.pods, cluster.nodes, drains.store.documents, cleanups.store.documents]
@@ -150,6 +177,7 @@ class _Assembly:
             streams=Streams(),
             drains=drains,
             cleanups=cleanups,
+            apps=self.apps(config.apps, connector) if config.apps.enabled else None,
             idle_leases=IdleLeases(self.cache, self.client, self.discovery, settings.namespace),
             # It stays ready through an outage, so that callers get an explanation instead of no connection.
             why_not_ready=lambda: staleness(*(store for store in core if not store.lists)),
@@ -166,8 +194,8 @@ class _Assembly:
 
 
 @contextlib.asynccontextmanager
-async def running(settings: Settings) -> AsyncIterator[Service]:
-    """Run the service in the current event loop."""
+async def running(settings: Settings, connector: Connector | None = None) -> AsyncIterator[Service]:
+    """Run the service in the current event loop. `connector` is how probes reach the network."""
     config = load_config(settings.config)
     credentials = await Credentials.find(settings.kubeconfig, settings.kube_strict_tls)
     # Unwinding stops the workers and releases the lease first, then HTTP, the watches and the connections.
@@ -177,7 +205,7 @@ async def running(settings: Settings) -> AsyncIterator[Service]:
         stack.push_async_callback(transport.close)
         stack.push_async_callback(lease_transport.close)
         assembly = _Assembly(settings, transport, lease_transport, await stack.enter_async_context(Tasks()))
-        services = assembly.services(config, credentials.server)
+        services = assembly.services(config, credentials.server, connector or Connector())
         await stack.enter_async_context(
             server.serving(create_app(services), listener, settings, services.streams)
         )

@@ -1,7 +1,7 @@
 """Each route names the right that it needs, and that is checked before its input is even read."""
 
 import functools
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Callable, Coroutine
 from typing import Any, cast
 
 from fastapi import APIRouter, Request, Response
@@ -12,7 +12,7 @@ from app.api.reviewer import Caller
 from app.api.services import services
 from app.common.models import suggest
 from app.common.problems import Invalid, ReadOnly
-from app.kube.reviews import Right
+from app.kube.reviews import Authorize, Right
 
 API_GROUP = "api.caretaker.internal"
 _NO_BODY = (b"", b"{}", b"null")
@@ -32,6 +32,7 @@ class _GuardedRoute(APIRoute):
         declared = (self.openapi_extra or {})["x-right"]  # a route that names none cannot be added
         verb, resource = declared["verb"], declared["resource"]
         parameters = [parameter.alias for parameter in self.dependant.query_params]
+        by_query = "tenant" in parameters
         takes_body = self.body_field is not None
 
         async def guarded(request: Request) -> Response:
@@ -39,7 +40,9 @@ class _GuardedRoute(APIRoute):
             identified = request.scope["caller"] = await reviewer.identify(
                 request.headers.get("authorization")
             )
-            tenant = request.path_params.get("tenant", "")
+            tenant = request.path_params.get("tenant") or (
+                request.query_params.get("tenant", "") if by_query else ""
+            )
             await reviewer.require(identified, Right(verb, API_GROUP, resource, namespace=tenant))
             await _refuse_stray_input(request, parameters, takes_body)
             return await handle(request)
@@ -68,7 +71,7 @@ def caller(request: Request) -> Caller:
     return cast(Caller, request.scope["caller"])
 
 
-def authorizer(request: Request) -> Callable[[list[Right]], Awaitable[None]]:
+def authorizer(request: Request) -> Authorize:
     """For features that check the caller's own rights, so that nobody borrows the service's."""
     return functools.partial(services(request).reviewer.require_all, caller(request))
 

@@ -10,7 +10,7 @@ from pydantic.alias_generators import to_camel
 from app import __version__
 from app.api.middleware import Envelope
 from app.api.problems import install_handlers
-from app.api.routes import cleanups, drains, health, idle_leases, nodes, reapers
+from app.api.routes import apps, cleanups, drains, health, idle_leases, nodes, reapers
 from app.api.services import Services
 from app.common.problems import Problem
 
@@ -20,6 +20,7 @@ _ROUTERS = (
     cleanups.router,
     reapers.router,
     idle_leases.router,
+    apps.router,
     health.router,
     health.open_router,
 )

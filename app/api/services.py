@@ -8,6 +8,7 @@ from starlette.requests import Request
 
 from app.api.reviewer import Reviewer
 from app.api.streams import Streams
+from app.apps.service import AppService
 from app.cache.cache import Cache
 from app.cleanup.idle.service import IdleLeases
 from app.cleanup.service import CleanupService
@@ -29,6 +30,7 @@ class Services:
     drains: DrainService
     cleanups: CleanupService
     idle_leases: IdleLeases
+    apps: AppService | None
     why_not_ready: Callable[[], str | None]
 
 

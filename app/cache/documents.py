@@ -1,5 +1,7 @@
 """The record of one of the service's own custom resources."""
 
+from typing import Any
+
 import msgspec
 
 from app.cache.kinds import Kind
@@ -26,5 +28,5 @@ def documents(resource: Resource, namespace: str) -> Kind[Document]:
     return Kind(resource, WireDocument, namespace=namespace, page_size=100)
 
 
-def manifest(resource: Resource, name: str, **fields: object) -> dict[str, object]:
+def manifest(resource: Resource, name: str, **fields: object) -> dict[str, Any]:
     return {"apiVersion": resource.api_version, "kind": resource.kind, "metadata": {"name": name}, **fields}

@@ -10,7 +10,8 @@ from app.cache.jobs import WireJob
 from app.cache.nodes import WireNode
 from app.cache.pods import Pod, WirePod
 from app.cache.records import R_co, Record, WireObject, WireSecret
-from app.cache.storage import Attachment, WireAttachment, WireClaim
+from app.cache.registry import WireRegistration
+from app.cache.storage import Attachment, WireAttachment, WireClaim, WireStorageClass
 from app.cache.workloads import Autoscaler, WireAutoscaler, WireWorkload
 from app.kube import resources
 from app.kube.resources import Resource
@@ -27,11 +28,14 @@ class Kind(Generic[R_co]):
     indexes: Mapping[str, IndexKeys] = field(default_factory=dict)
     namespace: str | None = None
     field_selector: str = ""
+    label_selector: str = ""
     page_size: int = 500
+    # Events get no bookmarks, so a quiet watch keeps expiring. A watch that replays them all needs no list.
+    replayed: bool = False
 
     @property
     def key(self) -> Hashable:
-        return self.resource.name, self.wire, self.namespace, self.field_selector
+        return self.resource.name, self.wire, self.namespace, self.field_selector, self.label_selector
 
     def within(self, own_namespace: str) -> "Kind[R_co]":
         return replace(self, namespace=own_namespace) if self.namespace == OWN_NAMESPACE else self
@@ -63,7 +67,8 @@ STATEFUL_SETS = Kind(resources.STATEFUL_SETS, WireWorkload)
 REPLICA_SETS = Kind(resources.REPLICA_SETS, WireWorkload, {"owner": by_owner})
 AUTOSCALERS = Kind(resources.AUTOSCALERS, WireAutoscaler, {"owner": by_owner, "target": _by_target})
 SERVICES: Kind[Record] = Kind(resources.SERVICES, WireObject, {"owner": by_owner})
-CLAIMS = Kind(resources.CLAIMS, WireClaim)
+CLAIMS = Kind(resources.CLAIMS, WireClaim, {"owner": by_owner})
+STORAGE_CLASSES = Kind(resources.STORAGE_CLASSES, WireStorageClass)
 ATTACHMENTS = Kind(resources.ATTACHMENTS, WireAttachment, {"node": _by_node})
 COMPOSITIONS = Kind(resources.COMPOSITIONS, WireComposition)
 SYNTHESIZERS = Kind(resources.SYNTHESIZERS, WireSynthesizer)
@@ -71,6 +76,10 @@ SYNTHESIZERS = Kind(resources.SYNTHESIZERS, WireSynthesizer)
 _KNOWN: dict[str, Kind[Record]] = {
     kind.resource.name: kind for kind in list(globals().values()) if isinstance(kind, Kind)
 }
+
+REGISTRY = Kind(
+    resources.own_resource("registeredapps", "RegisteredApp"), WireRegistration, namespace=OWN_NAMESPACE
+)
 
 
 def kind_of(resource: Resource) -> Kind[Record]:

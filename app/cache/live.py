@@ -31,7 +31,8 @@ def accept(kind: Kind[Any], suffix: str = "") -> str:
 
 
 def base_query(kind: Kind[Any]) -> dict[str, str]:
-    return {"fieldSelector": kind.field_selector} if kind.field_selector else {}
+    selectors = {"fieldSelector": kind.field_selector, "labelSelector": kind.label_selector}
+    return {name: selector for name, selector in selectors.items() if selector}
 
 
 def record_from(kind: Kind[R], body: bytes) -> R:

@@ -15,7 +15,7 @@ from app.cache.table import Table
 from app.common.metrics import Metrics
 from app.common.tasks import Backoff
 from app.kube.client import KubeClient, decode, retry_delay
-from app.kube.errors import KubeError, Rejected, Unreachable, rejection
+from app.kube.errors import Expired, KubeError, Rejected, Unreachable, rejection
 
 log = structlog.get_logger()
 
@@ -47,6 +47,8 @@ class Reflector(Generic[R]):
                 while True:
                     await self._watch()
             except KubeError as error:
+                if isinstance(error, Expired) and self._kind.replayed and self._version:
+                    continue
                 if isinstance(error, Rejected) and error.status == 404:
                     error = KubeError("the cluster does not serve this kind (404); is its CRD installed?")
                 if str(error) != self._store.failure:
@@ -61,6 +63,10 @@ class Reflector(Generic[R]):
 
     async def _list(self) -> None:
         table: Table[R] = Table(self._kind.indexes)
+        if self._kind.replayed:
+            self._version = ""
+            await self._store.swap(table)
+            return
         async for items, version in live.read_pages(self._client, self._kind):
             self._version = version
             for item in items:

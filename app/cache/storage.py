@@ -1,4 +1,4 @@
-"""The records of claims and volume attachments."""
+"""The records of claims, volume attachments and storage classes."""
 
 from app.cache.records import Record, Wire, WireObject, share
 
@@ -68,3 +68,26 @@ class WireAttachment(WireObject[Attachment], frozen=True):
 
     def compact(self) -> Attachment:
         return Attachment(*self.common(), share(self.spec.node_name), self.spec.source.persistent_volume_name)
+
+
+class StorageClass(Record, frozen=True):
+    provisioner: str
+    reclaim_policy: str
+    binding_mode: str
+    expandable: bool
+
+
+class WireStorageClass(WireObject[StorageClass], frozen=True):
+    provisioner: str = ""
+    reclaim_policy: str = "Delete"
+    volume_binding_mode: str = "Immediate"
+    allow_volume_expansion: bool = False
+
+    def compact(self) -> StorageClass:
+        return StorageClass(
+            *self.common(),
+            self.provisioner,
+            self.reclaim_policy,
+            self.volume_binding_mode,
+            self.allow_volume_expansion,
+        )

@@ -14,8 +14,6 @@ class Workload(Record, frozen=True):
     updated: int
     observed: bool  # the status describes the current spec
     strategy: str
-    partition: int
-    paused: bool
     template_labels: Mapping[str, str]
 
 
@@ -27,20 +25,13 @@ class _Template(Wire, frozen=True):
     metadata: _TemplateMetadata = _TemplateMetadata()
 
 
-class _Rolling(Wire, frozen=True):
-    partition: int = 0
-
-
 class _Strategy(Wire, frozen=True):
     type: str = ""
-    rolling_update: _Rolling = _Rolling()
 
 
 class _Spec(Wire, frozen=True):
     replicas: int = 1
-    paused: bool = False
     strategy: _Strategy = _Strategy()
-    update_strategy: _Strategy = _Strategy()
     template: _Template = _Template()
 
 
@@ -64,9 +55,7 @@ class WireWorkload(WireObject[Workload], frozen=True):
             ready=status.ready_replicas,
             updated=status.updated_replicas,
             observed=status.observed_generation >= self.metadata.generation,
-            strategy=share(spec.strategy.type or spec.update_strategy.type),
-            partition=spec.update_strategy.rolling_update.partition,
-            paused=spec.paused,
+            strategy=share(spec.strategy.type),
             template_labels=shared_strings(bytes(spec.template.metadata.labels)),
         )
 

@@ -76,6 +76,15 @@ def hold_back(survey: Survey, since: Mapping[str, datetime], match_for: float, n
                 survey.look_again(due)
 
 
+def implausible(orphaned: int, accounted_for: int, empty: str | None) -> str | None:
+    """A list that lost its entries makes everything look orphaned. `empty` says so, if it has none at all."""
+    if empty:
+        return f"{empty}, so everything would look orphaned"
+    if orphaned + accounted_for >= 10 and orphaned > accounted_for:
+        return f"{orphaned} of {orphaned + accounted_for} look orphaned, which is more than half"
+    return None
+
+
 def halt_reason(survey: Survey, max_deletions: int) -> str | None:
     candidates = sum(item.matched_since is not None for item in survey.items)
     if candidates > max_deletions:

@@ -66,6 +66,10 @@ class KubeRule(Rule):
         """Objects of an earlier stage are removed before those of a later one."""
         return 0
 
+    def implausible(self, orphaned: int, accounted_for: int, view: View) -> str | None:
+        """For a rule that compares with a list: why its result looks like a fault in that list."""
+        return None
+
     def source(self, view: View, surroundings: Surroundings, observer: Observer) -> KubeSource:
         return KubeSource(self, view, surroundings, observer)
 
@@ -75,14 +79,11 @@ class KubeRule(Rule):
         kinds = {name: await resolve_target(name, discovery) for name in self.targets()}
         kinds |= {name: await resolve(name, discovery) for name in self.evidence()}
         with contextlib.ExitStack() as stack:
-            view = View(
-                {
-                    name: stack.enter_context(
-                        surroundings.cache.hold(kind.within(surroundings.own_namespace))
-                    )
-                    for name, kind in kinds.items()
-                }
-            )
+            own = surroundings.own_namespace
+            stores = {
+                name: stack.enter_context(surroundings.cache.hold(k.within(own))) for name, k in kinds.items()
+            }
+            view = View(stores, surroundings.app_id)
             source = self.source(view, surroundings, observer)
             stack.enter_context(source.held)
             for store in view.stores:

@@ -69,6 +69,8 @@ class KubeSource(Source):
         self._require_evidence()
         if lists != [store.lists for store in self.view.stores]:
             raise NoEvidence("The cache was listed again in the middle of a pass.")
+        orphaned = sum(item.matched_since is not None for item in survey.items)
+        survey.implausible = self._rule.implausible(orphaned, survey.accounted_for, self.view)
         return survey
 
     def in_scope(self, store: Store[Record]) -> Iterator[Record]:
@@ -91,6 +93,7 @@ class KubeSource(Source):
     def _describe(self, store: Store[Record], record: Record, survey: Survey, now: datetime) -> Item | None:
         verdict = self._rule.judge(record, self.view, now)
         if isinstance(verdict, Keep):
+            survey.accounted_for += verdict.compared
             return None
         resource = store.kind.resource
         item = Item(resource.kind, record.namespace, record.name, record.uid, UNKNOWN, "kept")

@@ -8,11 +8,12 @@ from app.cleanup.items import Item, unpack
 from app.cleanup.models import Cleanup, CleanupRequest, NotAPreview, ReaperView
 from app.cleanup.reaper import Reaper
 from app.cleanup.reaper_records import ReaperRecords
-from app.cleanup.source import Authorize, Rule, Surroundings
+from app.cleanup.source import Rule, Surroundings
 from app.common.metrics import Metrics
 from app.common.problems import Invalid, NotFound, ReadOnly
 from app.kube.discovery import UnknownKind
 from app.kube.resources import own_resource
+from app.kube.reviews import Authorize
 from app.operations.store import OperationStore
 
 CLEANUPS = own_resource("cleanups", "Cleanup")

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import ClassVar, Protocol
@@ -11,6 +11,7 @@ from typing import ClassVar, Protocol
 from pydantic import Field
 
 from app.cache.cache import Cache
+from app.cache.records import Record
 from app.cleanup.items import Item, Outcome
 from app.common.durations import Duration
 from app.common.logs import Actor
@@ -34,6 +35,7 @@ class Surroundings:
     discovery: Discovery
     own_namespace: str
     read_only: bool
+    app_id: Callable[[Record], str | None]  # the app that an object belongs to
 
 
 @dataclass
@@ -41,6 +43,7 @@ class Survey:
     items: list[Item] = field(default_factory=list)
     look_again_at: datetime | None = None
     warnings: list[str] = field(default_factory=list)
+    accounted_for: int = 0  # objects that a rule which compares with a list found in it
     implausible: str | None = None  # why the result looks like a mistake
     needs_tidying: bool = False
 
@@ -109,6 +112,3 @@ class Rule(Input):
     @abstractmethod
     async def rights(self, discovery: Discovery) -> list[Right]:
         """What a caller must be allowed to do in order to send this rule."""
-
-
-Authorize = Callable[[list[Right]], Awaitable[None]]

@@ -30,6 +30,7 @@ class Witness(NamedTuple):
 @dataclass(frozen=True, slots=True)
 class Keep:
     why: str
+    compared: bool = False  # it was found in the list that the rule compares against
 
 
 @dataclass(frozen=True, slots=True)

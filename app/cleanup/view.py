@@ -1,6 +1,6 @@
 """The cached kinds that one rule may look at."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, overload
 
 from app.cache.kinds import Kind, kind_of
@@ -13,7 +13,10 @@ KindName = str | Kind[Record]  # as a person wrote it, or one that the code know
 
 
 class View:
-    def __init__(self, stores: Mapping[KindName, Store[Any]]) -> None:
+    def __init__(
+        self, stores: Mapping[KindName, Store[Any]], app_id: Callable[[Record], str | None] = lambda _: None
+    ) -> None:
+        self.app_id = app_id
         self._stores = stores
         self.stores = list(dict.fromkeys(stores.values()))
 

@@ -2,6 +2,7 @@
 
 from pydantic import field_validator
 
+from app.apps.config import AppsConfig
 from app.cleanup.models import ReaperConfig
 from app.common.models import Input
 
@@ -10,6 +11,7 @@ class Config(Input):
     """Caretaker's configuration file."""
 
     reapers: list[ReaperConfig] = []
+    apps: AppsConfig = AppsConfig()
 
     @field_validator("reapers")
     @classmethod

@@ -1,5 +1,7 @@
 """Asking the API server who a token belongs to, and what that user may do."""
 
+from collections.abc import Awaitable, Callable
+
 import msgspec
 
 from app.kube.client import KubeClient, decode
@@ -28,6 +30,9 @@ class Right(msgspec.Struct, frozen=True, omit_defaults=True):
         return f"{self.verb} {what} " + (
             f"in namespace {self.namespace}" if self.namespace else "cluster-wide"
         )
+
+
+Authorize = Callable[[list[Right]], Awaitable[None]]  # raises unless the caller has them all
 
 
 class _Verdict(msgspec.Struct):

@@ -86,3 +86,44 @@ spec:
         - {name: Deleted, type: integer, jsonPath: .status.deleted}
         - {name: Failed, type: integer, jsonPath: .status.failed}
         - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: registeredapps.caretaker.internal
+spec:
+  group: caretaker.internal
+  scope: Namespaced
+  names: {plural: registeredapps, singular: registeredapp, kind: RegisteredApp, categories: [caretaker]}
+  versions:
+    - name: v1
+      served: true
+      storage: true
+      schema:
+        openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}
+      additionalPrinterColumns:
+        - {name: Tenant, type: string, jsonPath: .spec.tenant}
+        - {name: App, type: string, jsonPath: .spec.id}
+        - {name: Alias, type: string, jsonPath: .spec.alias}
+        - {name: External port, type: integer, jsonPath: .spec.external.port}
+        - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: apphistories.caretaker.internal
+spec:
+  group: caretaker.internal
+  scope: Namespaced
+  names: {plural: apphistories, singular: apphistory, kind: AppHistory, categories: [caretaker]}
+  versions:
+    - name: v1
+      served: true
+      storage: true
+      schema:
+        openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}
+      additionalPrinterColumns:
+        - {name: Tenant, type: string, jsonPath: .spec.tenant}
+        - {name: App, type: string, jsonPath: .spec.id}
+        - {name: Last incident, type: string, jsonPath: ".status.incidents[0].reason"}
+        - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}

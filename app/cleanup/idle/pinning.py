@@ -5,13 +5,12 @@ from app.cache.kinds import kind_of
 from app.cleanup.idle.models import BeingReaped, IdleLeaseRequest, ObjectReference
 from app.cleanup.idle.records import Pinned, Terms
 from app.cleanup.idle.source import SCALABLE
-from app.cleanup.source import Authorize
 from app.cleanup.view import resolve, resolve_target
 from app.common.problems import Invalid, NotFound
 from app.kube.client import KubeClient
 from app.kube.discovery import Discovery, UnknownKind
 from app.kube.resources import NAMESPACES
-from app.kube.reviews import Right
+from app.kube.reviews import Authorize, Right
 
 
 async def pin(

@@ -23,13 +23,13 @@ from app.cleanup.idle.models import (
 )
 from app.cleanup.idle.pinning import pin
 from app.cleanup.idle.records import IDLE_LEASES, Clock, IdleLease, Terms, bare_address
-from app.cleanup.source import Authorize
 from app.common.problems import Busy, NotFound, Unavailable
 from app.common.tasks import for_each
 from app.common.times import after, utcnow
 from app.kube.client import KubeClient
 from app.kube.discovery import Discovery
 from app.kube.errors import Conflict, KubeError, ObjectMissing
+from app.kube.reviews import Authorize
 
 MAX_LEASES = 20_000
 STORED_AHEAD = 1.25  # of idleAfter, so that most touches need no write

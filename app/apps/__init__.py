@@ -1,0 +1,1 @@
+"""The live view of applications and tenants, answered from the cache."""

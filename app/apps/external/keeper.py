@@ -1,0 +1,208 @@
+"""The leader's work for external apps: one task each, which probes the targets and keeps the objects right."""
+
+import asyncio
+import contextlib
+
+import structlog
+
+from app.apps.external.models import External, Probe, parse_external
+from app.apps.external.objects import MANAGED_BY, Endpoint, ExternalService, service_spec, wanted_slices
+from app.apps.external.prober import OutOfBounds, Prober
+from app.apps.index import AppIndex, AppKey
+from app.cache import live
+from app.cache.cache import staleness
+from app.cache.documents import manifest
+from app.cache.records import R, Record
+from app.cache.registry import Registration, record_name
+from app.cache.store import Store
+from app.common.logs import Actor
+from app.common.tasks import Backoff, Signal, Tasks
+from app.kube.client import KubeClient
+from app.kube.errors import Conflict, KubeError, ObjectMissing
+from app.kube.resources import SERVICES
+
+log = structlog.get_logger()
+
+_ACTOR = Actor("caretaker", "externalApp")
+
+
+class Keeper:
+    def __init__(self, index: AppIndex, client: KubeClient, prober: Prober) -> None:
+        self._index = index
+        self._client = client
+        self._prober = prober
+        self._stores: tuple[Store[Record], ...] = (index.registry, index.own_services, index.own_slices)  # type: ignore[assignment]
+
+    async def run(self) -> None:
+        """Restart an app's task whenever its registration changes, so that probes follow the targets."""
+        changed = Signal()
+        running: dict[AppKey, tuple[bytes | None, asyncio.Task[None], Signal]] = {}
+
+        def on_change(old: Record | None, new: Record | None) -> None:
+            changed()
+            if (record := new or old) and (key := self._index.external_key(record)) in running:
+                running[key][2]()
+
+        with contextlib.ExitStack() as stack:
+            for store in self._stores:
+                stack.enter_context(store.subscribed(on_change, changed))
+            async with Tasks() as tasks:
+                while True:
+                    wanted = (
+                        self._wanted()
+                        if not staleness(*self._stores)
+                        else {k: v[0] for k, v in running.items()}
+                    )
+                    for key in [
+                        key for key in running if key not in wanted or wanted[key] != running[key][0]
+                    ]:
+                        (task := running.pop(key)[1]).cancel()
+                        await asyncio.wait([task])
+                    for key in wanted.keys() - running.keys():
+                        app = _ExternalApp(key, wanted[key], self._index, self._client, self._prober)
+                        running[key] = (
+                            wanted[key],
+                            tasks.supervise(f"external app {'/'.join(key)}", app.run),
+                            app.changed,
+                        )
+                    await changed.wait()
+
+    def _wanted(self) -> dict[AppKey, bytes | None]:
+        """None stands for objects of ours whose app is no longer external."""
+        index = self._index
+        left_over = dict.fromkeys(map(index.external_key, (*index.own_services, *index.own_slices)))
+        return left_over | {
+            (entry.tenant, entry.id): entry.external for entry in index.registry if entry.external
+        }
+
+
+class _ExternalApp:
+    def __init__(
+        self, key: AppKey, stored: bytes | None, index: AppIndex, client: KubeClient, prober: Prober
+    ) -> None:
+        self.changed = Signal()
+        self._tenant, self._id = self._key = key
+        self._external = parse_external(stored) if stored else None
+        self._index = index
+        self._client = client
+        self._prober = prober
+        self._labels = {index.config.id_label: self._id, MANAGED_BY: index.own_namespace}
+        self._unprobed: dict[Endpoint, str] = {}
+        # What the last leader found stands until a probe says otherwise.
+        probed = self._external and self._external.probe
+        self._down = {endpoint for endpoint, ready in index.readiness(key).items() if probed and not ready}
+
+    async def run(self) -> None:
+        external, backoff = self._external, Backoff(0.2, 30)
+        async with Tasks() as probes:
+            for endpoint in external.endpoints if external else ():
+                if external and external.probe:
+                    probes.spawn(f"probe {endpoint[0]}", self._probe(endpoint, external.probe))
+            while True:
+                pause, problems = None, []
+                try:
+                    await (self._keep(external) if external else self._remove())
+                    backoff.reset()
+                except KubeError as error:
+                    pause, problems = (
+                        backoff.next(),
+                        [f"Its Service or EndpointSlices could not be kept: {error}"],
+                    )
+                try:
+                    await self._report([*problems, *sorted(set(self._unprobed.values()))][:10])
+                except KubeError as error:
+                    log.warning("could not store an external app's warnings", why=str(error))
+                    pause = pause or backoff.next()
+                await self.changed.wait(pause)
+
+    async def _probe(self, endpoint: Endpoint, probe: Probe) -> None:
+        failures = 0
+        while True:
+            before = (endpoint in self._down, self._unprobed.get(endpoint))
+            try:
+                failures = 0 if await self._prober.passes(*endpoint, probe) else failures + 1
+                self._unprobed.pop(endpoint, None)
+                if failures >= probe.failure_threshold:
+                    self._down.add(endpoint)
+                elif not failures:
+                    self._down.discard(endpoint)
+            except OutOfBounds as refusal:
+                self._unprobed[endpoint] = str(refusal)
+            if before != (endpoint in self._down, self._unprobed.get(endpoint)):
+                self.changed()
+            await asyncio.sleep(probe.period)
+
+    async def _keep(self, external: External) -> None:
+        service = await self._keep_service(external)
+        slices = self._index.own_slices
+        present = {record.name: record for record in slices.indexed("service", self._key)}
+        for name, wanted in wanted_slices(self._id, external, self._down).items():
+            held, body = present.pop(name, None), wanted.body(name, service, self._labels)
+            if (
+                held is None
+                or held.readiness != wanted.readiness
+                or service.uid not in (o.uid for o in held.owners)
+            ):
+                await self._write(slices, held, body)
+        for leftover in present.values():
+            await self._delete(slices, leftover, "its target was removed")
+
+    async def _keep_service(self, external: External) -> ExternalService:
+        services = self._index.own_services
+        held = services.get(self._tenant, self._id)
+        if held and (held.ports, held.external_name) == ((external.port,), external.host_name or ""):
+            return held
+        body = manifest(SERVICES, self._id, spec=service_spec(external))
+        body["metadata"]["labels"] = self._labels
+        return await self._write(services, held, body)
+
+    async def _write(self, store: Store[R], held: R | None, body: dict[str, object]) -> R:
+        """Create what we lack and change only what is ours, so that nothing is ever taken over."""
+        resource, metadata = store.kind.resource, body["metadata"]
+        assert isinstance(metadata, dict)
+        if held:
+            metadata["resourceVersion"] = held.resource_version
+            answer = await self._client.patch(resource.path(self._tenant, held.name), body)
+        else:
+            try:
+                answer = await self._client.create(resource.collection(self._tenant), body)
+            except Conflict as error:
+                raise KubeError(
+                    f"a {resource.kind} {metadata['name']} exists that Caretaker did not create"
+                ) from error
+        written = live.record_from(store.kind, answer)
+        await store.until_seen(written)
+        return written
+
+    async def _remove(self) -> None:
+        index = self._index
+        stored = await live.read_one(
+            self._client, index.registry.kind, index.own_namespace, record_name(*self._key)
+        )
+        if stored is None or stored.external is None:
+            for record in list(index.own_slices.indexed("service", self._key)):
+                await self._delete(index.own_slices, record, "its app is no longer external")
+            if service := index.own_services.get(self._tenant, self._id):
+                await self._delete(index.own_services, service, "its app is no longer external")
+
+    async def _delete(self, store: Store[R], record: R, why: str) -> None:
+        resource = store.kind.resource
+        with contextlib.suppress(ObjectMissing):
+            await self._client.delete(
+                resource.path(record.namespace, record.name), record.uid, record.resource_version
+            )
+            _ACTOR.audit(
+                "delete",
+                kind=resource.kind,
+                namespace=record.namespace,
+                name=record.name,
+                uid=record.uid,
+                reason=why,
+                outcome="deleted",
+            )
+        await store.until_changed(record)
+
+    async def _report(self, warnings: list[str]) -> None:
+        registration: Registration | None = self._index.registration(self._key)
+        if registration and list(registration.warnings) != warnings:
+            await self._index.note(self._client, registration, {"warnings": warnings})

@@ -1,0 +1,69 @@
+"""An app's incidents and scaling records. Adding the same observation twice changes nothing."""
+
+from collections.abc import Iterator
+
+from app.apps.models import Incident, ScalingRecord
+from app.cache.pods import Pod
+from app.common.models import Output
+
+KEPT = 50
+
+
+class History(Output):
+    incidents: list[Incident] = []  # newest first
+    scaling_records: list[ScalingRecord] = []
+
+    def add_incident(self, seen: Incident) -> None:
+        """A termination is known by when it ended, because it is reported under several restart counts."""
+        earlier = [
+            each
+            for each in self.incidents
+            if (each.pod_uid, each.container) == (seen.pod_uid, seen.container)
+        ]
+        if any(each.last_at >= seen.last_at for each in earlier):
+            return
+        same = next((each for each in earlier if each.reason == seen.reason), None)
+        if same:
+            seen = seen.model_copy(update={"count": same.count + seen.count, "first_at": same.first_at})
+        others = [each for each in self.incidents if each is not same]
+        self.incidents = sorted(
+            [seen, *others], key=lambda e: (e.last_at, e.pod_uid, e.container), reverse=True
+        )[:KEPT]
+
+    def add_scaling(self, seen: ScalingRecord) -> None:
+        if any(
+            each.id == seen.id and (each.count, each.last_at) > (seen.count, seen.last_at)
+            for each in self.scaling_records
+        ):
+            return
+        others = [each for each in self.scaling_records if each.id != seen.id]
+        self.scaling_records = sorted(
+            [seen, *others], key=lambda each: (each.last_at, each.id), reverse=True
+        )[:KEPT]
+
+
+def incidents_of(pod: Pod) -> Iterator[Incident]:
+    """Terminations that led to a restart, and OOM kills even where none follows. Oldest first."""
+    for status in pod.statuses:
+        current = status.state.terminated
+        for ended in (
+            status.last_state.terminated,
+            current if current and current.reason == "OOMKilled" else None,
+        ):
+            if ended:
+                at = (
+                    ended.finished_at
+                    if ended.finished_at and ended.finished_at.year > 1970
+                    else pod.created_at
+                )
+                yield Incident(
+                    pod=pod.name,
+                    pod_uid=pod.uid,
+                    container=status.name,
+                    reason=ended.reason or "Restarted",
+                    message=ended.message[:500],
+                    exit_code=ended.exit_code,
+                    count=1,
+                    first_at=at,
+                    last_at=at,
+                )

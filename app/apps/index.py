@@ -1,0 +1,138 @@
+"""Which objects make up each app, kept current from the cache's changes."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from app.apps.config import AppsConfig
+from app.apps.external import objects
+from app.cache import kinds, live
+from app.cache.cache import Cache
+from app.cache.records import Record
+from app.cache.registry import Registration
+from app.cache.store import Store
+from app.kube import resources
+from app.kube.client import KubeClient
+from app.kube.errors import ObjectMissing
+
+AppKey = tuple[str, str]  # tenant and id
+WORKLOAD_KINDS = ("Deployment", "StatefulSet", "ReplicaSet")
+
+
+@dataclass(slots=True, eq=False)
+class App:
+    tenant: str
+    id: str
+    objects: dict[str, dict[str, Any]] = field(default_factory=dict)  # by kind, then by UID
+    registration: Registration | None = None
+    seen_deployed: bool = False
+    derived: dict[str, Any] | None = None  # what was worked out from the above, until that changes
+
+    def of_kind(self, kind: str) -> Collection[Any]:
+        return self.objects.get(kind, {}).values()
+
+
+class AppIndex:
+    def __init__(self, cache: Cache, config: AppsConfig, own_namespace: str) -> None:
+        self.config = config
+        self.own_namespace = own_namespace
+        self.tenants: dict[str, dict[str, App]] = {}
+        self.on_deployed: Callable[[], None] = lambda: None  # a registered app is first seen with a workload
+        self.pods = cache.keep(kinds.PODS)
+        self.claims = cache.keep(kinds.CLAIMS)
+        self.registry = cache.keep(kinds.REGISTRY.within(own_namespace))
+        self.own_services = cache.keep(objects.own_services(own_namespace))
+        self.own_slices = cache.keep(objects.own_slices(own_namespace))
+        whole: list[kinds.Kind[Record]] = [
+            kinds.DEPLOYMENTS,
+            kinds.STATEFUL_SETS,
+            kinds.REPLICA_SETS,
+            kinds.AUTOSCALERS,
+        ]
+        # These are only ever listed by name, so the server may leave out all that belong to no app.
+        named = [resources.SERVICES, resources.ENDPOINT_SLICES, resources.INGRESSES, resources.CONFIG_MAPS]
+        named += [resources.SECRETS] if config.include_secrets else []
+        labelled = [
+            replace(kinds.kind_of(resource), indexes={}, label_selector=config.id_label) for resource in named
+        ]
+        members: list[Store[Any]] = [self.pods, self.claims, *map(cache.keep, whole + labelled)]
+        self.members = {store.kind.resource.kind: store for store in members}
+        for kind, store in self.members.items():
+            store.follow(functools.partial(self._on_change, kind))
+        self.registry.follow(self._on_registration)
+        self.own_slices.follow(self._on_own_slice)
+
+    def __iter__(self) -> Iterator[App]:
+        for apps in self.tenants.values():
+            yield from apps.values()
+
+    def get(self, tenant: str, app_id: str) -> App | None:
+        apps = self.tenants.get(tenant)
+        return apps.get(app_id) if apps else None
+
+    def id_of(self, record: Record) -> str | None:
+        if objects.MANAGED_BY in record.labels:  # ours belong to their app whatever the selector says
+            return record.labels.get(self.config.id_label) or None
+        return self.config.app_id(record) or None
+
+    def registration(self, key: AppKey) -> Registration | None:
+        app = self.get(*key)
+        return app.registration if app else None
+
+    def external_key(self, record: Record) -> AppKey:
+        if isinstance(record, Registration):
+            return record.tenant, record.id
+        is_slice = isinstance(record, objects.ExternalSlice)
+        return record.namespace, record.labels.get(objects.SERVICE_NAME, "") if is_slice else record.name
+
+    def readiness(self, key: AppKey) -> dict[objects.Endpoint, bool]:
+        slices = self.own_slices.indexed("service", key)
+        return {endpoint: ready for record in slices for endpoint, ready in record.readiness.items()}
+
+    async def note(self, client: KubeClient, registration: Registration, status: dict[str, object]) -> None:
+        path = kinds.REGISTRY.resource.path(registration.namespace, registration.name)
+        with contextlib.suppress(ObjectMissing):
+            body = await client.patch(path, {"metadata": {"uid": registration.uid}, "status": status})
+            await self.registry.until_seen(live.record_from(kinds.REGISTRY, body))
+
+    def _on_change(self, kind: str, old: Record | None, new: Record | None) -> None:
+        old_id = old and self.id_of(old)
+        new_id = old_id if old and new and old.labels is new.labels else new and self.id_of(new)
+        if old and old_id and old_id != new_id and (app := self.get(old.namespace, old_id)):
+            app.objects.get(kind, {}).pop(old.uid, None)
+            if not app.objects.get(kind):
+                app.objects.pop(kind, None)
+            self._changed(app)
+        if new and new_id:
+            app = self._app(new.namespace, new_id)
+            app.objects.setdefault(kind, {})[new.uid] = new
+            app.derived = None
+            if kind in WORKLOAD_KINDS and not app.seen_deployed:
+                app.seen_deployed = True
+                self._changed(app)
+
+    def _on_registration(self, old: Registration | None, new: Registration | None) -> None:
+        if registration := new or old:
+            app = self._app(registration.tenant, registration.id)
+            app.registration = new
+            self._changed(app)
+
+    def _on_own_slice(self, old: Record | None, new: Record | None) -> None:
+        if (record := new or old) and (app := self.get(*self.external_key(record))):
+            app.derived = None
+
+    def _app(self, tenant: str, app_id: str) -> App:
+        return self.get(tenant, app_id) or self.tenants.setdefault(tenant, {}).setdefault(
+            app_id, App(tenant, app_id)
+        )
+
+    def _changed(self, app: App) -> None:
+        app.derived = None
+        if app.registration and app.seen_deployed and not app.registration.deployed:
+            self.on_deployed()
+        if not app.objects and app.registration is None:
+            del self.tenants[app.tenant][app.id]
+            if not self.tenants[app.tenant]:
+                del self.tenants[app.tenant]

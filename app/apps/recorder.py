@@ -1,0 +1,169 @@
+"""Storing each app's history. Every replica reads it from its watch, and the leader writes it, slowly."""
+
+import asyncio
+import contextlib
+import functools
+from collections.abc import Iterator
+
+import structlog
+
+from app.apps.history import KEPT, History, incidents_of
+from app.apps.index import AppIndex, AppKey
+from app.apps.models import Incident, ScalingRecord
+from app.apps.scaling_events import SCALING_EVENTS, Event
+from app.cache import live
+from app.cache.cache import Cache, staleness
+from app.cache.documents import Document, documents, manifest
+from app.cache.pods import Pod
+from app.cache.records import Record
+from app.cache.registry import record_name
+from app.common.tasks import Signal, in_slices
+from app.common.times import after, utcnow
+from app.kube.client import KubeClient, decode, until_done
+from app.kube.errors import Conflict, KubeError, ObjectMissing
+from app.kube.resources import own_resource
+
+log = structlog.get_logger()
+
+HISTORIES = own_resource("apphistories", "AppHistory")
+WRITE_GAP = 0.25  # between any two writes, however many apps are crashing
+_MOST_PENDING = 4 * KEPT  # for one app
+
+Observation = Incident | ScalingRecord
+
+
+class Recorder:
+    def __init__(self, index: AppIndex, cache: Cache, client: KubeClient, retention: float) -> None:
+        self.store = cache.keep(documents(HISTORIES, index.own_namespace))
+        self._events = {kind: cache.keep(events) for kind, events in SCALING_EVENTS.items()}
+        self._index = index
+        self._client = client
+        self._retention = retention
+        self._pending: dict[AppKey, list[Observation]] = {}
+        self._noted = Signal()
+
+    def document(self, key: AppKey) -> Document | None:
+        return self.store.get(self._index.own_namespace, record_name(*key))
+
+    def history(self, key: AppKey) -> History:
+        document = self.document(key)
+        return History.model_validate_json(document.status) if document else History()
+
+    async def record(self) -> None:
+        self._pending.clear()
+        with self._listening():
+            # What happened while nobody led still shows in the pods and Events.
+            async for pods in in_slices(self._index.pods):
+                for pod in pods:
+                    self._on_pod(None, pod)
+            for kind, events in self._events.items():
+                for event in events:
+                    self._on_event(kind, None, event)
+            while True:
+                if not self._pending:
+                    await self._noted.wait()
+                    continue
+                key = next(iter(self._pending))
+                try:
+                    wrote = await self._store(key)
+                except KubeError as error:
+                    log.warning("could not store an app's history", why=str(error))
+                    wrote = True
+                await asyncio.sleep(WRITE_GAP if wrote else 0)
+
+    @contextlib.contextmanager
+    def _listening(self) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(self._index.pods.subscribed(self._on_pod))
+            for kind, events in self._events.items():
+                stack.enter_context(events.subscribed(functools.partial(self._on_event, kind)))
+                stack.enter_context(
+                    self._index.members[kind].subscribed(functools.partial(self._on_subject, kind))
+                )
+            yield
+
+    def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
+        if new and (old is None or old.statuses is not new.statuses or old.labels is not new.labels):
+            for incident in incidents_of(new):
+                self._note(new, incident)
+
+    def _on_event(self, kind: str, old: Event | None, new: Event | None) -> None:
+        subject = new and self._index.members[kind].get(new.namespace, new.subject.name)
+        if new and subject and (scaling := new.as_scaling_of(subject)):
+            self._note(subject, scaling)
+
+    def _on_subject(self, kind: str, old: Record | None, new: Record | None) -> None:
+        """An Event can arrive before the object that it is about."""
+        for event in (
+            self._events[kind].indexed("subject", (new.namespace, new.name)) if new and not old else ()
+        ):
+            self._on_event(kind, None, event)
+
+    def _note(self, about: Record, observation: Observation) -> None:
+        if app_id := self._index.id_of(about):
+            pending = self._pending.setdefault((about.namespace, app_id), [])
+            if observation not in pending[-8:]:
+                pending.append(observation)
+            if len(pending) > 2 * _MOST_PENDING:
+                pending[:] = sorted(pending, key=lambda each: each.last_at)[-_MOST_PENDING:]
+            self._noted()
+
+    async def _store(self, key: AppKey) -> bool:
+        await self.store.until(lambda: self.store.fresh)
+        observations, document = self._pending.pop(key), self.document(key)
+        history = self.history(key)
+        before = history.model_copy()
+        for observation in observations:
+            if isinstance(observation, Incident):
+                history.add_incident(observation)
+            else:
+                history.add_scaling(observation)
+        if history == before:
+            return False
+        namespace, name = self._index.own_namespace, record_name(*key)
+        body = manifest(
+            HISTORIES, name, spec={"tenant": key[0], "id": key[1]}, status=history.model_dump(mode="json")
+        )
+        try:
+            if document:
+                body["metadata"]["resourceVersion"] = document.resource_version
+                answer = await self._client.replace(HISTORIES.path(namespace, name), body)
+            else:
+                answer = await self._client.create(HISTORIES.collection(namespace), body)
+        except KubeError:
+            self._pending[key] = observations + self._pending.get(key, [])
+            raise
+        await self.store.until_seen(live.record_from(self.store.kind, answer))
+        return True
+
+    async def expire(self) -> None:
+        """Delete the history of an app that is forgotten, once its last entry is as old as the retention."""
+        while True:
+            await asyncio.sleep(min(self._retention, 3600))
+            if not staleness(self.store, self._index.registry, *self._index.members.values()):
+                for document in list(self.store):
+                    await self._expire(document)
+
+    async def _expire(self, document: Document) -> None:
+        spec = decode(document.spec, dict[str, str])
+        if self._index.get(spec["tenant"], spec["id"]) is None:
+            history = History.model_validate_json(document.status)
+            times = [each.last_at for each in history.incidents] + [
+                each.last_at for each in history.scaling_records
+            ]
+            if after(max(times, default=document.created_at), self._retention) < utcnow():
+                with contextlib.suppress(ObjectMissing, Conflict):
+                    path = HISTORIES.path(document.namespace, document.name)
+                    await self._client.delete(path, document.uid, document.resource_version)
+
+    async def remember_deployments(self) -> None:
+        """Store that a registered app has had a workload, which is what tells `closed` from `undeployed`."""
+        self._index.on_deployed = deployed = Signal()
+        while True:
+            for app in [app for app in self._index if app.seen_deployed and app.registration]:
+                if (entry := app.registration) and not entry.deployed:
+                    note = functools.partial(self._index.note, self._client, entry, {"deployed": True})
+                    await until_done(
+                        note, lambda error: log.warning("could not update an app", why=str(error))
+                    )
+            await deployed.wait()

@@ -1,0 +1,89 @@
+"""The Events that tell of scaling, each kind watched through a narrow selector."""
+
+from collections.abc import Iterable
+from datetime import datetime
+
+from app.apps.models import ScalingRecord
+from app.cache.kinds import Kind
+from app.cache.records import Record, Wire, WireObject, share
+from app.kube.resources import EVENTS
+
+_REASONS = {
+    "Deployment": ("ScalingReplicaSet",),
+    "StatefulSet": ("SuccessfulCreate", "SuccessfulDelete"),
+    "HorizontalPodAutoscaler": ("SuccessfulRescale", "FailedRescale"),
+}
+
+
+class _Subject(Wire, frozen=True):
+    kind: str = ""
+    name: str = ""
+    uid: str = ""
+
+
+class Event(Record, frozen=True):
+    subject: _Subject
+    reason: str
+    message: str
+    count: int
+    last_at: datetime
+
+    def as_scaling_of(self, subject: Record) -> ScalingRecord | None:
+        kind = self.subject.kind
+        about_a_claim = self.message.lower().startswith("create claim")  # it has the same reason as a pod's
+        if self.subject.uid not in ("", subject.uid) or self.reason not in _REASONS[kind] or about_a_claim:
+            return None
+        return ScalingRecord(
+            id=self.uid,
+            type="hpa" if kind == "HorizontalPodAutoscaler" else "manual",
+            kind=kind,
+            name=subject.name,
+            rule_id=subject.labels.get("rule_id"),
+            reason=self.reason,
+            message=self.message,
+            count=self.count,
+            last_at=self.last_at,
+        )
+
+
+class _Series(Wire, frozen=True):
+    count: int = 0
+    last_observed_time: datetime | None = None
+
+
+class _WireEvent(WireObject[Event], frozen=True):
+    involved_object: _Subject = _Subject()
+    reason: str = ""
+    message: str = ""
+    count: int = 1
+    last_timestamp: datetime | None = None
+    event_time: datetime | None = None
+    series: _Series | None = None
+
+    def compact(self) -> Event:
+        series, common = self.series or _Series(), self.common()
+        last_at = series.last_observed_time or self.last_timestamp or self.event_time or common[5]
+        return Event(
+            *common,
+            self.involved_object,
+            share(self.reason),
+            self.message[:300],
+            series.count or self.count,
+            last_at,
+        )
+
+
+def _by_subject(event: Event) -> Iterable[tuple[str, str]]:
+    return [(event.namespace, event.subject.name)]
+
+
+SCALING_EVENTS = {
+    kind: Kind(
+        EVENTS,
+        _WireEvent,
+        {"subject": _by_subject},
+        field_selector=f"involvedObject.kind={kind}",
+        replayed=True,
+    )
+    for kind in _REASONS
+}

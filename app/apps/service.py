@@ -1,0 +1,225 @@
+"""What callers can ask about apps and tenants. No read here calls the API server."""
+
+import contextlib
+import functools
+from collections import Counter
+from collections.abc import AsyncGenerator, Callable, Iterable
+from typing import Any, TypeVar, cast, get_args
+
+from app.apps import views
+from app.apps.external.models import TargetState, parse_external
+from app.apps.history import History
+from app.apps.index import WORKLOAD_KINDS, App, AppIndex
+from app.apps.models import (
+    AppDetail,
+    AppObject,
+    AppStatus,
+    AppSummary,
+    PodChange,
+    PodView,
+    Replicas,
+    VolumeType,
+)
+from app.apps.pod_events import PodEvents, Reader
+from app.apps.recorder import Recorder
+from app.apps.registry import Registry
+from app.apps.status import NOT_BILLABLE, Assessment, assess, assess_external
+from app.apps.storage import volume_type
+from app.apps.totals import ZERO, Sums, Totals
+from app.cache import kinds
+from app.cache.cache import Cache, require_fresh, staleness
+from app.cache.pods import Pod
+from app.cache.storage import Claim
+from app.cache.store import Store
+from app.common.metrics import Metrics, Samples
+from app.common.problems import NotFound
+
+T = TypeVar("T")
+
+_TOTAL_METRICS = (
+    ("cpu_request_cores", 1000),
+    ("cpu_limit_cores", 1000),
+    ("memory_request_bytes", 1),
+    ("memory_limit_bytes", 1),
+)
+
+
+class AppService:
+    def __init__(
+        self, index: AppIndex, registry: Registry, recorder: Recorder, cache: Cache, metrics: Metrics
+    ) -> None:
+        self.index = index
+        self.registry = registry
+        self.storage_classes = cache.keep(kinds.STORAGE_CLASSES)
+        self._recorder = recorder
+        self._nodes = cache.keep(kinds.NODES)
+        self._totals, self._pod_events = Totals(), PodEvents()
+        self._for_status: tuple[Store[Any], ...] = (
+            index.registry,
+            index.pods,
+            *(index.members[kind] for kind in WORKLOAD_KINDS),
+        )
+        self._for_everything: tuple[Store[Any], ...] = (
+            index.registry,
+            index.own_slices,
+            *index.members.values(),
+        )
+        index.pods.follow(self._totals.on_pod_change)
+        index.pods.follow(self._pod_events.on_pod_change)
+        self._nodes.follow(self._totals.on_node_change)
+        metrics.computed("apps", "Apps, by status.", ["status"], self._count_by_status)
+        metrics.computed(
+            "pod_event_readers", "Open streams of pod changes.", [], lambda: [([], len(self._pod_events))]
+        )
+        for position, (name, divisor) in enumerate(_TOTAL_METRICS):
+            read = functools.partial(self._tenant_samples, position, divisor)
+            metrics.computed(f"tenant_{name}", "A tenant's total over its pods.", ["tenant", "nodes"], read)
+
+    async def apps(self, tenant: str | None, ids: list[str]) -> Iterable[App]:
+        await self._require_first_lists()
+        tenants = self.index.tenants.values() if tenant is None else [self.index.tenants.get(tenant, {})]
+        if ids:
+            return [apps[app_id] for apps in tenants for app_id in set(ids) if app_id in apps]
+        return [app for apps in tenants for app in apps.values()]
+
+    async def find(self, tenant: str, app_id: str) -> App:
+        if (app := self.index.get(tenant, app_id)) is None:
+            await require_fresh(*self._for_status)  # not knowing must not be answered as "no such app"
+            app = self.index.get(tenant, app_id)
+        if app is None:
+            raise NotFound(f"The tenant {tenant} has no app {app_id}.")
+        return app
+
+    def assessment(self, app: App) -> Assessment:
+        external = app.registration and app.registration.external
+        if (
+            why := staleness(self.index.registry, self.index.own_slices)
+            if external
+            else staleness(*self._for_status)
+        ):
+            return Assessment("unknown", f"Its status is unknown, because {why}.")
+        if external:
+            return assess_external([target.ready for target in self._targets(app)])
+        return _derived(app, "status", lambda: assess(app, self.index.config.version_label))
+
+    def summary(self, app: App) -> AppSummary:
+        assessment = self.assessment(app)
+        return AppSummary(
+            tenant=app.tenant,
+            id=app.id,
+            alias=app.registration and app.registration.alias,
+            status=assessment.status,
+            billable=assessment.status not in NOT_BILLABLE,
+            registered=app.registration is not None,
+            replicas=Replicas(desired=assessment.desired, ready=assessment.ready),
+        )
+
+    def detail_json(self, app: App) -> bytes:
+        if stale := [why for store in self._for_everything if (why := store.staleness)]:
+            return self._detail(app, stale)
+        return _derived(app, "detail", lambda: self._detail(app, []))
+
+    def _detail(self, app: App, stale: list[str]) -> bytes:
+        registration = app.registration
+        detail = AppDetail(
+            **dict(self.summary(app)),
+            message=self.assessment(app).message,
+            warnings=[
+                *(registration.warnings if registration else ()),
+                *(f"This may be out of date: {why}." for why in stale),
+            ],
+            objects=[
+                AppObject(kind=kind, name=record.name, uid=record.uid)
+                for kind in sorted(app.objects)
+                for record in sorted(app.of_kind(kind), key=lambda record: record.name)
+            ],
+            external=parse_external(registration.external)
+            if registration and registration.external
+            else None,
+            targets=self._targets(app),
+        )
+        return detail.model_dump_json().encode()
+
+    def _targets(self, app: App) -> list[TargetState]:
+        if app.registration is None or app.registration.external is None:
+            return []
+        readiness = self.index.readiness((app.tenant, app.id))
+        endpoints = parse_external(app.registration.external).endpoints
+        return [
+            TargetState(host=host, port=port, ready=readiness.get((host, port), False))
+            for host, port in endpoints
+        ]
+
+    async def pods(self, tenant: str, app_id: str) -> Iterable[Pod]:
+        await require_fresh(self.index.pods)
+        return (await self.find(tenant, app_id)).of_kind("Pod")
+
+    def describe_pod(self, pod: Pod) -> PodView:
+        return views.pod_view(pod, self.index.id_of(pod), self.index.config.version_label)
+
+    async def claims(self, tenant: str, app_id: str) -> Iterable[Claim]:
+        await require_fresh(self.index.claims)
+        return (await self.find(tenant, app_id)).of_kind("PersistentVolumeClaim")
+
+    async def history(self, tenant: str, app_id: str) -> History:
+        await require_fresh(self._recorder.store)
+        if self._recorder.document((tenant, app_id)) is None:
+            await self.find(tenant, app_id)
+        return self._recorder.history((tenant, app_id))
+
+    async def resources(self, tenant: str) -> tuple[Sums, Sums]:
+        await require_fresh(self.index.pods, self._nodes)
+        return self._totals.schedulable.get(tenant, ZERO), self._totals.cordoned.get(tenant, ZERO)
+
+    async def volume_types(self) -> list[VolumeType]:
+        await require_fresh(self.storage_classes)
+        return [volume_type(record) for record in self.storage_classes]
+
+    async def pod_changes(self, tenant: str, app_id: str | None) -> AsyncGenerator[PodChange, None]:
+        """Changes from this moment on. The generator raises `FellBehind` at a reader that is too slow."""
+        await require_fresh(self.index.pods)
+
+        def wants(pod: Pod) -> bool:
+            return app_id is None or self.index.id_of(pod) == app_id
+
+        async def changes(reader: Reader) -> AsyncGenerator[PodChange, None]:
+            try:
+                async with contextlib.aclosing(reader.changes()) as pairs:
+                    async for old, new in pairs:
+                        # To a reader of one app, a pod that is relabelled arrives or leaves.
+                        before, now = (
+                            self.describe_pod(pod) if pod and wants(pod) else None for pod in (old, new)
+                        )
+                        if now and now != before:
+                            yield PodChange(type="modified" if before else "added", pod=now)
+                        elif before and not now:
+                            yield PodChange(type="deleted", pod=before)
+            finally:
+                self._pod_events.close(tenant, reader)
+
+        return changes(self._pod_events.open(tenant, wants))
+
+    async def _require_first_lists(self) -> None:
+        await require_fresh(*(store for store in self._for_status if not store.lists))
+
+    def _count_by_status(self) -> Samples:
+        counts = Counter(self.assessment(app).status for app in self.index)
+        return [([status], counts[status]) for status in get_args(AppStatus)]
+
+    def _tenant_samples(self, position: int, divisor: int) -> Samples:
+        sides = {"schedulable": self._totals.schedulable, "cordoned": self._totals.cordoned}
+        tenants = (
+            set() if staleness(self.index.pods, self._nodes) else {*sides["schedulable"], *sides["cordoned"]}
+        )
+        return [
+            ([tenant, side], sums.get(tenant, ZERO)[position] / divisor)
+            for tenant in tenants
+            for side, sums in sides.items()
+        ]
+
+
+def _derived(app: App, name: str, work_out: Callable[[], T]) -> T:
+    if app.derived is None or name not in app.derived:
+        value: Any = work_out()
+        app.derived = {**(app.derived or {}), name: value}
+    return cast(T, app.derived[name])

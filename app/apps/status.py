@@ -1,0 +1,93 @@
+"""An app's status, and the sentence that explains it. The first case that matches wins."""
+
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
+
+from app.apps.index import App
+from app.apps.models import AppStatus
+from app.cache.pods import ContainerStatus, Pod
+from app.cache.workloads import Workload
+
+NOT_BILLABLE = ("undeployed", "closed", "unknown")
+
+
+class Assessment(NamedTuple):
+    status: AppStatus
+    message: str
+    desired: int = 0
+    ready: int = 0
+
+
+def assess_external(readiness: Collection[bool]) -> Assessment:
+    if not readiness:
+        return Assessment("closed", "It is external, and has no targets.")
+    ready, total = sum(readiness), len(readiness)
+    return Assessment(
+        "running" if ready else "abnormal", f"{ready} of {total} external targets are ready.", total, ready
+    )
+
+
+def assess(app: App, version_label: str) -> Assessment:
+    bare_sets = [each for each in app.of_kind("ReplicaSet") if not _is_of_deployment(each)]
+    rolled = [
+        each for kind in ("Deployment", "StatefulSet") for each in app.of_kind(kind) if not each.terminating
+    ]
+    workloads: list[Workload] = [*rolled, *(each for each in bare_sets if not each.terminating)]
+    pods: list[Pod] = [pod for pod in app.of_kind("Pod") if not pod.finished]
+    desired, ready = sum(each.replicas for each in workloads), sum(each.ready for each in workloads)
+
+    def verdict(status: AppStatus, message: str) -> Assessment:
+        return Assessment(status, message, desired, ready)
+
+    if not desired and not pods:
+        if app.registration and not (app.seen_deployed or app.registration.deployed):
+            return verdict("undeployed", "It is registered, and has never had a workload.")
+        return verdict("closed", "It has no pods, and wants none.")
+    if not desired:
+        return verdict("stopping", f"No workload wants a replica, and {len(pods)} pods are still there.")
+    count = f"{ready} of {desired} replicas are ready"
+    if all(each.ready >= each.replicas for each in workloads):
+        if rolling := next((each for each in rolled if each.updated < each.present), None):
+            return verdict("upgrading", f"{count}, and {rolling.name} is rolling out.")
+        templates = _templates_by_controller(app, workloads)
+        if outdated := next((pod for pod in pods if _is_outdated(pod, templates, version_label)), None):
+            return verdict(
+                "upgrading", f"{count}, and {outdated.name} still has another version than its template."
+            )
+        return verdict("running", f"{count}.")
+    for pod in pods:
+        if (
+            not pod.ready
+            and not pod.terminating
+            and (crashed := next(filter(_has_crashed, pod.statuses), None))
+        ):
+            return verdict(
+                "degraded" if ready else "abnormal", f"{count}, and {crashed.name} in {pod.name} has crashed."
+            )
+    return verdict("starting", f"{count}.")
+
+
+def _is_of_deployment(replica_set: Workload) -> bool:
+    return replica_set.controller is not None and replica_set.controller.kind == "Deployment"
+
+
+def _templates_by_controller(app: App, workloads: list[Workload]) -> dict[str, Mapping[str, str]]:
+    templates = {each.uid: each.template_labels for each in workloads}
+    for replica_set in app.of_kind("ReplicaSet"):
+        if replica_set.controller and replica_set.controller.uid in templates:
+            templates[replica_set.uid] = templates[replica_set.controller.uid]
+    return templates
+
+
+def _is_outdated(pod: Pod, templates: dict[str, Mapping[str, str]], version_label: str) -> bool:
+    template = templates.get(pod.controller.uid) if pod.controller else None
+    return template is not None and template.get(version_label) != pod.labels.get(version_label)
+
+
+def _has_crashed(status: ContainerStatus) -> bool:
+    waiting, ended = status.state.waiting, status.state.terminated
+    if status.ready or (
+        ended and not ended.exit_code and not status.restart_count
+    ):  # such as an init container
+        return False
+    return bool(ended or status.last_state.terminated or (waiting and waiting.reason == "CrashLoopBackOff"))

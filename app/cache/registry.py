@@ -1,0 +1,47 @@
+"""The record of a registered app. Both the app view and the rule `unregisteredApps` read these."""
+
+import hashlib
+import re
+
+import msgspec
+
+from app.cache.records import Record, Wire, WireObject
+
+
+class Registration(Record, frozen=True):
+    tenant: str
+    id: str
+    alias: str | None
+    external: bytes | None  # JSON, parsed by the app view
+    deployed: bool  # it has been seen with a workload
+    warnings: tuple[str, ...]
+
+
+class _Spec(Wire, frozen=True):
+    tenant: str = ""
+    id: str = ""
+    alias: str | None = None
+    external: msgspec.Raw = msgspec.Raw(b"null")
+
+
+class _Status(Wire, frozen=True):
+    deployed: bool = False
+    warnings: tuple[str, ...] = ()
+
+
+class WireRegistration(WireObject[Registration], frozen=True):
+    spec: _Spec = _Spec()
+    status: _Status = _Status()
+
+    def compact(self) -> Registration:
+        spec, status = self.spec, self.status
+        external = None if bytes(spec.external) == b"null" else bytes(spec.external)
+        return Registration(
+            *self.common(), spec.tenant, spec.id, spec.alias, external, status.deployed, status.warnings
+        )
+
+
+def record_name(tenant: str, app_id: str) -> str:
+    """An id is a label value, which may hold what a name cannot. The hash keeps such ids apart."""
+    readable = re.sub("[^a-z0-9]+", "-", app_id.lower()).strip("-")
+    return f"{tenant}.{readable}-{hashlib.sha256(app_id.encode()).hexdigest()[:10]}"
