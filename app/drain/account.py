@@ -20,8 +20,10 @@ class Account:
         self.starved = False  # a replacement that it needs has no room
         self._cluster = cluster
         self._covered = _covered_pods(budget, leaving, cluster)
+        # A charge is by name, and can linger on a StatefulSet's replacement, which is not going anywhere.
+        self._charged = budget.disrupted & {pod.name for pod in leaving}
         # From the pods, because the budget's status trails them.
-        self.healthy = sum(is_serving(pod) and pod.name not in budget.disrupted for pod in self._covered)
+        self.healthy = sum(is_serving(pod) and pod.name not in self._charged for pod in self._covered)
         self._unready: list[Pod] = []
 
     def add_arrivals(self, room: Room, leaving: Container[str], now: datetime) -> None:
@@ -30,7 +32,7 @@ class Account:
         for pod in by_controller.values():
             if controller := self._cluster.controller_of(pod):
                 siblings = self._cluster.siblings(pod)
-                present = sum(is_active(each) and each.name not in self.budget.disrupted for each in siblings)
+                present = sum(is_active(each) and each.name not in self._charged for each in siblings)
                 for _ in range(min(controller.replicas - present, 1000)):
                     self.replace(pod, room)
         for pod in self._covered:
