@@ -63,7 +63,7 @@ BUDGETS = Kind(resources.BUDGETS, WireBudget)
 DAEMON_SETS: Kind[Record] = Kind(resources.DAEMON_SETS, WireObject)
 JOBS = Kind(resources.JOBS, WireJob, {"owner": by_owner})
 DEPLOYMENTS = Kind(resources.DEPLOYMENTS, WireWorkload, {"owner": by_owner})
-STATEFUL_SETS = Kind(resources.STATEFUL_SETS, WireWorkload)
+STATEFUL_SETS = Kind(resources.STATEFUL_SETS, WireWorkload, {"owner": by_owner})
 REPLICA_SETS = Kind(resources.REPLICA_SETS, WireWorkload, {"owner": by_owner})
 AUTOSCALERS = Kind(resources.AUTOSCALERS, WireAutoscaler, {"owner": by_owner, "target": _by_target})
 SERVICES: Kind[Record] = Kind(resources.SERVICES, WireObject, {"owner": by_owner})
@@ -85,5 +85,5 @@ REGISTRY = Kind(
 def kind_of(resource: Resource) -> Kind[Record]:
     """Kinds that no feature looks into are read metadata-only."""
     return _KNOWN.get(resource.name) or Kind(
-        resource, WireSecret if resource.name == "secrets" else WireObject
+        resource, WireSecret if resource.name == "secrets" else WireObject, {"owner": by_owner}
     )
