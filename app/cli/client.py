@@ -17,6 +17,8 @@ from app.cli.errors import CommandError, Json, Unavailable, describe_problem
 
 DEFAULT_URL = "http://127.0.0.1:8080"
 
+Query = dict[str, str | list[str]]
+
 _RETRY_DELAYS = (0.25, 0.5, 1.0, 2.0)
 _PASSING_STATUSES = {429, 502, 503, 504}
 _LOOPBACK_HOSTS = {"127.0.0.1", "::1", "localhost"}
@@ -56,7 +58,7 @@ class Client:
     async def __aexit__(self, *_: object) -> None:
         await self._http.aclose()
 
-    async def get(self, path: str, params: dict[str, str] | None = None) -> Json:
+    async def get(self, path: str, params: Query | None = None) -> Json:
         return await self._send_patiently(self._http.build_request("GET", path, params=params))
 
     async def post(self, path: str, body: Json | None = None, *, key: str | None = None) -> Json:
@@ -64,11 +66,11 @@ class Client:
         headers = {"Idempotency-Key": key} if key else {}
         return await self._send_patiently(self._http.build_request("POST", path, json=body, headers=headers))
 
-    async def get_all(self, path: str) -> list[Json]:
-        page = await self.get(path)
+    async def get_all(self, path: str, params: Query | None = None) -> list[Json]:
+        page = await self.get(path, params)
         items: list[Json] = page["items"]
         while page["next"]:
-            page = await self.get(path, {"cursor": page["next"]})
+            page = await self.get(path, {**(params or {}), "cursor": page["next"]})
             items += page["items"]
         return items
 

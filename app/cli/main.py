@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from app import __version__
-from app.cli import cleanup, demo, drain, nodes, operations, service
+from app.cli import apps, cleanup, demo, drain, nodes, operations, service
 from app.cli.kubectl_flags import KubectlStyleCommand
 
 cli = typer.Typer(
@@ -21,6 +21,7 @@ for command in (
     demo.demo,
     drain.drain,
     cleanup.cleanup,
+    apps.apps,
     nodes.cordon,
     nodes.uncordon,
     operations.status,
