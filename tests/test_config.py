@@ -55,7 +55,7 @@ def test_schema_is_valid_and_matches_the_model():
 
 
 def test_there_is_an_example_for_each_kind_of_cluster():
-    assert {"ci", "eno", "fission"} <= {file.stem for file in EXAMPLES}
+    assert {"ci", "eno", "fission", "rainbond"} <= {file.stem for file in EXAMPLES}
 
 
 @pytest.mark.parametrize("file", EXAMPLES, ids=lambda file: file.name)
@@ -95,6 +95,17 @@ def test_empty_file_or_list_has_no_reapers(saved, content):
     assert load_config(saved(content)).reapers == [] and fits_schema(saved(content))
 
 
+@pytest.mark.parametrize("empty", ["", "null", '""'])
+def test_emptied_selector_or_list_of_apps_means_none_but_an_emptied_label_is_refused(saved, empty):
+    file = saved(f"apps:\n  selector: {empty}\n  probeNetworks: {empty}\n  ensureStorageClasses: {empty}\n")
+    assert load_config(file) == load_config(None) and fits_schema(file)
+    classes = "apps:\n  ensureStorageClasses:\n  - name: fast\n    provisioner: example.com/disk\n"
+    file = saved(f"{classes}    parameters: {empty}\n    mountOptions: {empty}\n")
+    assert fits_schema(file) and load_config(file) == load_config(saved(classes))
+    file = saved(f"apps:\n  idLabel: {empty}\n")
+    assert ":2: apps.idLabel" in run(file).stderr and not fits_schema(file)
+
+
 def test_names_that_look_like_other_values_stay_as_written(saved):
     file = saved(CLEAN.replace("[ci]", "[no, 007, 1e3]"))
     assert load_config(file).reapers[0].rule.namespaces == ["no", "007", "1e3"] and fits_schema(file)
@@ -114,7 +125,11 @@ def test_names_that_look_like_other_values_stay_as_written(saved):
         ("false", "", "3: reapers[0].armed", "boolean"),
         *(
             ("app=web", blank, "8: reapers[0].rule.selector", "could widen the rule")
-            for blank in ("", '""', '" "', "null", "# app=web")
+            for blank in ("", "null", "# app=web")
+        ),
+        *(
+            ("app=web", blank, "8: reapers[0].rule.selector", "would select everything")
+            for blank in ('""', '" "')
         ),
     ],
 )

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from app.cleanup.rules import RULES
 from app.common.models import explain
 from app.config.kinds import doubt_about
-from app.config.model import Config
+from app.config.model import MAY_BE_EMPTY, Config
 from app.config.yaml_file import ConfigError, line_of, read_yaml
 
 Location = tuple[int | str, ...]
@@ -45,9 +45,21 @@ def _sections(data: Any) -> Any:
     if not isinstance(data, dict):
         return data
     return {
-        key: value
+        key: _without_emptied(value) if key == "apps" else value
         for key, value in data.items()
         if not (value is None and key in Config.model_fields) and not str(key).startswith("x-")
+    }
+
+
+def _without_emptied(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_without_emptied(each) for each in value]
+    if not isinstance(value, dict):
+        return value
+    return {
+        key: child if key == "parameters" else _without_emptied(child)  # those keys are the provisioner's
+        for key, child in value.items()
+        if not (key in MAY_BE_EMPTY and child in (None, ""))
     }
 
 

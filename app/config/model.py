@@ -6,6 +6,9 @@ from app.apps.config import AppsConfig
 from app.cleanup.models import ReaperConfig
 from app.common.models import Input
 
+# Under `apps`, these mean "none" when left empty. An empty label or switch has no such meaning.
+MAY_BE_EMPTY = ("selector", "ensureStorageClasses", "probeNetworks", "parameters", "mountOptions")
+
 
 class Config(Input):
     """Caretaker's configuration file."""

@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 
-from app.config.model import Config
+from app.config.model import MAY_BE_EMPTY, Config
 
 _QUOTED = {
     "integer": r"^[0-9]+$",
@@ -28,6 +28,10 @@ def config_schema() -> JsonSchemaValue:
     for name, section in schema["properties"].items():
         schema["properties"][name] = {"anyOf": [section, {"type": "null"}]}
     schema["$defs"]["ReaperConfig"]["properties"]["every"]["anyOf"].append({"type": "null"})
+    for model in ("AppsConfig", "StorageClassConfig"):
+        fields = schema["$defs"][model]["properties"]
+        for name in fields.keys() & MAY_BE_EMPTY:
+            fields[name] = {"anyOf": [fields[name], {"enum": [None, ""]}]}
     return schema | {
         "$schema": _Generator.schema_dialect,
         "title": "Caretaker configuration",
