@@ -55,11 +55,31 @@ async def test_every_route_needs_a_token_a_right_and_an_answer(serve, proxy, san
     assert len(proxy.seen(path="reviews")) == 2
 
 
-async def test_rbac_verbs_decide_what_a_caller_may_do(api, cluster):
+async def test_rbac_verbs_decide_what_a_caller_may_do(api, cluster, eventually):
     viewer = await user_with(cluster, rule("*", "get", "list"))
     for method, path, _ in ROUTES:
-        response = await api.request(method, path, headers=viewer)
-        assert (response.status_code != 403) == (method == "GET" or path.endswith("/plan")), path
+        async with api.stream(method, path, headers=viewer) as response:  # pod events never end
+            assert (response.status_code != 403) == (method == "GET" or path.endswith("/plan")), path
+
+    tenant_reader = cluster.unique("user")
+    await cluster.create(manifests.manifest("v1", "ServiceAccount", tenant_reader))
+    rbac = "rbac.authorization.k8s.io"
+    await cluster.create(
+        manifests.manifest(f"{rbac}/v1", "Role", "apps", rules=[rule("apps", "get", "list")])
+    )
+    binding = {
+        "roleRef": {"apiGroup": rbac, "kind": "Role", "name": "apps"},
+        "subjects": [{"kind": "ServiceAccount", "name": tenant_reader, "namespace": cluster.namespace}],
+    }
+    await cluster.create(manifests.manifest(f"{rbac}/v1", "RoleBinding", "apps", **binding))
+    local = bearer(await cluster.service_account_token(tenant_reader))
+
+    async def reads_its_own_tenant():
+        return (await api.get(f"/v1/apps?tenant={cluster.namespace}", headers=local)).is_success
+
+    await eventually(reads_its_own_tenant)
+    for path in ("/v1/apps", "/v1/apps?tenant=default", "/v1/tenants/default/resources"):
+        problem(await api.get(path, headers=local), 403, "forbidden")
 
     operator = await user_with(cluster, rule("drains", "create"), rule("cleanups", "create"))
     body = {"nodes": [await cluster.add_node()]}
