@@ -17,9 +17,9 @@ from app.cache.documents import Document, documents, manifest
 from app.cache.pods import Pod
 from app.cache.records import Record
 from app.cache.registry import record_name
-from app.common.tasks import Signal, in_slices
+from app.common.tasks import Backoff, Signal, in_slices
 from app.common.times import after, utcnow
-from app.kube.client import KubeClient, decode, until_done
+from app.kube.client import KubeClient, decode, retry_delay, until_done
 from app.kube.errors import Conflict, KubeError, ObjectMissing
 from app.kube.resources import own_resource
 
@@ -51,6 +51,7 @@ class Recorder:
 
     async def record(self) -> None:
         self._pending.clear()
+        backoff = Backoff(2 * WRITE_GAP, 10)
         with self._listening():
             # What happened while nobody led still shows in the pods and Events.
             async for pods in in_slices(self._index.pods):
@@ -65,11 +66,12 @@ class Recorder:
                     continue
                 key = next(iter(self._pending))
                 try:
-                    wrote = await self._store(key)
+                    pause = WRITE_GAP if await self._store(key) else 0
+                    backoff.reset()
                 except KubeError as error:
                     log.warning("could not store an app's history", why=str(error))
-                    wrote = True
-                await asyncio.sleep(WRITE_GAP if wrote else 0)
+                    pause = retry_delay(error, backoff)
+                await asyncio.sleep(pause)
 
     @contextlib.contextmanager
     def _listening(self) -> Iterator[None]:
@@ -93,11 +95,10 @@ class Recorder:
             self._note(subject, scaling)
 
     def _on_subject(self, kind: str, old: Record | None, new: Record | None) -> None:
-        """An Event can arrive before the object that it is about."""
-        for event in (
-            self._events[kind].indexed("subject", (new.namespace, new.name)) if new and not old else ()
-        ):
-            self._on_event(kind, None, event)
+        """An Event can arrive before the object that it is about, or before that joins an app."""
+        if new and (old is None or old.labels != new.labels):
+            for event in self._events[kind].indexed("subject", (new.namespace, new.name)):
+                self._on_event(kind, None, event)
 
     def _note(self, about: Record, observation: Observation) -> None:
         if app_id := self._index.id_of(about):

@@ -109,6 +109,8 @@ class Reflector(Generic[R]):
             # Load balancers cut long connections. That loses nothing, so it is not worth a list.
             if opened_at is None or time.monotonic() - opened_at < _HEALTHY_WATCH:
                 raise
+            if self._kind.replayed and not query["resourceVersion"]:
+                await self._list()  # a replay is not in the order of versions, so it cannot be resumed
         if opened_at is None or time.monotonic() - opened_at < _HEALTHY_WATCH or not self._store.fresh:
             raise Unreachable("its watch keeps ending at once")
 
