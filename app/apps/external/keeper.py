@@ -39,6 +39,8 @@ class Keeper:
         running: dict[AppKey, tuple[bytes | None, asyncio.Task[None], Signal]] = {}
 
         def on_change(old: Record | None, new: Record | None) -> None:
+            if not any(_concerns_an_external_app(record) for record in (old, new)):
+                return  # there may be 50,000 other registrations, and each wake-up reads them all
             changed()
             if (record := new or old) and (key := self._index.external_key(record)) in running:
                 running[key][2]()
@@ -76,27 +78,32 @@ class Keeper:
         }
 
 
+def _concerns_an_external_app(record: Record | None) -> bool:
+    return bool(record.external) if isinstance(record, Registration) else record is not None
+
+
 class _ExternalApp:
     def __init__(
         self, key: AppKey, stored: bytes | None, index: AppIndex, client: KubeClient, prober: Prober
     ) -> None:
         self.changed = Signal()
         self._tenant, self._id = self._key = key
-        self._external = parse_external(stored) if stored else None
+        self._stored = stored
         self._index = index
         self._client = client
         self._prober = prober
         self._labels = {index.config.id_label: self._id, MANAGED_BY: index.own_namespace}
         self._unprobed: dict[Endpoint, str] = {}
-        # What the last leader found stands until a probe says otherwise.
-        probed = self._external and self._external.probe
-        self._down = {endpoint for endpoint, ready in index.readiness(key).items() if probed and not ready}
+        self._down: set[Endpoint] = set()
 
     async def run(self) -> None:
-        external, backoff = self._external, Backoff(0.2, 30)
+        # Parsed here, so that one record spoilt by hand stops no other app.
+        external, backoff = parse_external(self._stored) if self._stored else None, Backoff(0.2, 30)
         async with Tasks() as probes:
-            for endpoint in external.endpoints if external else ():
-                if external and external.probe:
+            if external and external.probe:
+                # What the last leader found stands until a probe says otherwise.
+                self._down = {each for each, ready in self._index.readiness(self._key).items() if not ready}
+                for endpoint in external.endpoints:
                     probes.spawn(f"probe {endpoint[0]}", self._probe(endpoint, external.probe))
             while True:
                 pause, problems = None, []
@@ -136,21 +143,31 @@ class _ExternalApp:
         service = await self._keep_service(external)
         slices = self._index.own_slices
         present = {record.name: record for record in slices.indexed("service", self._key)}
+        failure = None
         for name, wanted in wanted_slices(self._id, external, self._down).items():
             held, body = present.pop(name, None), wanted.body(name, service, self._labels)
             if (
                 held is None
                 or held.readiness != wanted.readiness
                 or service.uid not in (o.uid for o in held.owners)
+                or not self._is_labelled(held)
             ):
-                await self._write(slices, held, body)
+                try:
+                    await self._write(slices, held, body)
+                except KubeError as error:  # the other slices must still follow their targets
+                    failure = failure or error
         for leftover in present.values():
             await self._delete(slices, leftover, "its target was removed")
+        if failure:
+            raise failure
+
+    def _is_labelled(self, record: Record) -> bool:
+        return self._labels.items() <= record.labels.items()
 
     async def _keep_service(self, external: External) -> ExternalService:
         services = self._index.own_services
         held = services.get(self._tenant, self._id)
-        if held and (held.ports, held.external_name) == ((external.port,), external.host_name or ""):
+        if held and held.serves(external) and self._is_labelled(held):
             return held
         body = manifest(SERVICES, self._id, spec=service_spec(external))
         body["metadata"]["labels"] = self._labels
@@ -168,7 +185,7 @@ class _ExternalApp:
                 answer = await self._client.create(resource.collection(self._tenant), body)
             except Conflict as error:
                 raise KubeError(
-                    f"a {resource.kind} {metadata['name']} exists that Caretaker did not create"
+                    f"the {resource.kind} {metadata['name']} exists, and Caretaker did not create it"
                 ) from error
         written = live.record_from(store.kind, answer)
         await store.until_seen(written)

@@ -21,6 +21,11 @@ Endpoint = tuple[str, int]
 class ExternalService(Record, frozen=True):
     ports: tuple[int, ...]
     external_name: str
+    selects_pods: bool
+
+    def serves(self, external: External) -> bool:
+        wanted = ((external.port,), external.host_name or "")
+        return (self.ports, self.external_name) == wanted and not self.selects_pods
 
 
 class ExternalSlice(Record, frozen=True):
@@ -34,15 +39,15 @@ class _Port(Wire, frozen=True):
 class _ServiceSpec(Wire, frozen=True):
     ports: tuple[_Port, ...] = ()
     external_name: str = ""
+    selector: dict[str, str] | None = None
 
 
 class _WireService(WireObject[ExternalService], frozen=True):
     spec: _ServiceSpec = _ServiceSpec()
 
     def compact(self) -> ExternalService:
-        return ExternalService(
-            *self.common(), tuple(entry.port for entry in self.spec.ports), self.spec.external_name
-        )
+        ports = tuple(entry.port for entry in self.spec.ports)
+        return ExternalService(*self.common(), ports, self.spec.external_name, bool(self.spec.selector))
 
 
 class _Conditions(Wire, frozen=True):
@@ -89,6 +94,10 @@ def service_spec(external: External) -> dict[str, object]:
         "type": "ExternalName" if external.host_name else "ClusterIP",
         "externalName": external.host_name,
         "ports": ports,
+        # With a selector, Kubernetes would add slices of its own that carry our labels.
+        "selector": None,
+        # A slice gets traffic only if the Service has an address of its family.
+        "ipFamilyPolicy": None if external.host_name else "PreferDualStack",
     }
 
 

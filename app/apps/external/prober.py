@@ -47,20 +47,28 @@ class Prober:
     async def passes(self, host: str, port: int, probe: Probe) -> bool:
         try:
             async with asyncio.timeout(probe.timeout):
-                # We connect to the very address that was checked, so a second lookup cannot change it.
-                reader, writer = await self._connector.connect(await self._allowed_address(host), port)
+                reader, writer = await self._connect(host, port)
                 with contextlib.closing(writer):
                     return probe.type == "tcp" or await _answers(reader, writer, host, port, probe.path)
         except (OSError, ValueError):  # a timeout is an OSError, and an endless line a ValueError
             return False
 
-    async def _allowed_address(self, host: str) -> str:
+    async def _connect(self, host: str, port: int) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+        """Connect to the very addresses that were checked, so that a second lookup cannot change them."""
+        *earlier, last = await self._allowed_addresses(host)
+        for address in earlier:
+            with contextlib.suppress(OSError):
+                return await self._connector.connect(address, port)
+        return await self._connector.connect(last, port)
+
+    async def _allowed_addresses(self, host: str) -> list[str]:
         if self._networks:
-            for text in [host] if address_of(host) else await self._connector.resolve(host):
-                if (address := address_of(text)) and self.may_reach(address):
-                    return str(address)
+            found = [host] if address_of(host) else await self._connector.resolve(host)
+            if allowed := [str(each) for each in map(address_of, found) if each and self.may_reach(each)]:
+                return allowed
         raise OutOfBounds(
-            f"{host} is not probed, because it is outside apps.probeNetworks. Its readiness stays as it is."
+            f"{host} is not probed, because it is link-local or outside apps.probeNetworks. "
+            "Its readiness stays as it is."
         )
 
 
