@@ -12,6 +12,7 @@ from app.common.tasks import Tasks
 
 KEEP_ALIVE = 15.0
 SEND_TIMEOUT = 10.0
+PARTING_TIMEOUT = 10.0
 DOCUMENTED: dict[int | str, dict[str, Any]] = {
     200: {
         "description": "Server-sent events",
@@ -47,16 +48,27 @@ def event(data: str, name: str | None = None) -> bytes:
 class EventStream(Response):
     media_type = "text/event-stream"
 
-    def __init__(self, streams: Streams, events: AsyncGenerator[bytes, None]) -> None:
+    def __init__(
+        self, streams: Streams, events: AsyncGenerator[bytes, None], if_dropped: bytes = b""
+    ) -> None:
+        """`if_dropped` is the last event for a reader that stalled, should it read again in time."""
         self.status_code, self.background = 200, None
         self.init_headers({"Cache-Control": "no-store", "X-Accel-Buffering": "no"})
         self._streams = streams
         self._events = events
+        self._if_dropped = if_dropped
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        async def write(body: bytes, more: bool = True) -> None:
-            async with asyncio.timeout(SEND_TIMEOUT):  # a reader that stops reading is dropped
-                await send({"type": "http.response.body", "body": body, "more_body": more})
+        parting = b""
+
+        async def write(body: bytes) -> None:
+            nonlocal parting
+            try:
+                async with asyncio.timeout(SEND_TIMEOUT):  # a reader that stops reading is dropped
+                    await send({"type": "http.response.body", "body": body, "more_body": True})
+            except TimeoutError:
+                parting = self._if_dropped
+                raise
 
         async def forward() -> None:
             with contextlib.suppress(TimeoutError):
@@ -74,4 +86,5 @@ class EventStream(Response):
             while not (await asyncio.wait(ends, timeout=KEEP_ALIVE, return_when=asyncio.FIRST_COMPLETED))[0]:
                 await write(b": keep-alive\n\n")
         with contextlib.suppress(TimeoutError):
-            await write(b"", more=False)
+            async with asyncio.timeout(PARTING_TIMEOUT):
+                await send({"type": "http.response.body", "body": parting, "more_body": False})

@@ -73,7 +73,8 @@ class AppIndex:
         return apps.get(app_id) if apps else None
 
     def id_of(self, record: Record) -> str | None:
-        if objects.MANAGED_BY in record.labels:  # ours belong to their app whatever the selector says
+        # Ours belong to their app whatever the selector says.
+        if record.labels.get(objects.MANAGED_BY) == self.own_namespace:
             return record.labels.get(self.config.id_label) or None
         return self.config.app_id(record) or None
 

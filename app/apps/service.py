@@ -84,7 +84,7 @@ class AppService:
 
     async def find(self, tenant: str, app_id: str) -> App:
         if (app := self.index.get(tenant, app_id)) is None:
-            await require_fresh(*self._for_status)  # not knowing must not be answered as "no such app"
+            await require_fresh(*self._for_everything)  # not knowing must not be answered as "no such app"
             app = self.index.get(tenant, app_id)
         if app is None:
             raise NotFound(f"The tenant {tenant} has no app {app_id}.")

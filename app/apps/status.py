@@ -28,7 +28,13 @@ def assess_external(readiness: Collection[bool]) -> Assessment:
 
 
 def assess(app: App, version_label: str) -> Assessment:
-    bare_sets = [each for each in app.of_kind("ReplicaSet") if not _is_of_deployment(each)]
+    # Often only a Deployment's template has the label. Its ReplicaSets then speak for it.
+    deployments = app.objects.get("Deployment", {})
+    bare_sets = [
+        each
+        for each in app.of_kind("ReplicaSet")
+        if not (each.controller and each.controller.uid in deployments)
+    ]
     rolled = [
         each for kind in ("Deployment", "StatefulSet") for each in app.of_kind(kind) if not each.terminating
     ]
@@ -44,7 +50,7 @@ def assess(app: App, version_label: str) -> Assessment:
             return verdict("undeployed", "It is registered, and has never had a workload.")
         return verdict("closed", "It has no pods, and wants none.")
     if not desired:
-        return verdict("stopping", f"No workload wants a replica, and {len(pods)} pods are still there.")
+        return verdict("stopping", f"No workload wants a replica. Pods still there: {len(pods)}.")
     count = f"{ready} of {desired} replicas are ready"
     if all(each.ready >= each.replicas for each in workloads):
         if rolling := next((each for each in rolled if each.updated < each.present), None):
@@ -67,10 +73,6 @@ def assess(app: App, version_label: str) -> Assessment:
     return verdict("starting", f"{count}.")
 
 
-def _is_of_deployment(replica_set: Workload) -> bool:
-    return replica_set.controller is not None and replica_set.controller.kind == "Deployment"
-
-
 def _templates_by_controller(app: App, workloads: list[Workload]) -> dict[str, Mapping[str, str]]:
     templates = {each.uid: each.template_labels for each in workloads}
     for replica_set in app.of_kind("ReplicaSet"):
@@ -86,8 +88,7 @@ def _is_outdated(pod: Pod, templates: dict[str, Mapping[str, str]], version_labe
 
 def _has_crashed(status: ContainerStatus) -> bool:
     waiting, ended = status.state.waiting, status.state.terminated
-    if status.ready or (
-        ended and not ended.exit_code and not status.restart_count
-    ):  # such as an init container
+    completed = ended and not ended.exit_code and not status.restart_count  # such as an init container
+    if status.ready or completed:
         return False
     return bool(ended or status.last_state.terminated or (waiting and waiting.reason == "CrashLoopBackOff"))

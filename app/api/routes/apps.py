@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import AsyncGenerator
+from dataclasses import replace
 from typing import Annotated
 
 import msgspec
@@ -82,7 +83,8 @@ async def register_app(
     refuse_if_read_only(request)
     apps = _apps(request)
     stored = await apps.registry.register(tenant, id, body, caller(request).name, authorizer(request))
-    return _json(apps.detail_json(apps.index.get(tenant, id) or App(tenant, id, registration=stored)))
+    app = apps.index.get(tenant, id) or App(tenant, id)
+    return _json(apps.detail_json(replace(app, registration=stored, derived=None)))  # the cache may lag
 
 
 @router.delete(_APP, status_code=204, **needs("delete", "apps", errors=(404,)))
@@ -152,6 +154,7 @@ async def get_tenant_resources(request: Request, tenant: Tenant) -> Response:
 async def follow_pod_events(request: Request, tenant: Tenant, app: models.AppId | None = None) -> Response:
     """Each event has `type` (`added`, `modified` or `deleted`) and `pod`. A slow reader is told to `resync`."""
     changes = await _apps(request).pod_changes(tenant, app)
+    resync = streams.event(_RESYNC, "resync")
 
     async def events() -> AsyncGenerator[bytes, None]:
         try:
@@ -159,9 +162,9 @@ async def follow_pod_events(request: Request, tenant: Tenant, app: models.AppId 
                 async for change in changes:
                     yield streams.event(change.model_dump_json())
         except FellBehind:
-            yield streams.event(_RESYNC, "resync")
+            yield resync
 
-    return streams.EventStream(services(request).streams, events())
+    return streams.EventStream(services(request).streams, events(), if_dropped=resync)
 
 
 @router.get("/volume-types", **needs("list", "apps", errors=(404,)))
