@@ -38,6 +38,8 @@ from app.cleanup.reaper import Reaper
 from app.cleanup.reaper_records import ReaperRecords
 from app.cleanup.service import CLEANUPS, CleanupService
 from app.cleanup.source import Surroundings
+from app.cloud import providers
+from app.cloud.interface import Cloud
 from app.common.logs import configure_logging
 from app.common.metrics import Metrics
 from app.common.models import explain
@@ -126,7 +128,7 @@ class _Assembly:
         )
         return DrainService(store, cluster, self.client.fenced(self._refuse_if_read_only))
 
-    def cleanups(self, config: Config) -> CleanupService:
+    def cleanups(self, config: Config, cloud: Cloud | None) -> CleanupService:
         settings = self.settings
         store = self.store(Cleanup, CLEANUPS)
         surroundings = Surroundings(
@@ -135,6 +137,7 @@ class _Assembly:
             self.discovery,
             settings.namespace,
             settings.read_only,
+            cloud,
             config.apps.app_id,
         )
         engine = Engine(self.metrics, self.client.bulk_width)
@@ -163,9 +166,11 @@ class _Assembly:
             self.leadership.add_duty("storage classes", functools.partial(ensure_storage_classes, *classes))
         return service
 
-    def services(self, config: Config, cluster_url: str, connector: Connector) -> Services:
+    def services(
+        self, config: Config, cluster_url: str, cloud: Cloud | None, connector: Connector
+    ) -> Services:
         settings, cluster = self.settings, Cluster(self.cache)
-        drains, cleanups = self.drains(cluster), self.cleanups(config)
+        drains, cleanups = self.drains(cluster), self.cleanups(config, cloud)
         core: list[Any] = [cluster.pods, cluster.nodes, drains.store.documents, cleanups.store.documents]
         return Services(
             settings=settings,
@@ -201,11 +206,14 @@ async def running(settings: Settings, connector: Connector | None = None) -> Asy
     # Unwinding stops the workers and releases the lease first, then HTTP, the watches and the connections.
     async with contextlib.AsyncExitStack() as stack:
         listener = stack.enter_context(server.listen(settings))
+        cloud = providers.connect(config.cloud) if config.cloud else None
+        if cloud:
+            stack.push_async_callback(cloud.close)
         transport, lease_transport = Transport(credentials), Transport(credentials)
         stack.push_async_callback(transport.close)
         stack.push_async_callback(lease_transport.close)
         assembly = _Assembly(settings, transport, lease_transport, await stack.enter_async_context(Tasks()))
-        services = assembly.services(config, credentials.server, connector or Connector())
+        services = assembly.services(config, credentials.server, cloud, connector or Connector())
         await stack.enter_async_context(
             server.serving(create_app(services), listener, settings, services.streams)
         )

@@ -51,9 +51,10 @@ class Engine:
             stage = list(group)
             # Half of what is free, so that a batch whose deletes hang leaves room for the others.
             share = min(max(self._free // 2, 1), len(stage))
+            share = 0 if source.own_width else share
             self._free -= share
             try:
-                await for_each(stage, remove_one, at_once=share)
+                await for_each(stage, remove_one, at_once=share or source.own_width)
             finally:
                 self._free += share
 

@@ -49,7 +49,9 @@ class CleanupExecutor:
     async def execute(self, run: Run[Cleanup]) -> None:
         reaper = self._reapers.get(run.operation.request.reaper or "")
         since = reaper.sightings.since if reaper and reaper.config.rule == run.operation.rule else {}
-        await _Work(run, self._store, self._engine, dict(since)).complete(self._surroundings)
+        # A preview that is applied was the first of two looks, and the fresh read is the second.
+        match_for = reaper.config.match_for if reaper and not run.operation.preview else 0
+        await _Work(run, self._store, self._engine, dict(since), match_for).complete(self._surroundings)
 
     async def tidy(self, run: Run[Cleanup], ending: State) -> None:
         run.operation.waiting_for = None
@@ -57,13 +59,19 @@ class CleanupExecutor:
 
 class _Work:
     def __init__(
-        self, run: Run[Cleanup], store: OperationStore[Cleanup], engine: Engine, since: Mapping[str, datetime]
+        self,
+        run: Run[Cleanup],
+        store: OperationStore[Cleanup],
+        engine: Engine,
+        since: Mapping[str, datetime],
+        match_for: float,
     ) -> None:
         self._run = run
         self._cleanup = run.operation
         self._store = store
         self._engine = engine
         self._since = since
+        self._match_for = max(match_for, run.operation.rule.match_for)
         self._items: list[Item] = []
         self._accepted: list[tuple[Item, asyncio.Future[None], float]] = []
 
@@ -100,7 +108,7 @@ class _Work:
                 item.outcome, item.due_at = "wouldDelete", None
         else:
             survey = await self._with_evidence(source.survey)
-        guard.hold_back(survey, {} if cleanup.preview else self._since, cleanup.rule.match_for, utcnow())
+        guard.hold_back(survey, {} if cleanup.preview else self._since, self._match_for, utcnow())
         self._engine.start_series(cleanup.rule, survey.items)
         halt = None if cleanup.preview else guard.halt_reason(survey, cleanup.rule.max_deletions)
         if halt and not cleanup.dry_run:

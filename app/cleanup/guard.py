@@ -70,9 +70,10 @@ def hold_back(survey: Survey, since: Mapping[str, datetime], match_for: float, n
     for item in survey.items:
         if item.matched_since is not None:
             item.matched_since = since.get(item.uid, item.matched_since)
-            if match_for and now < (due := after(item.matched_since, match_for)):
+            wait = max(match_for, item.match_for)
+            if wait and now < (due := after(item.matched_since, wait)):
                 item.outcome, item.due_at = "pending", max(due, item.due_at or due)
-                item.message = "It matches, but has not yet done so for matchFor."
+                item.message = "It matches, but has not yet done so for long enough."
                 survey.look_again(due)
 
 
@@ -86,7 +87,7 @@ def implausible(orphaned: int, accounted_for: int, empty: str | None) -> str | N
 
 
 def halt_reason(survey: Survey, max_deletions: int) -> str | None:
-    candidates = sum(item.matched_since is not None for item in survey.items)
+    candidates = survey.matched
     if candidates > max_deletions:
         why = f"{candidates} objects match, which is more than maxDeletions ({max_deletions})"
     elif survey.implausible:

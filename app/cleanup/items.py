@@ -26,6 +26,7 @@ class Item(msgspec.Struct, rename="camel", omit_defaults=True):
     message: str = ""
     due_at: datetime | None = None
     matched_since: datetime | None = None  # set only for what the rule says to remove
+    match_for: float = 0  # how long this one must have matched, beyond what the rule asks of all
     resource: str = ""
     stage: int = 0  # earlier stages are removed first
     chosen: bool = False  # this cleanup still has to act on it

@@ -69,8 +69,7 @@ class KubeSource(Source):
         self._require_evidence()
         if lists != [store.lists for store in self.view.stores]:
             raise NoEvidence("The cache was listed again in the middle of a pass.")
-        orphaned = sum(item.matched_since is not None for item in survey.items)
-        survey.implausible = self._rule.implausible(orphaned, survey.accounted_for, self.view)
+        survey.implausible = self._rule.implausible(survey.matched, survey.accounted_for, self.view)
         return survey
 
     def in_scope(self, store: Store[Record]) -> Iterator[Record]:

@@ -79,6 +79,10 @@ class ReaperConfig(Input):
     def period(self) -> float:
         return self.every or self.rule.default_every
 
+    @property
+    def match_for(self) -> float:
+        return max(self.rule.match_for, self.period if self.rule.polls else 0)
+
 
 class ReaperTotals(Output):
     deleted: int = 0

@@ -51,7 +51,7 @@ class Reaper:
         self._last_success = metrics.reaper_last_success.labels(config.name)
         self._woken, self._totals_changed = Signal(), Signal()
         self._unstored = ReaperTotals()
-        self._backoff = Backoff(0.5, min(10, config.period))
+        self._backoff = Backoff(0.5, config.period if config.rule.polls else min(10, config.period))
         self._failed: dict[str, Item] = {}
         self._retry_at = utcnow()
         self._counts: Counter[Outcome] = Counter()
@@ -151,7 +151,7 @@ class Reaper:
     async def _act(self, source: Source, survey: Survey) -> None:
         rule = self.config.rule
         self.sightings.note(survey)
-        guard.hold_back(survey, self.sightings.since, rule.match_for, utcnow())
+        guard.hold_back(survey, self.sightings.since, self.config.match_for, utcnow())
         self._engine.start_series(rule, survey.items)
         self._halt(guard.halt_reason(survey, rule.max_deletions))
         due = self._due(survey)

@@ -13,6 +13,7 @@ from pydantic import Field
 from app.cache.cache import Cache
 from app.cache.records import Record
 from app.cleanup.items import Item, Outcome
+from app.cloud.interface import Cloud
 from app.common.durations import Duration
 from app.common.logs import Actor
 from app.common.models import Input
@@ -35,6 +36,7 @@ class Surroundings:
     discovery: Discovery
     own_namespace: str
     read_only: bool
+    cloud: Cloud | None
     app_id: Callable[[Record], str | None]  # the app that an object belongs to
 
 
@@ -46,6 +48,10 @@ class Survey:
     accounted_for: int = 0  # objects that a rule which compares with a list found in it
     implausible: str | None = None  # why the result looks like a mistake
     needs_tidying: bool = False
+
+    @property
+    def matched(self) -> int:
+        return sum(item.matched_since is not None for item in self.items)
 
     def look_again(self, at: datetime) -> None:
         self.look_again_at = min(at, self.look_again_at or at)
@@ -75,6 +81,10 @@ class Observer(Protocol):
 
 
 class Source(ABC):
+    own_width: ClassVar[int] = (
+        0  # removals at once, for a source that needs no share of the API server's slots
+    )
+
     @abstractmethod
     async def ready(self) -> None:
         """Wait for first lists that are under way."""
@@ -96,6 +106,7 @@ class Source(ABC):
 
 class Rule(Input):
     default_every: ClassVar[float] = 120
+    polls: ClassVar[bool] = False  # it has no watch, so it acts only on what two successive passes agree on
 
     type: str
     match_for: Duration = 0

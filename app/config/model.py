@@ -1,9 +1,13 @@
 """What the configuration file holds."""
 
-from pydantic import field_validator
+from typing import Self
+
+from pydantic import field_validator, model_validator
 
 from app.apps.config import AppsConfig
+from app.cleanup.cloud_rule import CloudRule
 from app.cleanup.models import ReaperConfig
+from app.cloud.config import CloudConfig
 from app.common.models import Input
 
 # Under `apps`, these mean "none" when left empty. An empty label or switch has no such meaning.
@@ -15,6 +19,7 @@ class Config(Input):
 
     reapers: list[ReaperConfig] = []
     apps: AppsConfig = AppsConfig()
+    cloud: CloudConfig | None = None
 
     @field_validator("reapers")
     @classmethod
@@ -23,3 +28,17 @@ class Config(Input):
         if repeated := sorted({name for name in names if names.count(name) > 1}):
             raise ValueError(f"two reapers are named {repeated[0]}")
         return reapers
+
+    @model_validator(mode="after")
+    def _cloud_has_the_rules(self) -> Self:
+        for reaper in self.reapers:
+            if isinstance(rule := reaper.rule, CloudRule):
+                if self.cloud is None:
+                    raise ValueError(
+                        f"the reaper {reaper.name} has the rule {rule.type}, which needs the section cloud"
+                    )
+                if self.cloud.provider not in rule.providers:
+                    raise ValueError(
+                        f"the reaper {reaper.name} has the rule {rule.type}, which {self.cloud.provider} lacks"
+                    )
+        return self

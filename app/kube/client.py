@@ -43,6 +43,11 @@ class KubeClient:
         view._fences = (*self._fences, fence)
         return view
 
+    def check_fences(self) -> None:
+        """For a write that goes elsewhere, such as to a cloud, under the same conditions."""
+        for fence in self._fences:
+            fence()
+
     def bulk(self) -> "KubeClient":
         """A view for evictions and deletions, which come by the thousand."""
         view = copy.copy(self)

@@ -1,0 +1,38 @@
+"""ECS task definitions that were made for pods, and have outlived them or been superseded."""
+
+import re
+from typing import Annotated, ClassVar, Literal
+
+from app.cleanup.cloud_rule import AssetRule
+from app.cleanup.inventory import Inventory
+from app.cleanup.verdicts import Absence, Keep, Remove, Verdict
+from app.cloud.interface import Asset, AssetKind
+from app.common.models import DNS_LABEL, matching, schema_of
+from app.kube.resources import PODS
+
+_PREFIX = "[-A-Za-z0-9_]+"
+
+
+class OldTaskDefinitions(AssetRule):
+    default_every: ClassVar[float] = 900
+    providers: ClassVar[tuple[str, ...]] = ("aws",)
+    asset_kind: ClassVar[AssetKind] = "TaskDefinition"
+
+    type: Literal["oldTaskDefinitions"]
+    family_prefix: Annotated[
+        str, matching(_PREFIX, 200, "the start of a family's name"), schema_of(_PREFIX, 200)
+    ]
+    """Families are named `<familyPrefix>_<namespace>_<pod>`. The exact prefix stands in for the owner tag."""
+
+    def judge(self, asset: Asset, cluster: Inventory) -> Verdict:
+        match = re.fullmatch(
+            f"{re.escape(self.family_prefix)}_({DNS_LABEL})_({DNS_LABEL}):[0-9]+", asset.name
+        )
+        if match is None:
+            return Keep("its name does not parse, so it is not ours")
+        namespace, pod = match[1], match[2]
+        if not asset.in_use:
+            return Remove("Superseded", "Its family has a newer revision.")
+        if cluster.pods.get(namespace, pod):
+            return Keep("its pod exists", compared=True)
+        return Remove("PodGone", f"The pod {namespace}/{pod} is gone.", (Absence(PODS, namespace, pod),))

@@ -1,0 +1,176 @@
+"""EC2 and ECS, through aiobotocore."""
+
+import asyncio
+import contextlib
+import re
+from collections.abc import AsyncIterator, Collection
+from dataclasses import replace
+from typing import Any
+
+from aiobotocore.config import AioConfig
+from aiobotocore.session import get_session
+from botocore.exceptions import ClientError
+
+from app.cache.nodes import Node
+from app.cloud import aws_assets
+from app.cloud.config import CloudConfig
+from app.cloud.interface import Asset, AssetKind, Cloud, CloudError, MachineState
+from app.common.tasks import Backoff
+
+_PROVIDER_ID = re.compile(r"(?:aws:///([-a-z0-9]*)/)?i-[0-9a-f]{8,17}")
+_MOST_FILTER_VALUES = 200
+_TERMINATES_WITHIN = 600.0
+_SETTINGS = AioConfig(
+    connect_timeout=5, read_timeout=20, retries={"mode": "standard", "total_max_attempts": 4}
+)
+
+
+class Aws(Cloud):
+    def __init__(self, config: CloudConfig) -> None:
+        self._config = config
+        self._clients: dict[str, Any] = {}
+        self._opening = asyncio.Lock()
+        self._stack = contextlib.AsyncExitStack()
+
+    async def close(self) -> None:
+        await self._stack.aclose()
+
+    def machine_id(self, provider_id: str) -> str:
+        return provider_id.strip().rstrip("/").rpartition("/")[2].lower()
+
+    def can_see(self, node: Node) -> bool | None:
+        if not (match := _PROVIDER_ID.fullmatch(node.provider_id.lower())):
+            return False
+        place = match[1] or node.labels.get("topology.kubernetes.io/region")
+        # us-east-1a and us-east-1-bos-1a are in us-east-1, and us-east-12a would not be.
+        return bool(re.fullmatch(rf"{re.escape(self._config.region or '')}(\D.*)?", place)) if place else None
+
+    async def machine_states(self, machine_ids: Collection[str]) -> dict[str, MachineState]:
+        states: dict[str, MachineState] = dict.fromkeys(machine_ids, "absent")
+        ids = list(states)
+        for start in range(0, len(ids), _MOST_FILTER_VALUES):
+            # By filter: with InstanceIds, one unknown id fails the whole call.
+            for instance in await self._instances({"instance-id": ids[start : start + _MOST_FILTER_VALUES]}):
+                states[instance["InstanceId"]] = (
+                    "terminated" if instance["State"]["Name"] == "terminated" else "present"
+                )
+        return states
+
+    async def list_assets(self, kind: AssetKind) -> list[Asset]:
+        if kind == "TaskDefinition":
+            # ListTaskDefinitions' familyPrefix takes a whole family's name, not a prefix.
+            return aws_assets.task_definitions(await self._task_definition_arns())
+        return await self._tagged(kind, None)
+
+    async def read(self, kind: AssetKind, asset_id: str) -> Asset | None:
+        if kind == "TaskDefinition":
+            return await self._task_definition(asset_id)
+        found = await self._tagged(kind, asset_id.partition(" ")[0])
+        return next((asset for asset in found if asset.id == asset_id), None)
+
+    async def remove(self, asset: Asset) -> None:
+        async with self._client("ecs" if asset.kind == "TaskDefinition" else "ec2") as client:
+            if asset.kind == "TaskDefinition":
+                await client.deregister_task_definition(taskDefinition=asset.id)
+            elif asset.kind == "Route":
+                await client.delete_route(**aws_assets.route_arguments(asset.id))
+            elif asset.kind == "DedicatedHost":
+                answer = await client.release_hosts(HostIds=[asset.id])
+                if asset.id not in answer.get("Successful", ()):  # a refusal comes inside a 200
+                    errors = [entry.get("Error", {}) for entry in answer.get("Unsuccessful", ())]
+                    raise CloudError(
+                        "; ".join(f"{e.get('Code')}: {e.get('Message')}" for e in errors) or "not released"
+                    )
+            else:
+                await client.terminate_instances(InstanceIds=[asset.id])
+        if asset.kind == "Instance":
+            await self._until_terminated(asset.id)
+
+    async def _until_terminated(self, instance_id: str) -> None:
+        backoff = Backoff(1, 15)
+        try:
+            async with asyncio.timeout(_TERMINATES_WITHIN):
+                while True:
+                    with contextlib.suppress(CloudError):
+                        if (await self.machine_states([instance_id]))[instance_id] != "present":
+                            return
+                    await backoff.wait()
+        except TimeoutError:
+            raise CloudError(
+                "EC2 accepted the termination, and has not finished it after ten minutes"
+            ) from None
+
+    async def _tagged(self, kind: AssetKind, only: str | None) -> list[Asset]:
+        config = self._config
+        filters = {f"tag:{config.tag}": [config.cluster_id]} | (
+            {"vpc-id": [config.vpc_id]} if config.vpc_id else {}
+        )
+        if kind == "Instance":
+            instances = await self._instances(filters | ({"instance-id": [only]} if only else {}))
+            found = aws_assets.instances(instances)
+        elif kind == "Route":
+            filters |= {"route-table-id": [only]} if only else {}
+            found = aws_assets.routes(
+                await self._pages("ec2", "describe_route_tables", "RouteTables", **_query(filters))
+            )
+        else:
+            by_key = [{"Name": "tag-key", "Values": [config.tag]}]  # hosts have no filter for a tag's value
+            found = aws_assets.hosts(await self._pages("ec2", "describe_hosts", "Hosts", Filter=by_key))
+        return [asset for asset in found if asset.tags.get(config.tag) == config.cluster_id]
+
+    async def _instances(self, filters: dict[str, list[str]]) -> list[Any]:
+        reservations = await self._pages("ec2", "describe_instances", "Reservations", **_query(filters))
+        return [instance for reservation in reservations for instance in reservation["Instances"]]
+
+    async def _task_definition_arns(self, **query: str) -> list[Any]:
+        return await self._pages(
+            "ecs", "list_task_definitions", "taskDefinitionArns", status="ACTIVE", **query
+        )
+
+    async def _task_definition(self, arn: str) -> Asset | None:
+        revisions = aws_assets.task_definitions(
+            await self._task_definition_arns(familyPrefix=aws_assets.family_of(arn))
+        )
+        if (asset := next((each for each in revisions if each.id == arn), None)) is None:
+            return None
+        async with self._client("ecs") as client:
+            answer = await client.describe_task_definition(taskDefinition=arn, include=["TAGS"])
+        tags = {tag["key"]: tag.get("value", "") for tag in answer.get("tags", ())}
+        return replace(
+            asset, tags=tags, created_at=answer["taskDefinition"].get("registeredAt"), partial=False
+        )
+
+    async def _pages(self, service: str, operation: str, key: str, **query: Any) -> list[Any]:
+        async with self._client(service) as client:
+            # A page without the key is no empty page: some other server's 200 parses to that.
+            return [
+                entry
+                async for page in client.get_paginator(operation).paginate(**query)
+                for entry in page[key]
+            ]
+
+    @contextlib.asynccontextmanager
+    async def _client(self, service: str) -> AsyncIterator[Any]:
+        try:
+            async with self._opening:
+                if service not in self._clients:
+                    region, endpoint = self._config.region, self._config.endpoint
+                    opening = get_session().create_client(
+                        service, region, endpoint_url=endpoint, config=_SETTINGS
+                    )
+                    self._clients[service] = await self._stack.enter_async_context(opening)
+            yield self._clients[service]
+        except ClientError as error:
+            raise CloudError(
+                f"AWS answered {error.response.get('ResponseMetadata', {}).get('HTTPStatusCode')}: {error}"
+            ) from error
+        except CloudError:
+            raise
+        except Exception as error:  # the SDK's parser, credential chain and transport each have their own
+            raise CloudError(f"AWS gave no usable answer: {type(error).__name__}: {error}") from error
+
+
+def _query(filters: dict[str, list[str]]) -> dict[str, Any]:
+    by_id = any(name in filters for name in ("instance-id", "route-table-id"))
+    paging = {} if by_id else {"PaginationConfig": {"PageSize": 100}}
+    return {"Filters": [{"Name": name, "Values": values} for name, values in filters.items()], **paging}
