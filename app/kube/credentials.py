@@ -6,12 +6,11 @@ import time
 from pathlib import Path
 
 import structlog
-from kubernetes_asyncio.client import Configuration
-from kubernetes_asyncio.config import load_incluster_config, load_kube_config
 
 from app.common.problems import StartupError
 from app.common.times import seconds_until
 from app.kube.errors import Unreachable
+from app.kube.library import Configuration, load_incluster_config, load_kube_config
 
 log = structlog.get_logger()
 

@@ -5,13 +5,12 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from pathlib import Path
 
 import aiohttp
-from kubernetes_asyncio.client import Configuration
-from kubernetes_asyncio.client.rest import RESTClientObject
 from yarl import URL
 
 from app import __version__
 from app.kube.credentials import Credentials
 from app.kube.errors import Unreachable, rejection
+from app.kube.library import Configuration, RESTClientObject
 
 FIELD_MANAGER = "caretaker"  # the API server takes it from the user agent
 _USER_AGENT = f"{FIELD_MANAGER}/{__version__}"
