@@ -18,6 +18,7 @@ demo: $(INSTALLED) ## Tour a local control plane, then keep serving Swagger UI
 	@$(BIN)/caretaker demo $(ARGS)
 
 test: $(INSTALLED) ## Run the tests; ARGS goes to pytest
+	@$(BIN)/python -m compileall -q app  # the tests start many processes
 	$(BIN)/python -m tests.browser
 	$(BIN)/pytest -n $(WORKERS) $(ARGS)
 
