@@ -1,28 +1,32 @@
 """Azure's virtual machines and resource groups, through the official async management clients."""
 
 import asyncio
-import contextlib
 import re
-from collections.abc import AsyncIterator, Awaitable, Collection
+from collections.abc import Collection
 from typing import Any
 
 from azure.core.exceptions import HttpResponseError
 from azure.identity.aio import DefaultAzureCredential
 from azure.mgmt.compute.aio import ComputeManagementClient
+from azure.mgmt.core.polling.async_arm_polling import AsyncARMPolling
 from azure.mgmt.resource.resources.aio import ResourceManagementClient
 
 from app.cache.nodes import Node
+from app.cloud.azure_replies import every_page, found, says_gone, translated
 from app.cloud.config import CloudConfig
 from app.cloud.interface import Asset, AssetKind, Cloud, CloudError, MachineState
 from app.common.tasks import for_each
 
+CLIENT_OPTIONS: dict[str, Any] = {"connection_timeout": 5, "read_timeout": 20, "retry_total": 3}
+POLL_EVERY = 5.0  # unless Azure sends Retry-After
+DELETES_WITHIN = 3600.0
+
 _MACHINE = re.compile(
-    "/subscriptions/(?P<subscription>[^/]+)/resourcegroups/(?P<group>[^/]+)/providers/microsoft.compute"
-    "(?:/virtualmachinescalesets/(?P<scale_set>[^/]+))?/virtualmachines/(?P<name>[^/]+)"
+    r"/subscriptions/(?P<subscription>[^/]+)/resourcegroups/(?P<group>[^/]+)/providers/microsoft\.compute"
+    # Only a uniform scale set's members, which are numbered, can be read under their scale set.
+    r"(?:/virtualmachinescalesets/(?P<scale_set>[^/]+)(?=/virtualmachines/[0-9]+$))?"
+    r"/virtualmachines/(?P<name>[^/]+)"
 )
-# A 404 for the subscription, or from some proxy, says nothing about a machine.
-_GONE = {"ResourceNotFound", "ResourceGroupNotFound", "ParentResourceNotFound", "NotFound"}
-_DELETES_WITHIN = 3600.0
 
 
 class Azure(Cloud):
@@ -30,12 +34,7 @@ class Azure(Cloud):
         self._config = config
         self._subscription = (config.subscription_id or "").lower()
         self._credential = DefaultAzureCredential()
-        options: dict[str, Any] = {
-            "connection_timeout": 5,
-            "read_timeout": 20,
-            "retry_total": 3,
-            "polling_interval": 5,
-        }
+        options = dict(CLIENT_OPTIONS)
         if config.endpoint:
             endpoint = config.endpoint.rstrip("/")
             options |= {"base_url": endpoint, "credential_scopes": [f"{endpoint}/.default"]}
@@ -58,90 +57,108 @@ class Azure(Cloud):
         states: dict[str, MachineState] = {}
 
         async def look_up(machine_id: str) -> None:
-            states[machine_id] = "absent" if await self._machine(machine_id) is None else "present"
+            states[machine_id] = "absent" if await self._get("Instance", machine_id) is None else "present"
 
-        await for_each(machine_ids, look_up, at_once=4)
+        async with translated():
+            await for_each(machine_ids, look_up, at_once=4)
         return states
 
     async def list_assets(self, kind: AssetKind) -> list[Asset]:
-        async with _translated():
-            machines = [each async for each in self._compute.virtual_machines.list_all()]
+        async with translated():
+            machines = await every_page(self._compute.virtual_machines.list_all)
             if kind == "Instance":
-                return [
-                    asset
-                    for each in machines
-                    if _is_settled(each) and not (asset := self._as_machine(each)).foreign
-                ]
-            groups = [each async for each in self._resources.resource_groups.list()]
-            held = [self._as_machine(each) for each in machines]
-            return [
-                self._as_group(each, held) for each in groups if self._is_ours(each) and _is_settled(each)
-            ]
+                return [self._as_machine(each) for each in machines if self._is_eligible(each)]
+            scale_sets = await every_page(self._compute.virtual_machine_scale_sets.list_all)
+            held = self._contents(machines, scale_sets)
+            groups = await every_page(self._resources.resource_groups.list)
+            return [self._as_group(each, held) for each in groups if self._is_eligible(each)]
 
     async def read(self, kind: AssetKind, asset_id: str) -> Asset | None:
-        async with _translated():
-            if kind == "Instance":
-                machine = await self._machine(asset_id)
-                return (
-                    self._as_machine(machine)
-                    if machine and self._is_ours(machine) and _is_settled(machine)
-                    else None
-                )
-            name = asset_id.rpartition("/")[2]
-            group = await _unless_gone(self._resources.resource_groups.get(name))
-            if group is None or not self._is_ours(group) or not _is_settled(group):
+        async with translated():
+            entry = await self._get(kind, asset_id)
+            if entry is None or not self._is_eligible(entry):
                 return None
-            return self._as_group(
-                group, [self._as_machine(each) async for each in self._compute.virtual_machines.list(name)]
-            )
+            if kind == "Instance":
+                return self._as_machine(entry)
+            machines = await every_page(self._compute.virtual_machines.list, entry.name)
+            scale_sets = await every_page(self._compute.virtual_machine_scale_sets.list, entry.name)
+            return self._as_group(entry, self._contents(machines, scale_sets))
 
     async def remove(self, asset: Asset) -> None:
-        async with _translated(), asyncio.timeout(_DELETES_WITHIN):
-            if match := _MACHINE.fullmatch(asset.id):
-                poller = await self._compute.virtual_machines.begin_delete(match["group"], match["name"])
+        async with translated():
+            try:
+                async with asyncio.timeout(DELETES_WITHIN):
+                    await self._delete(asset)
+                    # The SDK reports success at once for a 202 that names nothing to poll.
+                    while (entry := await self._get(asset.kind, asset.id)) is not None:
+                        if not _is_going(entry):
+                            raise CloudError("Azure ended the deletion, but it is still there")
+                        await asyncio.sleep(POLL_EVERY)
+            except TimeoutError:
+                raise CloudError(f"Azure did not end the deletion in {DELETES_WITHIN:g} seconds") from None
+
+    async def _delete(self, asset: Asset) -> None:
+        # Only the polls are retried here. Another DELETE needs fresh evidence, so that is the reaper's to send.
+        options: dict[str, Any] = {"retry_total": 0, "polling": AsyncARMPolling(POLL_EVERY)}
+        try:
+            if asset.kind == "Instance":
+                group = _parts(asset.id)["group"]
+                poller = await self._compute.virtual_machines.begin_delete(group, asset.name, **options)
             else:
-                poller = await self._resources.resource_groups.begin_delete(asset.name)
+                poller = await self._resources.resource_groups.begin_delete(asset.name, **options)
             await poller.result()
+        except HttpResponseError as error:
+            if not says_gone(error):
+                raise
 
-    async def _machine(self, machine_id: str) -> Any:
-        if not (match := _MACHINE.fullmatch(machine_id)):
-            raise CloudError(f"{machine_id} is not the id of a virtual machine")
-        async with _translated():
-            if match["scale_set"]:
-                members = self._compute.virtual_machine_scale_set_vms
-                return await _unless_gone(members.get(match["group"], match["scale_set"], match["name"]))
-            return await _unless_gone(self._compute.virtual_machines.get(match["group"], match["name"]))
+    async def _get(self, kind: AssetKind, asset_id: str) -> Any:
+        if kind != "Instance":
+            return await found(self._resources.resource_groups.get(asset_id.rpartition("/")[2]))
+        group, scale_set, name = _parts(asset_id).group("group", "scale_set", "name")
+        if scale_set:
+            members = self._compute.virtual_machine_scale_set_vms
+            return await found(members.get(group, scale_set, name), "NotFound")
+        return await found(self._compute.virtual_machines.get(group, name))
 
-    def _is_ours(self, entry: Any) -> bool:
-        return _tags(entry).get(self._config.tag.lower()) == self._config.cluster_id
+    def _owner(self, entry: Any) -> str | None:
+        return _tags(entry).get(self._config.tag.lower())
+
+    def _is_eligible(self, entry: Any) -> bool:
+        return self._owner(entry) == self._config.cluster_id and not _is_going(entry)
 
     def _as_machine(self, machine: Any) -> Asset:
-        properties = machine.properties
-        scale_set = properties and properties.virtual_machine_scale_set
-        computer_name = properties and properties.os_profile and properties.os_profile.computer_name
+        scale_set = _property(machine, "virtual_machine_scale_set", "id")
+        names = machine.name, _property(machine, "os_profile", "computer_name")
         return Asset(
             "Instance",
             self.machine_id(machine.id),
             machine.name,
             _tags(machine),
-            properties and properties.time_created,
-            managed_by=scale_set.id.rpartition("/")[2] if scale_set else machine.managed_by or "",
-            aliases=frozenset(name.lower() for name in (machine.name, computer_name) if name),
+            _property(machine, "time_created"),
+            managed_by=(scale_set or machine.managed_by or "").rpartition("/")[2],
+            aliases=frozenset(name.lower() for name in names if name),
             knows_addresses=False,  # they are on its network interfaces, behind another API
-            foreign=not self._is_ours(machine),
+            foreign=self._owner(machine) not in (None, self._config.cluster_id),
         )
+
+    def _contents(self, machines: list[Any], scale_sets: list[Any]) -> list[Asset]:
+        """A scale set stands for its members, because a uniform one's are not among the listed machines."""
+        return [self._as_machine(each) for each in machines] + [
+            Asset("Instance", self.machine_id(each.id), each.name, _tags(each), managed_by=each.name)
+            for each in scale_sets
+        ]
 
     def _as_group(self, group: Any, machines: list[Asset]) -> Asset:
         group_id = self.machine_id(group.id)
         inside = tuple(machine for machine in machines if machine.id.startswith(f"{group_id}/"))
-        return Asset(
-            "ResourceGroup",
-            group_id,
-            group.name,
-            _tags(group),
-            managed_by=group.managed_by or "",
-            machines=inside,
-        )
+        manager = next(filter(None, (each.managed_by for each in (group, *inside))), "")
+        return Asset("ResourceGroup", group_id, group.name, _tags(group), managed_by=manager, machines=inside)
+
+
+def _parts(machine_id: str) -> re.Match[str]:
+    if not (match := _MACHINE.fullmatch(machine_id)):
+        raise CloudError(f"{machine_id} is not the id of a virtual machine")
+    return match
 
 
 def _tags(entry: Any) -> dict[str, str]:
@@ -149,30 +166,12 @@ def _tags(entry: Any) -> dict[str, str]:
     return {name.lower(): value for name, value in (entry.tags or {}).items()}
 
 
-def _is_settled(entry: Any) -> bool:
-    return not (entry.properties and entry.properties.provisioning_state == "Deleting")
+def _property(entry: Any, *path: str) -> Any:
+    for step in ("properties", *path):
+        if (entry := getattr(entry, step)) is None:
+            break
+    return entry
 
 
-async def _unless_gone(request: Awaitable[Any]) -> Any:
-    try:
-        return await request
-    except HttpResponseError as error:
-        if error.status_code == 404 and error.error and error.error.code in _GONE:
-            return None
-        raise
-
-
-@contextlib.asynccontextmanager
-async def _translated() -> AsyncIterator[None]:
-    try:
-        yield
-    except CloudError:
-        raise
-    except HttpResponseError as error:
-        raise CloudError(
-            f"Azure answered {error.status_code}: {' '.join(str(error.message).split())[:300]}"
-        ) from error
-    except Exception as error:  # the SDK's parser, credential chain and transport each have their own
-        raise CloudError(
-            f"Azure gave no usable answer: {type(error).__name__}: {str(error)[:300]}"
-        ) from error
+def _is_going(entry: Any) -> bool:
+    return str(_property(entry, "provisioning_state")).lower() == "deleting"

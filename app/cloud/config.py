@@ -39,4 +39,6 @@ class CloudConfig(Input):
             raise ValueError("the provider azure needs subscriptionId, and takes no region or vpcId")
         if self.provider == "azure" and "/" in self.tag:
             raise ValueError("an Azure tag's name cannot hold a slash, so choose another ownerTag")
+        if self.provider == "azure" and self.endpoint and not self.endpoint.startswith("https://"):
+            raise ValueError("Azure's SDK sends its token only over TLS, so the endpoint must be https")
         return self

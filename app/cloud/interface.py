@@ -29,7 +29,7 @@ class Asset:
     managed_by: str = ""  # what would make it again, such as an auto-scaling group
     aliases: frozenset[str] = frozenset()  # a machine's names and addresses, in lower case
     knows_addresses: bool = True
-    foreign: bool = False  # a machine that is not ours
+    foreign: bool = False  # a machine that is tagged for another cluster
     machines: tuple["Asset", ...] = ()  # those in a resource group
     partial: bool = False  # its tags and age come only with `Cloud.read`
 

@@ -9,6 +9,7 @@ from app.cleanup.cloud_rule import AssetRule
 from app.cleanup.inventory import Inventory
 from app.cleanup.verdicts import Keep, Remove, Unknown, Verdict
 from app.cloud.interface import Asset, AssetKind
+from app.common.times import after, utcnow
 
 
 class OrphanResourceGroups(AssetRule):
@@ -36,6 +37,14 @@ class OrphanResourceGroups(AssetRule):
         by_id = any(machine_id.startswith(f"{asset.id}/") for machine_id in cluster.machine_ids)
         if by_id or any(map(cluster.accounts_for, asset.machines)):
             return Keep("it holds a Node's machine", compared=True)
-        if doubt := next(filter(None, map(cluster.doubt_about, asset.machines)), None):
-            return Unknown(doubt)
+        for machine in asset.machines:
+            if doubt := self._doubt_about(machine) or cluster.doubt_about(machine):
+                return Unknown(doubt)
         return Remove("NoNode", "It holds no Node's machine.")
+
+    def _doubt_about(self, machine: Asset) -> str | None:
+        if machine.foreign:
+            return f"It holds {machine.name}, which is tagged for another cluster."
+        if machine.created_at and utcnow() < after(machine.created_at, self.min_age):
+            return f"It holds {machine.name}, which is younger than minAge and may still be booting."
+        return None
