@@ -16,6 +16,7 @@ from app.cleanup.source import NoEvidence, Result, Source, Surroundings, Survey
 from app.cleanup.verdicts import Keep, Remove, Unknown, Verdict
 from app.cloud.interface import KEEP_TAG, Asset, Cloud, CloudError
 from app.common.logs import Actor
+from app.common.tasks import for_each
 from app.common.times import after, utcnow
 from app.kube.errors import KubeError
 
@@ -61,17 +62,32 @@ class AssetSource(Source):
                 machine for asset in assets for machine in (asset, *asset.machines) if machine.aliases
             ]
             cluster = await self._inventory()
-            for listed in assets:
-                wanted = listed.partial and isinstance(rule.judge(listed, cluster), Remove)
-                asset = await self._cloud.read(listed.kind, listed.id) if wanted else listed
-                if asset and (item := self._describe(asset, rule.judge(asset, cluster), survey, utcnow())):
-                    survey.items.append(item)
+            assets = await self._completed(assets, cluster)
             self._require_pods()
+        now = utcnow()  # after the last read, or a slow pass would count as two
+        for asset in assets:
+            verdict = rule.judge(asset, cluster)
+            if asset.partial and isinstance(verdict, Remove):
+                continue  # its pod went during this pass, so its tags are unread
+            if item := self._describe(asset, verdict, survey, now):
+                survey.items.append(item)
         empty = None if cluster.node_count else "The cluster has no Nodes"
         if rule.asset_kind == "TaskDefinition" and not len(self._pods):
             empty = empty or "The cluster has no pods"
         survey.implausible = guard.implausible(survey.matched, survey.accounted_for, empty)
         return survey
+
+    async def _completed(self, assets: list[Asset], cluster: Inventory) -> list[Asset]:
+        """With the tags and age of each candidate that was listed without them."""
+        complete = [asset for asset in assets if not asset.partial]
+
+        async def read(listed: Asset) -> None:
+            wanted = isinstance(self._rule.judge(listed, cluster), Remove)
+            if asset := await self._cloud.read(listed.kind, listed.id) if wanted else listed:
+                complete.append(asset)
+
+        await for_each([asset for asset in assets if asset.partial], read, at_once=AT_ONCE)
+        return complete
 
     def _describe(self, asset: Asset, verdict: Verdict, survey: Survey, now: datetime) -> Item | None:
         if not isinstance(verdict, Remove | Unknown):

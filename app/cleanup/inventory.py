@@ -20,7 +20,7 @@ class Inventory:
         self.node_count = len(nodes)
         self.machine_ids = {machine_id(node.provider_id) for node in nodes if node.provider_id}
         anonymous = {node.name: _aliases(node) for node in nodes if not node.provider_id}
-        self._aliases = set[str]().union(*anonymous.values())
+        self._aliases = set[str]().union(*(_aliases(node) for node in nodes if not _names_a_machine(node)))
         known = set[str]().union(*(machine.aliases for machine in machines))
         self._unplaced = [name for name, aliases in anonymous.items() if not aliases & known]
 
@@ -32,6 +32,12 @@ class Inventory:
         if self._unplaced and not machine.knows_addresses:
             return f"The Node {self._unplaced[0]} has no providerID, so it may run on {machine.name}."
         return None
+
+
+def _names_a_machine(node: Node) -> bool:
+    """A providerID such as k3s://worker-1 says no more about the machine than a missing one does."""
+    scheme, separator, _ = node.provider_id.strip().lower().partition("://")
+    return scheme in ("aws", "azure") if separator else bool(scheme)
 
 
 def _aliases(node: Node) -> set[str]:

@@ -40,16 +40,14 @@ class NodeSource(Source):
         survey = Survey()
         async with gathering_evidence():
             states = await self._states(suspects)
-            for node in suspects:
-                if item := _describe(node, self._judge(node, states)):
-                    survey.items.append(item)
-            blind = (
-                survey.matched and set(states.values()) == {"absent"} and not await self._sees_any_machine()
-            )
+            blind = set(states.values()) == {"absent"} and not await self._sees_any_machine()
         self._require_nodes()
+        for node in suspects:  # after the last read, or a slow pass would count as two
+            if item := _describe(node, self._judge(node, states)):
+                survey.items.append(item)
         empty = "The cloud knows no machine of this cluster, as happens with another account's credentials"
         survey.implausible = guard.implausible(
-            survey.matched, len(self._nodes) - survey.matched, empty if blind else None
+            survey.matched, len(self._nodes) - survey.matched, empty if blind and survey.matched else None
         )
         return survey
 
@@ -68,6 +66,7 @@ class NodeSource(Source):
         except Conflict:
             return Result("pending", "It changed between the decision and the delete.", retry=True)
         if result.gone:  # held by a finalizer; the next pass shows whether for long
+            self._deletions.saw_gone(node.uid)  # nothing else would drop the future
             result.gone, result.outcome = None, "stuck"
         result.reason, result.message = verdict.reason, result.message or verdict.message
         return result

@@ -132,7 +132,9 @@ class Reaper:
             began, started, cpu = utcnow(), time.monotonic(), time.thread_time()
             try:
                 survey = await source.survey()
-                rest = min((time.thread_time() - cpu) * _REST_PER_CPU_SECOND, 5)
+                # A rule that polls awaits the network, so the clock would count other tasks' work as its own.
+                spent = 0 if self.config.rule.polls else time.thread_time() - cpu
+                rest = min(spent * _REST_PER_CPU_SECOND, 5)
                 await self._act(source, survey)
             except (NoEvidence, KubeError) as error:
                 self.sightings.forget()

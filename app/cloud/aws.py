@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import re
-from collections.abc import AsyncIterator, Collection
+from collections.abc import AsyncIterator, Collection, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -19,7 +19,8 @@ from app.common.tasks import Backoff
 
 _PROVIDER_ID = re.compile(r"(?:aws:///([-a-z0-9]*)/)?i-[0-9a-f]{8,17}")
 _MOST_FILTER_VALUES = 200
-_TERMINATES_WITHIN = 600.0
+_GONE_WITHIN = {"Instance": 600, "Route": 60}
+_PAGING = {"PageSize": 100}  # the most that DescribeRouteTables takes
 _SETTINGS = AioConfig(
     connect_timeout=5, read_timeout=20, retries={"mode": "standard", "total_max_attempts": 4}
 )
@@ -41,7 +42,8 @@ class Aws(Cloud):
     def can_see(self, node: Node) -> bool | None:
         if not (match := _PROVIDER_ID.fullmatch(node.provider_id.lower())):
             return False
-        place = match[1] or node.labels.get("topology.kubernetes.io/region")
+        labelled = (node.labels.get(f"topology.kubernetes.io/{level}") for level in ("region", "zone"))
+        place = match[1] or next(filter(None, labelled), None)
         # us-east-1a and us-east-1-bos-1a are in us-east-1, and us-east-12a would not be.
         return bool(re.fullmatch(rf"{re.escape(self._config.region or '')}(\D.*)?", place)) if place else None
 
@@ -71,9 +73,12 @@ class Aws(Cloud):
     async def remove(self, asset: Asset) -> None:
         async with self._client("ecs" if asset.kind == "TaskDefinition" else "ec2") as client:
             if asset.kind == "TaskDefinition":
-                await client.deregister_task_definition(taskDefinition=asset.id)
+                answer = await client.deregister_task_definition(taskDefinition=asset.id)
+                _require(answer, "taskDefinition")
             elif asset.kind == "Route":
-                await client.delete_route(**aws_assets.route_arguments(asset.id))
+                # A retry finds it missing if only the first answer was lost.
+                with _ignoring("InvalidRoute.NotFound"):
+                    await client.delete_route(**aws_assets.route_arguments(asset.id))
             elif asset.kind == "DedicatedHost":
                 answer = await client.release_hosts(HostIds=[asset.id])
                 if asset.id not in answer.get("Successful", ()):  # a refusal comes inside a 200
@@ -82,23 +87,27 @@ class Aws(Cloud):
                         "; ".join(f"{e.get('Code')}: {e.get('Message')}" for e in errors) or "not released"
                     )
             else:
-                await client.terminate_instances(InstanceIds=[asset.id])
-        if asset.kind == "Instance":
-            await self._until_terminated(asset.id)
+                _require(await client.terminate_instances(InstanceIds=[asset.id]), "TerminatingInstances")
+        if asset.kind in _GONE_WITHIN:
+            await self._until_gone(asset)
 
-    async def _until_terminated(self, instance_id: str) -> None:
-        backoff = Backoff(1, 15)
+    async def _until_gone(self, asset: Asset) -> None:
+        """Termination takes a while, and DeleteRoute's answer has no content that would confirm it."""
+        backoff, patience = Backoff(1, 15), _GONE_WITHIN[asset.kind]
         try:
-            async with asyncio.timeout(_TERMINATES_WITHIN):
+            async with asyncio.timeout(patience):
                 while True:
                     with contextlib.suppress(CloudError):
-                        if (await self.machine_states([instance_id]))[instance_id] != "present":
+                        if not await self._exists(asset):
                             return
                     await backoff.wait()
         except TimeoutError:
-            raise CloudError(
-                "EC2 accepted the termination, and has not finished it after ten minutes"
-            ) from None
+            raise CloudError(f"EC2 accepted the request, and has not finished in {patience} s") from None
+
+    async def _exists(self, asset: Asset) -> bool:
+        if asset.kind == "Instance":
+            return (await self.machine_states([asset.id]))[asset.id] == "present"
+        return await self.read(asset.kind, asset.id) is not None
 
     async def _tagged(self, kind: AssetKind, only: str | None) -> list[Asset]:
         config = self._config
@@ -119,8 +128,14 @@ class Aws(Cloud):
         return [asset for asset in found if asset.tags.get(config.tag) == config.cluster_id]
 
     async def _instances(self, filters: dict[str, list[str]]) -> list[Any]:
-        reservations = await self._pages("ec2", "describe_instances", "Reservations", **_query(filters))
-        return [instance for reservation in reservations for instance in reservation["Instances"]]
+        query = _query(filters)
+        async with self._client("ec2") as client:
+            # An account can hide the instances that AWS manages, and those would then look absent.
+            request = client.meta.service_model.operation_model("DescribeInstances").input_shape
+            if "IncludeManagedResources" in request.members:
+                query["IncludeManagedResources"] = True
+            reservations = await self._pages("ec2", "describe_instances", "Reservations", **query)
+            return [instance for reservation in reservations for instance in reservation["Instances"]]
 
     async def _task_definition_arns(self, **query: str) -> list[Any]:
         return await self._pages(
@@ -135,6 +150,9 @@ class Aws(Cloud):
             return None
         async with self._client("ecs") as client:
             answer = await client.describe_task_definition(taskDefinition=arn, include=["TAGS"])
+            _require(answer, "taskDefinition")
+        if answer["taskDefinition"].get("status") != "ACTIVE":  # the list lags behind a deregistration
+            return None
         tags = {tag["key"]: tag.get("value", "") for tag in answer.get("tags", ())}
         return replace(
             asset, tags=tags, created_at=answer["taskDefinition"].get("registeredAt"), partial=False
@@ -145,7 +163,7 @@ class Aws(Cloud):
             # A page without the key is no empty page: some other server's 200 parses to that.
             return [
                 entry
-                async for page in client.get_paginator(operation).paginate(**query)
+                async for page in client.get_paginator(operation).paginate(**query, PaginationConfig=_PAGING)
                 for entry in page[key]
             ]
 
@@ -155,22 +173,36 @@ class Aws(Cloud):
             async with self._opening:
                 if service not in self._clients:
                     region, endpoint = self._config.region, self._config.endpoint
-                    opening = get_session().create_client(
-                        service, region, endpoint_url=endpoint, config=_SETTINGS
-                    )
+                    session = get_session()
+                    # A client that is made without credentials never looks for them again.
+                    if await session.get_credentials() is None:
+                        raise CloudError("the AWS SDK found no credentials")
+                    opening = session.create_client(service, region, endpoint_url=endpoint, config=_SETTINGS)
                     self._clients[service] = await self._stack.enter_async_context(opening)
             yield self._clients[service]
         except ClientError as error:
             raise CloudError(
-                f"AWS answered {error.response.get('ResponseMetadata', {}).get('HTTPStatusCode')}: {error}"
+                f"AWS answered {error.response.get('ResponseMetadata', {}).get('HTTPStatusCode')}: {error!s:.300}"
             ) from error
         except CloudError:
             raise
         except Exception as error:  # the SDK's parser, credential chain and transport each have their own
-            raise CloudError(f"AWS gave no usable answer: {type(error).__name__}: {error}") from error
+            raise CloudError(f"AWS gave no usable answer: {type(error).__name__}: {error!s:.300}") from error
 
 
 def _query(filters: dict[str, list[str]]) -> dict[str, Any]:
-    by_id = any(name in filters for name in ("instance-id", "route-table-id"))
-    paging = {} if by_id else {"PaginationConfig": {"PageSize": 100}}
-    return {"Filters": [{"Name": name, "Values": values} for name, values in filters.items()], **paging}
+    return {"Filters": [{"Name": name, "Values": values} for name, values in filters.items()]}
+
+
+def _require(answer: dict[str, Any], key: str) -> None:
+    if not answer.get(key):
+        raise CloudError(f"AWS gave no usable answer: it has no {key}")
+
+
+@contextlib.contextmanager
+def _ignoring(code: str) -> Iterator[None]:
+    try:
+        yield
+    except ClientError as error:
+        if error.response.get("Error", {}).get("Code") != code:
+            raise

@@ -6,6 +6,7 @@ from typing import Any
 from app.cloud.interface import Asset
 
 _DESTINATIONS = ("DestinationCidrBlock", "DestinationIpv6CidrBlock", "DestinationPrefixListId")
+_PROPAGATED = ("EnableVgwRoutePropagation", "Advertisement")
 
 
 def _tags(entry: Mapping[str, Any]) -> dict[str, str]:
@@ -28,13 +29,15 @@ def _instance(entry: Mapping[str, Any]) -> Asset:
     for interface in entry.get("NetworkInterfaces", ()):
         aliases += [address.get("PrivateIpAddress") for address in interface.get("PrivateIpAddresses", ())]
         aliases += [address.get("Ipv6Address") for address in interface.get("Ipv6Addresses", ())]
+    operator = entry.get("Operator", {})
+    service = operator.get("Principal", "an AWS service") if operator.get("Managed") else ""
     return Asset(
         "Instance",
         entry["InstanceId"],
         entry["InstanceId"],
         tags,
         entry.get("LaunchTime"),  # the latest start, so one that was just restarted gets time to boot
-        managed_by=tags.get("aws:autoscaling:groupName", ""),
+        managed_by=tags.get("aws:autoscaling:groupName", service),
         aliases=frozenset(alias.lower() for alias in aliases if alias),
     )
 
@@ -46,7 +49,8 @@ def routes(tables: list[Any]) -> list[Asset]:
             target = route.get("NetworkInterfaceId") or route.get("InstanceId")
             destination = next((route[key] for key in _DESTINATIONS if route.get(key)), None)
             # A NAT gateway's route can name an interface too, and is not ours to judge.
-            if target and destination and not route.get("NatGatewayId"):
+            ours = not route.get("NatGatewayId") and route.get("Origin") not in _PROPAGATED
+            if target and destination and ours:
                 name = f"{table['RouteTableId']} {destination}"
                 found.append(
                     Asset(
@@ -75,6 +79,7 @@ def hosts(entries: list[Any]) -> list[Asset]:
             _tags(entry),
             entry.get("AllocationTime"),
             in_use=bool(entry.get("Instances")) or entry["State"] != "available",
+            managed_by="a host resource group" if entry.get("MemberOfServiceLinkedResourceGroup") else "",
         )
         for entry in entries
         if not entry["State"].startswith("released")
