@@ -2,11 +2,12 @@
 
 import asyncio
 import re
+import ssl
 import time
 from contextlib import asynccontextmanager
 from datetime import UTC, datetime, timedelta
 
-from aiohttp import web
+from aiohttp import ClientSession, TCPConnector, web
 from azure.core.credentials import AccessToken
 
 from app.cloud import azure
@@ -164,8 +165,12 @@ class Arm:
 @asynccontextmanager
 async def simulated_azure(sandbox, monkeypatch):
     """With a fixed token in place of the credential chain, which would try a metadata address."""
+    # Given only a file of authorities, the SDK would make a TLS context and a connection for each request.
+    connector = TCPConnector(ssl=ssl.create_default_context(cafile=sandbox.ca_file))
+    session = ClientSession(connector=connector, auto_decompress=False)
     options = {
-        "connection_verify": str(sandbox.ca_file),
+        "session": session,
+        "session_owner": False,
         "use_env_settings": False,
         "retry_backoff_factor": 0,
     }
@@ -174,5 +179,5 @@ async def simulated_azure(sandbox, monkeypatch):
     monkeypatch.setattr(azure, "POLL_EVERY", 0.02)
     arm = Arm()
     arm.add_group("Nodes", tags=None)
-    async with https_server(sandbox, arm.handle) as arm.url:
+    async with https_server(sandbox, arm.handle) as arm.url, session:
         yield arm
