@@ -1,0 +1,77 @@
+{{/* A kind as kubectl takes it, as plural.group. Takes the root and the kind. */}}
+{{- define "caretaker.resource" -}}
+{{- $written := lower (index . 1) -}}
+{{- $parts := splitn "." 2 $written -}}
+{{- $group := regexReplaceAll "^v[0-9]+((alpha|beta)[0-9]+)?(\\.|$)" (default "" $parts._1) "" -}}
+{{- $found := "" -}}
+{{- range $full, $aliases := (index . 0).Files.Get "files/kinds.yaml" | fromYaml -}}
+  {{- $known := splitn "." 2 $full -}}
+  {{- if and (has $parts._0 (append $aliases $known._0)) (has $group (list "" $known._1)) }}{{ $found = $full }}{{ end -}}
+{{- end -}}
+{{- if $found }}{{ $found }}
+{{- else if $group }}{{ $parts._0 }}.{{ $group }}
+{{- else }}{{ fail (printf "cannot work out the rights for the kind %q; write it as plural.group, such as widgets.example.com" $written) }}
+{{- end -}}
+{{- end -}}
+
+{{/* What the enabled features need cluster-wide, as JSON: a list of kinds under read and under each verb. */}}
+{{- define "caretaker.needs" -}}
+{{- $values := .Values -}}
+{{- $apps := default dict $values.config.apps -}}
+{{- $read := list "pods" "nodes" "pdb" "daemonsets" "deployments" "replicasets" "statefulsets" "hpa" "pvc" "volumeattachments.storage.k8s.io" -}}
+{{- $delete := $values.cleanups.kinds -}}
+{{- $patch := list "nodes" -}}
+{{- $create := list -}}
+{{- $scale := list -}}
+{{- if $values.drains.disableEviction }}{{ $delete = append $delete "pods" }}{{ end -}}
+{{- if $values.drains.surge }}{{ $patch = append $patch "hpa" }}{{ $scale = list "deployments" }}{{ end -}}
+
+{{- if dig "enabled" true $apps -}}
+  {{- $read = concat $read (list "services" "endpointslices" "ingresses" "configmaps" "events" "storageclasses.storage.k8s.io") -}}
+  {{- if $apps.includeSecrets }}{{ $read = append $read "secrets" }}{{ end -}}
+  {{- if $apps.ensureStorageClasses }}{{ $create = list "storageclasses.storage.k8s.io" }}{{ end -}}
+  {{- if $values.externalApps.enabled -}}
+    {{- $own := list "services" "endpointslices" -}}
+    {{- $create = concat $create $own }}{{ $patch = concat $patch $own }}{{ $delete = concat $delete $own -}}
+  {{- end -}}
+{{- end -}}
+
+{{- $rules := list -}}
+{{- range $values.cleanups.rules }}{{ $rules = append $rules (dict "type" . "includeSecrets" false) }}{{ end -}}
+{{- range $values.config.reapers }}{{ $rules = append $rules .rule }}{{ end -}}
+{{- $table := .Files.Get "files/rule-rights.yaml" | fromYaml -}}
+{{- range $rules -}}
+  {{- $rights := default dict (get $table .type) -}}
+  {{- $read = concat $read (default list $rights.read) -}}
+  {{- $patch = concat $patch (default list $rights.patch) -}}
+  {{- $delete = concat $delete (default list $rights.delete) (default list .kinds) -}}
+  {{- with .parent }}{{ $read = append $read .kind }}{{ end -}}
+  {{- if and (eq .type "unregisteredApps") (dig "includeSecrets" true .) }}{{ $delete = append $delete "secrets" }}{{ end -}}
+  {{- if eq .type "idle" -}}
+    {{- $delete = concat $delete $values.cleanups.idleKinds -}}
+    {{- $scale = list "deployments" "statefulsets" "replicasets" -}}
+  {{- end -}}
+{{- end -}}
+
+{{- $needs := dict "read" (concat $read $delete $patch) -}}
+{{- if not $values.readOnly -}}
+  {{- $needs = merge $needs (dict "create" $create "patch" $patch "delete" $delete "scale" $scale) -}}
+{{- end -}}
+{{- toJson $needs -}}
+{{- end -}}
+
+{{/* One RBAC rule for each API group. Takes the root, the kinds, the verbs, and a suffix for a subresource. */}}
+{{- define "caretaker.rules" -}}
+{{- $root := index . 0 }}{{ $verbs := index . 2 }}{{ $suffix := index . 3 -}}
+{{- $groups := dict -}}
+{{- range index . 1 -}}
+  {{- $parts := splitn "." 2 (include "caretaker.resource" (list $root .)) -}}
+  {{- $group := default "" $parts._1 -}}
+  {{- $_ := set $groups $group (append (default list (get $groups $group)) (print $parts._0 $suffix)) -}}
+{{- end -}}
+{{- range $group, $resources := $groups }}
+  - apiGroups: [{{ quote $group }}]
+    resources: {{ $resources | uniq | sortAlpha | toJson }}
+    verbs: {{ toJson $verbs }}
+{{- end -}}
+{{- end -}}

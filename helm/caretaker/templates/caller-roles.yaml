@@ -1,0 +1,28 @@
+{{- if .Values.rbac.create }}
+{{- $name := include "caretaker.name" . }}
+{{- range $role, $subjects := dict "viewer" .Values.rbac.viewers "operator" .Values.rbac.operators }}
+---
+# Neither role may bypass budgets: that takes `create` on drains/override.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $name }}-{{ $role }}
+  labels:
+    {{- include "caretaker.labels" $ | nindent 4 }}
+rules:
+  - apiGroups: [api.caretaker.internal]
+    resources: [drains, cleanups, reapers, nodes, idleleases, apps, status]
+    verbs: [get, list{{ if eq $role "operator" }}, create, update, delete{{ end }}]
+{{- with $subjects }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: {{ $name }}-{{ $role }}
+  labels:
+    {{- include "caretaker.labels" $ | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $name }}-{{ $role }}}
+subjects: {{ toJson . }}
+{{- end }}
+{{- end }}
+{{- end }}

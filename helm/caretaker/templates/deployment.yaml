@@ -1,0 +1,99 @@
+{{- $scheme := include "caretaker.scheme" . | upper -}}
+{{- $image := .Values.image -}}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "caretaker.metadata" . | nindent 2 }}
+spec:
+  replicas: {{ .Values.replicas }}
+  strategy:
+    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+  selector:
+    matchLabels:
+      {{- include "caretaker.selector" . | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- merge (include "caretaker.labels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
+      annotations:
+        {{- merge (dict "checksum/config" (toYaml .Values.config | sha256sum)) .Values.podAnnotations | toYaml | nindent 8 }}
+    spec:
+      serviceAccountName: {{ include "caretaker.name" . }}
+      enableServiceLinks: false
+      imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
+      priorityClassName: {{ quote .Values.priorityClassName }}
+      nodeSelector: {{ toJson .Values.nodeSelector }}
+      tolerations: {{ toJson .Values.tolerations }}
+      {{- if .Values.affinity }}
+      affinity: {{ toJson .Values.affinity }}
+      {{- else }}
+      affinity:
+        podAntiAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - weight: 100
+              podAffinityTerm:
+                topologyKey: kubernetes.io/hostname
+                labelSelector:
+                  matchLabels:
+                    {{- include "caretaker.selector" . | nindent 20 }}
+      {{- end }}
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        seccompProfile: {type: RuntimeDefault}
+      containers:
+        - name: caretaker
+          image: "{{ $image.repository }}{{ if $image.digest }}@{{ $image.digest }}{{ else }}:{{ default .Chart.AppVersion $image.tag }}{{ end }}"
+          imagePullPolicy: {{ $image.pullPolicy }}
+          args: [serve]
+          env:
+            - {name: CARETAKER_LISTEN, value: ":8080"}
+            - {name: CARETAKER_CONFIG, value: /etc/caretaker/config/config.yaml}
+            - {name: CARETAKER_READ_ONLY, value: {{ quote .Values.readOnly }}}
+            - name: CARETAKER_NAMESPACE
+              valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
+            - name: CARETAKER_POD_NAME
+              valueFrom: {fieldRef: {fieldPath: metadata.name}}
+            {{- if .Values.tls.secretName }}
+            - {name: CARETAKER_TLS_CERT_FILE, value: /etc/caretaker/tls/tls.crt}
+            - {name: CARETAKER_TLS_KEY_FILE, value: /etc/caretaker/tls/tls.key}
+            {{- end }}
+            {{- range .Values.env }}
+            - {{ toJson . }}
+            {{- end }}
+          ports:
+            - {name: api, containerPort: 8080}
+          startupProbe:
+            httpGet: {path: /healthz, port: api, scheme: {{ $scheme }}}
+            periodSeconds: 2
+            failureThreshold: 60
+          livenessProbe:
+            httpGet: {path: /healthz, port: api, scheme: {{ $scheme }}}
+            timeoutSeconds: 5
+            failureThreshold: 6
+          readinessProbe:
+            httpGet: {path: /readyz, port: api, scheme: {{ $scheme }}}
+            periodSeconds: 3
+            timeoutSeconds: 3
+          lifecycle:
+            preStop:
+              sleep: {seconds: 3}  # until the Service has stopped sending it requests
+          resources: {{ toJson .Values.resources }}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          # No emptyDir: with one, draining its node would need deleteEmptyDirData.
+          volumeMounts:
+            - {name: config, mountPath: /etc/caretaker/config, readOnly: true}
+            {{- if .Values.tls.secretName }}
+            - {name: tls, mountPath: /etc/caretaker/tls, readOnly: true}
+            {{- end }}
+      volumes:
+        - name: config
+          configMap: {name: {{ include "caretaker.name" . }}}
+        {{- with .Values.tls.secretName }}
+        - name: tls
+          secret: {secretName: {{ quote . }}}
+        {{- end }}

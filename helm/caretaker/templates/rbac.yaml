@@ -1,0 +1,72 @@
+{{- $name := include "caretaker.name" . -}}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "caretaker.metadata" . | nindent 2 }}
+  {{- with .Values.serviceAccount.annotations }}
+  annotations: {{ toJson . }}
+  {{- end }}
+{{- if .Values.rbac.create }}
+{{- $needs := include "caretaker.needs" . | fromJson }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $name }}
+  labels:
+    {{- include "caretaker.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [authentication.k8s.io]
+    resources: [tokenreviews]
+    verbs: [create]
+  - apiGroups: [authorization.k8s.io]
+    resources: [subjectaccessreviews]
+    verbs: [create]
+  {{- include "caretaker.rules" (list . $needs.read (list "get" "list" "watch") "") }}
+  {{- if not .Values.readOnly }}
+  - apiGroups: [""]
+    resources: [pods/eviction, events]
+    verbs: [create]
+  {{- range $verb := list "create" "patch" "delete" }}
+  {{- include "caretaker.rules" (list $ (default list (get $needs $verb)) (list $verb) "") }}
+  {{- end }}
+  {{- include "caretaker.rules" (list . (default list $needs.scale) (list "patch") "/scale") }}
+  {{- end }}
+  {{- range .Values.rbac.extraRules }}
+  - {{ toJson . }}
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: {{ $name }}
+  labels:
+    {{- include "caretaker.labels" . | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $name }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ quote .Release.Namespace }}}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  {{- include "caretaker.metadata" . | nindent 2 }}
+rules:
+  - apiGroups: [caretaker.internal]
+    resources: [drains, cleanups, reapers, idleleases, registeredapps, apphistories]
+    verbs: [get, list, watch, create, update, patch, delete]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [caretaker]
+    verbs: [get, list, watch, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  {{- include "caretaker.metadata" . | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ quote .Release.Namespace }}}
+{{- end }}

@@ -1,0 +1,84 @@
+image:
+  # Build it from the Dockerfile, push it to your registry, and name it here.
+  repository: caretaker
+  tag: ""  # the chart's appVersion by default
+  digest: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+replicas: 2
+fullnameOverride: ""
+
+# Plans, previews and reads only. The service then gets no right to change anything but its own records.
+readOnly: false
+
+# The configuration file (docs/configuration.md). The service's rights follow from what it names.
+config:
+  reapers: []
+  apps:
+    enabled: true
+    includeSecrets: false
+
+drains:
+  surge: true  # the right to scale Deployments and change their autoscalers
+  disableEviction: true  # the right to delete pods; callers still need drains/override
+
+# What cleanups on request may do, beyond the rules of the configured reapers.
+cleanups:
+  rules: [finishedPods, finishedJobs, stuckPods, oldReplicaSets]
+  kinds: []  # for ttl and missingParent: built-in kinds, or plural.group
+  idleKinds: [deployments, services, horizontalpodautoscalers, pods]  # granted only with the rule idle
+
+externalApps:
+  enabled: false  # the right to write Services and EndpointSlices in every namespace
+
+rbac:
+  create: true
+  extraRules: []
+  # Subjects to bind to the roles NAME-viewer and NAME-operator, cluster-wide.
+  viewers: []
+  operators: []
+
+serviceAccount:
+  annotations: {}  # such as the cloud role to assume
+
+crds:
+  install: true  # upgraded with the release, and kept when it is uninstalled
+
+service:
+  type: ClusterIP
+  port: 8080
+  annotations: {}
+
+tls:
+  secretName: ""  # a kubernetes.io/tls Secret; with one, the service speaks only HTTPS
+
+networkPolicy:
+  enabled: false
+  from: []  # who may call it; with none, only pods of its own namespace
+
+serviceMonitor:
+  enabled: false
+  interval: 30s
+  labels: {}
+  tlsConfig: {}
+alerts:
+  enabled: false
+  labels: {}
+dashboard:
+  enabled: false
+  labels:
+    grafana_dashboard: "1"
+
+# docs/performance.md says how to size these.
+resources:
+  requests: {cpu: 100m, memory: 192Mi}
+  limits: {memory: 512Mi}
+
+env: []  # more settings (docs/settings.md), or cloud credentials
+podAnnotations: {}
+podLabels: {}
+priorityClassName: ""
+nodeSelector: {}
+tolerations: []
+affinity: {}  # replaces the soft anti-affinity
