@@ -7,7 +7,7 @@ INSTALLED := $(VENV)/.installed
 LOCK := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --generate-hashes --no-header
 
 .DEFAULT_GOAL := help
-.PHONY: help setup demo test lint bench openapi openapi-check lock
+.PHONY: help setup demo test lint bench chaos openapi openapi-check lock
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-15s %s\n", $$1, $$2 }' Makefile
@@ -31,14 +31,20 @@ lint: $(INSTALLED) ## Check style, types and layers
 bench: $(INSTALLED) ## Run the benchmarks
 	$(BIN)/python -m tests.benchmarks $(ARGS)
 
-openapi: $(INSTALLED) ## Regenerate openapi/openapi.json and schema/config.schema.json
+chaos: $(INSTALLED) ## Run drains and reapers through seeded faults
+	$(BIN)/python -m tests.chaos $(ARGS)
+
+openapi: $(INSTALLED) ## Regenerate the OpenAPI document, the configuration's schema and the chart's CRDs
 	@mkdir -p openapi schema
 	$(BIN)/python -m app.api.openapi > $(VENV)/openapi.json
 	@mv $(VENV)/openapi.json openapi/openapi.json
 	$(BIN)/python -m app.config.schema > $(VENV)/config.schema.json
 	@mv $(VENV)/config.schema.json schema/config.schema.json
+	cp app/operations/crds.yaml helm/caretaker/files/crds.yaml
 
-openapi-check: $(INSTALLED) ## Fail if either of them differs from the code
+openapi-check: $(INSTALLED) ## Fail if any of them differs from its source
+	@diff -u helm/caretaker/files/crds.yaml app/operations/crds.yaml \
+		|| { echo "The chart's CRDs are out of date: run 'make openapi'." >&2; exit 1; }
 	@$(BIN)/python -m app.api.openapi | diff -u openapi/openapi.json - \
 		|| { echo "openapi/openapi.json is out of date: run 'make openapi'." >&2; exit 1; }
 	@$(BIN)/python -m app.config.schema | diff -u schema/config.schema.json - \
@@ -47,6 +53,10 @@ openapi-check: $(INSTALLED) ## Fail if either of them differs from the code
 lock: | $(BIN)/uv ## Rewrite the lock files from pyproject.toml; ARGS=--upgrade takes newer versions
 	$(LOCK) $(ARGS) --all-extras pyproject.toml requirements/tools.in -o requirements/dev.txt
 	$(LOCK) $(ARGS) --no-annotate pyproject.toml -c requirements/dev.txt -o requirements/runtime.txt
+	for extra in aws azure; do \
+		$(LOCK) $(ARGS) --no-annotate --extra $$extra pyproject.toml -c requirements/dev.txt -o requirements/$$extra.txt; \
+	done
+	$(LOCK) $(ARGS) --no-annotate requirements/build.in -c requirements/dev.txt -o requirements/build.txt
 
 $(BIN)/uv:
 	$(MAKE) setup

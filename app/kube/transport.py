@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from pathlib import Path
 
 import aiohttp
+from aiohttp.abc import AbstractStreamWriter
 from yarl import URL
 
 from app import __version__
@@ -15,6 +16,19 @@ from app.kube.library import Configuration, RESTClientObject
 FIELD_MANAGER = "caretaker"  # the API server takes it from the user agent
 _USER_AGENT = f"{FIELD_MANAGER}/{__version__}"
 _NO_TIMEOUT = aiohttp.ClientTimeout()  # callers set their own deadlines
+
+
+class _FencedBody(aiohttp.BytesPayload):
+    """Checks the fences again as it is written: opening a connection can take longer than a lease has left."""
+
+    def __init__(self, body: bytes, fences: Sequence[Callable[[], None]]) -> None:
+        super().__init__(body)
+        self._fences = fences
+
+    async def write_with_length(self, writer: AbstractStreamWriter, content_length: int | None) -> None:
+        for fence in self._fences:
+            fence()
+        await super().write_with_length(writer, content_length)
 
 
 class Transport:
@@ -82,7 +96,7 @@ class Transport:
             method,
             URL(self._credentials.server + target, encoded=True),
             headers=headers,
-            data=body,
+            data=_FencedBody(body, fences) if body and fences else body,
             timeout=_NO_TIMEOUT,
             allow_redirects=False,
             proxy=configuration.proxy,
