@@ -1,0 +1,46 @@
+"""One pool's endless stream of drains."""
+
+import asyncio
+import itertools
+
+from app.sandbox import manifests
+from tests.chaos.invariants import CORDON_DRAIN, must_leave
+from tests.chaos.ledger import Order
+
+
+async def keep_draining(pool, cluster, caller, observer, ledger, chance, stopping):
+    for round_number in itertools.count(chance.randrange(12)):
+        if stopping.is_set():
+            return
+        pods = observer.present("Pod")
+        nodes = chance.sample(pool.nodes, len(pool.nodes))
+        nodes.sort(key=lambda node: not any(must_leave(pod, node) for pod in pods))
+        nodes = nodes[: chance.choice((1, 1, 2, 3))]
+        body = {
+            "surge": pool.surge,
+            "uncordonOnFailure": chance.random() < 0.6,
+            "maxParallelNodes": chance.choice((1, 2)),
+        }
+        endings = {"succeeded"}
+        if not pool.surge and round_number % 3 == 0:
+            nodes[-1], body["timeout"], endings = pool.pinned, "2s", {"failed"}
+        elif pool.surge and round_number % 6 == 0:
+            body["timeout"], endings = "1s", {"succeeded", "failed"}  # runs out in mid-surge
+        cancels = round_number % 4 == 1
+        foreign = frozenset(nodes[:1] if chance.random() < 0.2 else ())
+        for node in foreign:
+            await cluster.patch(manifests.node(node), {"spec": {"unschedulable": True}})
+
+        order = Order(endings | ({"cancelled"} if cancels else set()), pool.name, foreign)
+        drain = await caller.submit("/v1/drains", {"nodes": nodes, **body}, order)
+        if cancels:
+            await asyncio.sleep(chance.uniform(0, 0.8))
+            await caller.send("POST", f"/v1/drains/{drain}/cancel")
+        state = (await caller.ending(drain))["state"]
+        ledger.work[f"drains {state}"] += 1
+        ledger.work["drains of several nodes"] += len(nodes) > 1
+
+        # The maintenance is over. The history keeps how the drain left these nodes.
+        back = {"metadata": {"annotations": {CORDON_DRAIN: None}}, "spec": {"unschedulable": None}}
+        for node in nodes:
+            await cluster.patch(manifests.node(node), back)

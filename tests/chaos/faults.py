@@ -1,0 +1,122 @@
+"""The seeded faults. One counts only if it ended a process, or met a request or an open watch."""
+
+import asyncio
+import random
+import time
+from typing import NamedTuple
+
+from tests.support.waiting import eventually
+
+# Every ten faults hold each of these once. API server restarts come on top, since they are slow.
+KINDS = (
+    *("SIGKILL", "SIGTERM", "dropped before", "dropped after", "dropped watches"),
+    *("silent watches", "silent connections", "410", "429", "5xx"),
+)
+RESTART = "API server restart"
+FAULTS_PER_RESTART = 33
+AIMS = (
+    "/eviction$",
+    "/nodes/",
+    "/scale$|/horizontalpodautoscalers/",
+    "/drains",
+    "/cleanups|/configmaps/|/pods/",
+    "",
+)
+
+
+class Fault(NamedTuple):
+    kind: str
+    at_leader: bool
+    aim: str  # the writes that it waits for; empty for any request
+    times: int
+    status: int
+    pause: float
+
+
+def schedule(seed):
+    """An endless sequence, so that faults that miss can be made up for."""
+    chance, count = random.Random(seed), 0
+    while True:
+        for kind in chance.sample(KINDS, len(KINDS)):
+            details = (chance.random() < 0.8, chance.choice(AIMS), chance.randint(1, 4))
+            fault = Fault(kind, *details, chance.choice((500, 502, 503, 504)), chance.uniform(0.1, 0.6))
+            yield fault
+            if (count := count + 1) % FAULTS_PER_RESTART == FAULTS_PER_RESTART // 2:
+                yield fault._replace(kind=RESTART)
+
+
+class Injector:
+    def __init__(self, cluster, replicas, ledger, tasks):
+        self._cluster = cluster
+        self._replicas = replicas
+        self._ledger = ledger
+        self._tasks = tasks
+
+    async def run(self, seed, wanted, seconds):
+        deadline = time.monotonic() + seconds
+        for fault in schedule(seed):
+            if self._ledger.faults.total() >= wanted or time.monotonic() > deadline:
+                return
+            if await self._inject(fault, await self._target(fault)):
+                self._ledger.faults[fault.kind] += 1
+            else:
+                self._ledger.missed += 1
+            await asyncio.sleep(fault.pause)
+
+    async def _target(self, fault):
+        async def choose():
+            lease = await self._cluster.get("Lease", "caretaker", self._cluster.service_namespace)
+            holder = lease["spec"].get("holderIdentity", "")
+            up = [replica for replica in self._replicas if replica.up]
+            return min(up, key=lambda each: holder.startswith(each.name) != fault.at_leader, default=None)
+
+        return await eventually(choose, timeout=90, message="a replica to be up")
+
+    async def _inject(self, fault, replica):
+        proxy = replica.proxy
+        match fault.kind:
+            case "SIGKILL" | "SIGTERM":
+                # Just as a write leaves, where a crash can lose most.
+                await _aimed(fault._replace(times=1), lambda **rule: proxy.before(_let_through, **rule))
+                await replica.end(fault.kind)
+                self._tasks.create_task(replica.start())
+                return True
+            case "dropped before" | "dropped after":
+                acted = fault.kind == "dropped after"
+                return await _aimed(fault, lambda **rule: proxy.drop(after_forwarding=acted, **rule))
+            case "dropped watches":
+                return proxy.drop_watches()
+            case "silent watches":
+                return proxy.silence_watches()  # for good: the service has to notice by itself
+            case "silent connections":
+                rule = proxy.silence()
+                await asyncio.sleep(fault.times)  # the longer ones outlast the lease
+                proxy.heal()
+                return rule.hits
+            case "410":
+                return await proxy.expire_watches()
+            case "429":
+                return await _aimed(
+                    fault, lambda **rule: proxy.answer(429, headers={"Retry-After": "1"}, **rule)
+                )
+            case "5xx":
+                return await _aimed(fault, lambda **rule: proxy.answer(fault.status, **rule))
+        await asyncio.to_thread(self._cluster.sandbox.restart_api_server)
+        return True
+
+
+async def _aimed(fault, add_rule):
+    """Waits for a write of the kind aimed at, and failing that takes any request."""
+    writes = {"path": fault.aim, "where": lambda request: request.method != "GET"} if fault.aim else {}
+    for match, patience in ((writes, 1.2), ({}, 1.0)):
+        rule, deadline = add_rule(times=fault.times, **match), time.monotonic() + patience
+        while rule.hits < fault.times and time.monotonic() < deadline:  # noqa: ASYNC110
+            await asyncio.sleep(0.005)
+        rule.remove()
+        if rule.hits:
+            return True
+    return False
+
+
+async def _let_through(_):
+    pass

@@ -1,0 +1,24 @@
+"""What a run asked for, what it counted, and what went wrong."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+
+@dataclass
+class Order:
+    """An accepted operation, with what its caller may expect of it."""
+
+    endings: set  # the states that it may end in
+    pool: str = ""  # of a drain's nodes and workloads
+    cordoned_before: frozenset = frozenset()
+    garbage: frozenset = frozenset()  # names that are gone once a cleanup has succeeded
+    reported: str | None = None  # the ending that the caller was told
+
+
+@dataclass
+class Ledger:
+    orders: dict = field(default_factory=dict)  # by operation id
+    faults: Counter = field(default_factory=Counter)  # those that hit
+    missed: int = 0
+    work: Counter = field(default_factory=Counter)
+    violations: list = field(default_factory=list)

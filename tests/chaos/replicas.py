@@ -1,0 +1,78 @@
+"""The two service processes, and a caller that retries as the API's manual asks."""
+
+import asyncio
+import itertools
+import random
+
+import httpx
+
+from tests.chaos.invariants import ENDINGS
+
+SETTINGS = {"lease_duration": 3, "watch_silence": 2, "retention_count": 100_000}
+
+
+class Replica:
+    def __init__(self, name, proxy, services, config, ledger):
+        self.name = name
+        self.proxy = proxy
+        self.process = None
+        self.up = False
+        self._options = {"kubeconfig": proxy.kubeconfig, "pod_name": name, "config": config, **SETTINGS}
+        self._services = services
+        self._ledger = ledger
+
+    async def start(self):
+        self.process = await self._services.spawn(**self._options)
+        self.up = True
+
+    async def end(self, signal):
+        self.up = False
+        self.process._check_alive()  # one that ended by itself is a finding, not a fault
+        if signal == "SIGKILL":
+            await self.process.kill()
+        elif status := await self.process.terminate():
+            self._ledger.violations.append(f"{self.name} exited with {status} on SIGTERM")
+        for line in self.process.logs():
+            if "exception" in line:
+                self._ledger.violations.append(f"{self.name} logged a crash: {line}")
+
+
+class Caller:
+    def __init__(self, replicas, ledger, seed):
+        self._replicas = replicas
+        self._ledger = ledger
+        self._random = random.Random(seed)
+        self._keys = itertools.count()
+
+    async def submit(self, path, body, order):
+        """Sends it twice with one key, as after a lost answer, and returns the operation's id."""
+        options = {"json": body, "headers": {"Idempotency-Key": f"chaos-{next(self._keys)}"}}
+        operation = (await self.send("POST", path, **options))["id"]
+        self._ledger.orders[operation] = order
+        if (again := (await self.send("POST", path, **options))["id"]) != operation:
+            self._ledger.violations.append(f"one key started both {operation} and {again}")
+        return operation
+
+    async def ending(self, operation):
+        path = f"/v1/{operation.partition('-')[0]}s/{operation}"
+        while (answer := await self.send("GET", path, params={"wait": "2s"}))["state"] not in ENDINGS:
+            pass
+        self._ledger.orders[operation].reported = answer["state"]
+        return answer
+
+    async def send(self, method, path, **options):
+        while True:
+            process = self._random.choice(self._replicas).process
+            try:
+                response = await process.request(method, path, timeout=6, **options)
+            except httpx.TransportError:
+                pass
+            else:
+                if response.is_success:
+                    return response.json()
+                # A replica whose watch has just gone silent may not know yet that an operation has ended.
+                behind = response.status_code == 409
+                if not behind and response.status_code not in (429, 502, 503, 504):
+                    self._ledger.violations.append(f"{method} {path}: {response.status_code} {response.text}")
+            self._ledger.work["requests retried"] += 1
+            await asyncio.sleep(0.2)

@@ -1,0 +1,61 @@
+"""What a run did, and whether that was enough to mean anything."""
+
+from tests.chaos.faults import FAULTS_PER_RESTART, KINDS, RESTART
+from tests.chaos.invariants import label
+from tests.chaos.scene import FATE, FLOOR, SIZE
+
+# The least work for every hundred faults. A short run rounds down.
+LEAST_WORK = {
+    "drains succeeded": 30,
+    "drains cancelled": 5,
+    "drains failed": 5,
+    "drains of several nodes": 15,
+    "surges": 20,
+    "budgeted pods removed": 100,
+    "cleanups succeeded": 10,
+    "objects reaped": 100,
+    "protected objects": 100,
+}
+
+
+def count_work(history, work):
+    """By what the observer saw, not by what the service says."""
+    surged, protected = set(), set()
+    for _, kind, obj, gone in history:
+        metadata = obj["metadata"]
+        if kind == "Deployment" and obj["spec"]["replicas"] > int(label(obj, SIZE)):
+            surged.add((metadata["uid"], metadata["generation"]))
+        elif label(obj, FATE) == "protected":
+            protected.add(metadata["uid"])
+        elif gone and label(obj, FLOOR):
+            work["budgeted pods removed"] += 1
+        elif gone and label(obj, FATE) == "garbage":
+            work["objects reaped" if metadata["name"].startswith("reaped") else "objects cleaned up"] += 1
+    work["surges"], work["protected objects"] = len(surged), len(protected)
+    work["changes observed"] = len(history)
+
+
+def shortfalls(ledger, faults):
+    least = {name: count * faults // 100 for name, count in LEAST_WORK.items()}
+    least |= dict.fromkeys(KINDS, faults // (2 * len(KINDS)))
+    least |= {RESTART: faults // FAULTS_PER_RESTART, "faults": max(faults, len(KINDS))}
+    counts = {"faults": ledger.faults.total(), **ledger.faults, **ledger.work}
+    return [
+        f"{name}: {counts.get(name, 0)}, of at least {count}"
+        for name, count in least.items()
+        if counts.get(name, 0) < count
+    ]
+
+
+def summary(ledger, faults):
+    def rows(counter):
+        return [f"{count:6}  {name}" for name, count in sorted(counter.items())]
+
+    lines = [
+        f"Faults that hit: {ledger.faults.total()} ({ledger.missed} more met nothing)",
+        *rows(ledger.faults),
+    ]
+    lines += [f"Operations accepted: {len(ledger.orders)}", *rows(ledger.work)]
+    lines += [f"Too few {shortfall}" for shortfall in shortfalls(ledger, faults)]
+    lines += [f"Violations: {len(ledger.violations)}", *(f"  {each}" for each in ledger.violations)]
+    return "\n".join(lines)
