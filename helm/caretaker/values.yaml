@@ -8,6 +8,7 @@ imagePullSecrets: []
 
 replicas: 2
 fullnameOverride: ""
+ipv6: false  # listen on IPv6 too, which a cluster whose pods have an IPv6 address first needs
 
 # Plans, previews and reads only. The service then gets no right to change anything but its own records.
 readOnly: false
@@ -27,6 +28,7 @@ drains:
 cleanups:
   rules: [finishedPods, finishedJobs, stuckPods, oldReplicaSets]
   kinds: []  # for ttl and missingParent: built-in kinds, or plural.group
+  readKinds: []  # only read: the parents of missingParent, and the environments of idle leases
   idleKinds: [deployments, services, horizontalpodautoscalers, pods]  # granted only with the rule idle
 
 externalApps:

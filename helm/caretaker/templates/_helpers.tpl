@@ -5,7 +5,7 @@
 
 {{- define "caretaker.selector" -}}
 app.kubernetes.io/name: caretaker
-app.kubernetes.io/instance: {{ .Release.Name }}
+app.kubernetes.io/instance: {{ quote .Release.Name }}
 {{- end -}}
 
 {{- define "caretaker.labels" -}}
@@ -18,7 +18,7 @@ helm.sh/chart: {{ .Chart.Name }}-{{ .Chart.Version }}
 {{/* The metadata of a namespaced object that is named after the release. Labels come last, so more can follow. */}}
 {{- define "caretaker.metadata" -}}
 name: {{ include "caretaker.name" . }}
-namespace: {{ .Release.Namespace }}
+namespace: {{ quote .Release.Namespace }}
 labels:
   {{- include "caretaker.labels" . | nindent 2 }}
 {{- end -}}

@@ -9,8 +9,8 @@
   {{- if and (has $parts._0 (append $aliases $known._0)) (has $group (list "" $known._1)) }}{{ $found = $full }}{{ end -}}
 {{- end -}}
 {{- if $found }}{{ $found }}
-{{- else if $group }}{{ $parts._0 }}.{{ $group }}
-{{- else }}{{ fail (printf "cannot work out the rights for the kind %q; write it as plural.group, such as widgets.example.com" $written) }}
+{{- else if and $group (eq $written (index . 1)) }}{{ $parts._0 }}.{{ $group }}
+{{- else }}{{ fail (printf "cannot work out the rights for the kind %q; write it as plural.group, such as widgets.example.com" (index . 1)) }}
 {{- end -}}
 {{- end -}}
 
@@ -19,7 +19,8 @@
 {{- $values := .Values -}}
 {{- $apps := default dict $values.config.apps -}}
 {{- $read := list "pods" "nodes" "pdb" "daemonsets" "deployments" "replicasets" "statefulsets" "hpa" "pvc" "volumeattachments.storage.k8s.io" -}}
-{{- $delete := $values.cleanups.kinds -}}
+{{- $read = concat $read (default list $values.cleanups.readKinds) -}}
+{{- $delete := default list $values.cleanups.kinds -}}
 {{- $patch := list "nodes" -}}
 {{- $create := list -}}
 {{- $scale := list -}}
@@ -48,7 +49,7 @@
   {{- with .parent }}{{ $read = append $read .kind }}{{ end -}}
   {{- if and (eq .type "unregisteredApps") (dig "includeSecrets" true .) }}{{ $delete = append $delete "secrets" }}{{ end -}}
   {{- if eq .type "idle" -}}
-    {{- $delete = concat $delete $values.cleanups.idleKinds -}}
+    {{- $delete = concat $delete (default list $values.cleanups.idleKinds) -}}
     {{- $scale = list "deployments" "statefulsets" "replicasets" -}}
   {{- end -}}
 {{- end -}}

@@ -48,7 +48,7 @@ spec:
           imagePullPolicy: {{ $image.pullPolicy }}
           args: [serve]
           env:
-            - {name: CARETAKER_LISTEN, value: ":8080"}
+            - {name: CARETAKER_LISTEN, value: "{{ if .Values.ipv6 }}[::]{{ end }}:8080"}
             - {name: CARETAKER_CONFIG, value: /etc/caretaker/config/config.yaml}
             - {name: CARETAKER_READ_ONLY, value: {{ quote .Values.readOnly }}}
             - name: CARETAKER_NAMESPACE
@@ -60,6 +60,9 @@ spec:
             - {name: CARETAKER_TLS_KEY_FILE, value: /etc/caretaker/tls/tls.key}
             {{- end }}
             {{- range .Values.env }}
+            {{- if regexMatch "^CARETAKER_(LISTEN|CONFIG|READ_ONLY|NAMESPACE|POD_NAME|TLS_.*)$" .name }}
+            {{- fail (printf "env: the chart sets %s itself, and the rights and probes rely on that" .name) }}
+            {{- end }}
             - {{ toJson . }}
             {{- end }}
           ports:

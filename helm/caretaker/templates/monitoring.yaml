@@ -33,7 +33,7 @@ apiVersion: v1
 kind: ConfigMap
 metadata:
   name: {{ include "caretaker.name" . }}-dashboard
-  namespace: {{ .Release.Namespace }}
+  namespace: {{ quote .Release.Namespace }}
   labels:
     {{- merge (include "caretaker.labels" . | fromYaml) .Values.dashboard.labels | toYaml | nindent 4 }}
 data:

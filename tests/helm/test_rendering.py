@@ -1,0 +1,151 @@
+"""What the chart renders, and that it keeps step with the code."""
+
+import json
+import textwrap
+
+import pytest
+import yaml
+
+from app import __version__
+from app.apps.config import AppsConfig
+from app.cache.kinds import OWN_NAMESPACE
+from app.cleanup.idle.source import SCALABLE
+from app.cleanup.kube_rule import KubeRule
+from app.cleanup.models import ReaperConfig
+from app.cleanup.rules import RULES
+from app.cloud.config import CloudConfig
+from app.config import Config, load_config
+from app.sandbox.binaries import find_binary
+from tests.helm.chart import CHART, READ, ROOT, Helm, HelmError, container, rights
+
+KUBE_RULES = {name: rule for name, rule in RULES.items() if issubclass(rule, KubeRule)}
+REQUIRED = {
+    "finishedJobs": {"olderThan": "1h"},
+    "finishedPods": {"olderThan": "1h"},
+    "ttl": {"kinds": ["widgets.example.com"]},
+    "missingParent": {"kinds": ["configmaps"], "parent": {"kind": "gadgets.example.com", "nameLabel": "of"}},
+    "staleInstance": {"instanceIds": ["live"]},
+    "unregisteredApps": {"selector": "ours"},
+}
+BARE = {"drains": {"surge": False, "disableEviction": False}, "cleanups": {"rules": [], "idleKinds": []}}
+
+
+@pytest.fixture
+def helm(tmp_path):
+    (tmp_path / "no-cluster").touch(mode=0o600)
+    return Helm(find_binary("helm"), tmp_path / "no-cluster", tmp_path)
+
+
+@pytest.fixture
+def rendered_config(helm, tmp_path):
+    def load(values=None):
+        path = tmp_path / "config.yaml"
+        path.write_text(helm.render(values)["ConfigMap", "caretaker"]["data"]["config.yaml"])
+        return load_config(path)
+
+    return load
+
+
+def rights_with(helm, *rules):
+    reapers = [{"name": f"r{number}", "rule": rule} for number, rule in enumerate(rules)]
+    values = BARE | {"config": {"apps": {"enabled": False}, "reapers": reapers}}
+    return rights(helm.render(values)["ClusterRole", "caretaker"])
+
+
+def rights_in_the_code(rule):
+    def names(kinds):
+        shared = [kind for kind in kinds if getattr(kind, "namespace", None) != OWN_NAMESPACE]
+        return [kind if isinstance(kind, str) else kind.resource.name for kind in shared]
+
+    needed = {(verb, name) for name in names([*rule.targets(), *rule.evidence()]) for verb in READ}
+    needed |= {(verb, name) for name in names(rule.targets()) for verb in rule.verbs()}
+    if rule.type == "idle":
+        needed |= {("patch", f"{each.plural}/scale.{each.group}") for each in SCALABLE}
+    return needed
+
+
+def test_each_rule_is_granted_exactly_what_its_code_needs(helm):
+    base = rights_with(helm)
+    for name, model in KUBE_RULES.items():
+        rule = {"type": name, "namespaces": ["a"], **REQUIRED.get(name, {})}
+        assert rights_with(helm, rule) == base | rights_in_the_code(model.model_validate(rule)), name
+
+    cloud_rules = [{"type": name} for name in RULES if name not in (*KUBE_RULES, "terminatedNodes")]
+    assert rights_with(helm, *cloud_rules) == base
+    assert rights_with(helm, {"type": "terminatedNodes"}) == base | {("delete", "nodes")}
+
+
+def test_kinds_may_be_written_as_kubectl_takes_them(helm):
+    kinds = ["cm", "Job", "deploy.apps", "statefulsets.v1.apps", "widgets.v1beta1.example.com"]
+    granted = rights_with(helm, {"type": "ttl", "kinds": kinds})
+    assert {name for verb, name in granted if verb == "delete"} == {
+        "configmaps",
+        "jobs.batch",
+        "deployments.apps",
+        "statefulsets.apps",
+        "widgets.example.com",
+    }
+
+
+def test_schema_knows_the_keys_and_rules_that_the_service_does():
+    def keys(*models):
+        return {field.alias or name for model in models for name, field in model.model_fields.items()}
+
+    values = json.loads((CHART / "values.schema.json").read_text())["properties"]
+    config = values["config"]["properties"]
+    reaper = config["reapers"]["items"]["properties"]
+    assert set(config) == keys(Config)
+    assert set(config["apps"]["properties"]) == keys(AppsConfig)
+    assert set(config["cloud"]["properties"]) == keys(CloudConfig)
+    assert set(reaper) == keys(ReaperConfig)
+    assert set(reaper["rule"]["properties"]) == keys(*RULES.values())
+    assert set(reaper["rule"]["properties"]["type"]["enum"]) == set(RULES)
+    assert set(values["cleanups"]["properties"]["rules"]["items"]["enum"]) == set(KUBE_RULES)
+
+
+def test_versions_are_the_services_own(helm):
+    chart = yaml.safe_load((CHART / "Chart.yaml").read_text())
+    assert chart["version"] == chart["appVersion"] == __version__
+    assert container(helm.render()["Deployment", "caretaker"])["image"] == f"caretaker:{__version__}"
+
+
+def test_default_configuration_is_the_services_own_with_no_reaper(rendered_config):
+    config = rendered_config()
+    assert config == Config() and not config.reapers
+
+
+@pytest.mark.parametrize("example", sorted((ROOT / "examples").glob("*.yaml")), ids=lambda path: path.name)
+def test_example_means_the_same_as_config(rendered_config, example):
+    assert rendered_config(f"config:\n{textwrap.indent(example.read_text(), '  ')}") == load_config(example)
+
+
+def rule_values(fields):
+    return f"config: {{reapers: [{{name: a, rule: {{{fields}}}}}]}}"
+
+
+def test_big_numbers_arrive_as_written(rendered_config):
+    fields = "type: finishedPods, namespaces: [a], maxDeletions: 1000000, olderThan: 31536000"
+    rule = rendered_config(rule_values(fields)).reapers[0].rule
+    assert (rule.max_deletions, rule.older_than) == (1_000_000, 31_536_000)
+
+
+@pytest.mark.parametrize(
+    ("values", "named"),
+    [
+        ("readonly: true", "readonly"),
+        ("drains: {surg: false}", "surg"),
+        ("config: {apps: {enable: false}}", "enable"),
+        (rule_values("type: finishedPod"), "type"),
+        (rule_values("type: finishedPods, olderThen: 1h"), "olderThen"),
+        (rule_values("type: finishedPods, selector: null"), "selector"),
+        (rule_values("type: finishedPods, namespaces: [no]"), "namespaces"),
+        (rule_values("type: staleInstance, instanceIds: [007]"), "instanceIds"),
+        (rule_values("type: unregisteredApps, includeSecrets: 'false'"), "includeSecrets"),
+        (rule_values("type: ttl, kinds: [widgets]"), "plural.group"),
+        (rule_values("type: ttl, kinds: [Widget.example.com]"), "plural.group"),
+        ("env: [{name: CARETAKER_READ_ONLY, value: 'true'}]", "CARETAKER_READ_ONLY"),
+    ],
+)
+def test_mistake_in_the_values_is_refused_by_name(helm, values, named):
+    with pytest.raises(HelmError, match=named):
+        helm.render(values)
