@@ -1,6 +1,6 @@
 """Building the web application."""
 
-from typing import Any
+import functools
 
 from fastapi import FastAPI
 from fastapi.responses import RedirectResponse
@@ -8,11 +8,11 @@ from fastapi_offline import FastAPIOffline
 from pydantic.alias_generators import to_camel
 
 from app import __version__
+from app.api.document import for_clients
 from app.api.middleware import Envelope
 from app.api.problems import install_handlers
 from app.api.routes import apps, cleanups, drains, health, idle_leases, nodes, reapers
 from app.api.services import Services
-from app.common.problems import Problem
 
 _ROUTERS = (
     drains.router,
@@ -29,7 +29,6 @@ _DESCRIPTION = """Takes things out of a Kubernetes cluster safely.
 Press **Authorize** and paste a Kubernetes token. Each route's `x-right` is the RBAC right that it needs in the
 group `api.caretaker.internal`. A duration is a number of seconds, or text such as `90s`, `1h30m` or `7d`.
 Errors are RFC 9457 problem details."""
-_BEARER = {"type": "http", "scheme": "bearer", "description": "A token that the cluster accepts."}
 
 
 def describe_app() -> FastAPI:
@@ -51,14 +50,7 @@ def describe_app() -> FastAPI:
     app.add_api_route("/", _to_docs, include_in_schema=False)
     install_handlers(app)
     generate = app.openapi
-
-    def openapi() -> dict[str, Any]:
-        document = generate()
-        document["components"]["securitySchemes"] = {"bearer": _BEARER}
-        document["components"]["schemas"].setdefault("Problem", Problem.model_json_schema())
-        return document
-
-    app.openapi = openapi  # type: ignore[method-assign]
+    app.openapi = functools.cache(lambda: for_clients(generate()))  # type: ignore[method-assign]
     return app
 
 

@@ -16,14 +16,32 @@ from app.kube.errors import KubeError
 
 MEDIA_TYPE = "application/problem+json"
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "5"}, 503: {"Retry-After": "1"}}
+# Python's own phrases differ between its versions, and the stored document must not.
+_MEANINGS = {
+    400: "The body cannot be decoded",
+    401: "No token, or one that the cluster refuses",
+    403: "A right is missing, or the service is read-only",
+    404: "Something that the request names does not exist",
+    409: "The present state does not allow it",
+    413: "The body is over 1 MiB",
+    422: "The request is not valid",
+    429: "A cap on stored work is reached",
+    503: "The cluster did not give the needed answer",
+}
 
 
 def documented(*statuses: int) -> dict[int | str, dict[str, Any]]:
-    content = {MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}}
-    return {
-        status: {"description": HTTPStatus(status).name.replace("_", " ").capitalize(), "content": content}
-        for status in sorted(statuses)
+    return {status: _answer(status) for status in sorted(statuses)}
+
+
+def _answer(status: int) -> dict[str, Any]:
+    answer: dict[str, Any] = {
+        "description": _MEANINGS[status],
+        "content": {MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}},
     }
+    if status in _HEADERS:
+        answer["headers"] = {name: {"schema": {"type": "string"}} for name in _HEADERS[status]}
+    return answer
 
 
 def respond(problem: Problem, headers: Mapping[str, str] | None = None) -> Response:

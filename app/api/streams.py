@@ -13,12 +13,17 @@ from app.common.tasks import Tasks
 KEEP_ALIVE = 15.0
 SEND_TIMEOUT = 10.0
 PARTING_TIMEOUT = 10.0
-DOCUMENTED: dict[int | str, dict[str, Any]] = {
-    200: {
-        "description": "Server-sent events",
-        "content": {"text/event-stream": {"schema": {"type": "string"}}},
-    }
-}
+
+
+def documented(options: dict[str, Any], model: type, *others: dict[str, Any]) -> dict[str, Any]:
+    """Add to a route's options that it streams events whose data is `model`, or one of `others`."""
+    content = {"anyOf": [{"$ref": f"#/components/schemas/{model.__name__}"}, *others]}
+    data = {"type": "string", "contentMediaType": "application/json", "contentSchema": content}
+    one_event = {"type": "object", "properties": {"data": data}, "required": ["data"]}
+    # OpenAPI 3.1 leaves this open: generators apply the schema to the whole text, and validators to each event.
+    schema = {"anyOf": [{"type": "string"}, one_event]}
+    answer = {"description": "Server-sent events", "content": {"text/event-stream": {"schema": schema}}}
+    return options | {"response_class": Response, "responses": options["responses"] | {200: answer}}
 
 
 class Streams:

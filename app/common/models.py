@@ -13,6 +13,13 @@ DNS_LABEL = r"[a-z0-9](?:[-a-z0-9]*[a-z0-9])?"
 DNS_SUBDOMAIN = rf"{DNS_LABEL}(?:\.{DNS_LABEL})*"
 
 
+def _always_written(schema: dict[str, Any]) -> None:
+    """Every field is in every answer, so a generated client need not treat any as missing."""
+    schema["required"] = list(schema["properties"])
+    for field in schema["properties"].values():
+        field.pop("default", None)
+
+
 class Output(BaseModel):
     """What the service writes. Unknown fields are passed over, so replicas of two releases can meet."""
 
@@ -20,7 +27,7 @@ class Output(BaseModel):
         alias_generator=to_camel,
         validate_by_name=True,
         serialize_by_alias=True,
-        json_schema_serialization_defaults_required=True,
+        json_schema_extra=_always_written,
         use_attribute_docstrings=True,
     )
 

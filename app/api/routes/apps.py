@@ -148,8 +148,7 @@ async def get_tenant_resources(request: Request, tenant: Tenant) -> Response:
 
 @router.get(
     "/tenants/{tenant}/pod-events",
-    response_class=Response,
-    **(_READ | {"responses": _READ["responses"] | streams.DOCUMENTED}),
+    **streams.documented(_READ, models.PodChange, {"properties": {"type": {"const": "resync"}}}),
 )
 async def follow_pod_events(request: Request, tenant: Tenant, app: models.AppId | None = None) -> Response:
     """Each event has `type` (`added`, `modified` or `deleted`) and `pod`. A slow reader is told to `resync`."""

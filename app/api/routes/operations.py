@@ -65,8 +65,7 @@ def add_life_cycle(
     @router.get(
         f"/{plural}/{{id}}/events",
         name=f"follow_{noun}",
-        response_class=Response,
-        **(reading | {"responses": reading["responses"] | streams.DOCUMENTED}),
+        **streams.documented(reading, model),
     )
     async def follow_operation(request: Request, id: Name) -> Response:
         """Each event is the whole operation: as it is now, and then after each change, until it ends."""

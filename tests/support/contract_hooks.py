@@ -1,0 +1,81 @@
+"""Loaded by schemathesis: points its requests at the test's own objects, and notes each answer."""
+
+import json
+import os
+import re
+from collections import Counter
+from pathlib import Path
+
+import schemathesis
+
+from app.common.models import DNS_SUBDOMAIN
+
+SCENE = json.loads(os.environ["CONTRACT_SCENE"])
+_calls = Counter()
+
+
+def _operation_id(case):
+    return case.operation.definition.raw["operationId"]
+
+
+def _is_name(value):
+    return isinstance(value, str) and len(value) <= 253 and re.fullmatch(DNS_SUBDOMAIN, value)
+
+
+def _real_parameters(case):
+    if _operation_id(case) in ("deleteIdleLease", "unregisterApp"):  # the others still need theirs
+        return {"tenant": SCENE["namespace"], "id": "spare", "name": "spare"}
+    real = SCENE["ids"][case.path.split("/")[2]]
+    return {"tenant": SCENE["namespace"], "id": real, "name": real}
+
+
+def _in_own_namespace(value):
+    if isinstance(value, list):
+        return [_in_own_namespace(each) for each in value]
+    if not isinstance(value, dict):
+        return value
+    value = {key: _in_own_namespace(each) for key, each in value.items()}
+    if _is_name(value.get("namespace")):
+        value["namespace"] = SCENE["namespace"]
+    if isinstance(value.get("namespaces"), list):
+        value["namespaces"] = [SCENE["namespace"] if _is_name(each) else each for each in value["namespaces"]]
+    return value
+
+
+def _one_way(case):
+    """The document cannot say "either, not both" in a way that generators take well."""
+    body = dict(case.body)
+    if case.path.startswith("/v1/drains") and (body.get("nodes") or not body.get("nodeSelector")):
+        return body | {"nodes": body.get("nodes") or [SCENE["drained"]], "nodeSelector": None}
+    if case.path == "/v1/cleanups":
+        return body | {"reaper": None if body.get("rule") else SCENE["ids"]["reapers"]}
+    return body
+
+
+def _on_own_nodes(body):
+    body = dict(body)
+    if isinstance(body.get("nodes"), list):
+        body["nodes"] = [SCENE["drained"] if _is_name(each) else each for each in body["nodes"]]
+    if isinstance(selector := body.get("nodeSelector"), str) and selector.strip():
+        body["nodeSelector"] = f"{SCENE['selector']},{selector}"
+    return body
+
+
+@schemathesis.hook
+def before_call(context, case, kwargs):
+    """Two calls in three get real ids. Nodes are always replaced, since no namespace's RBAC fences them."""
+    _calls[_operation_id(case)] += 1
+    real = _calls[_operation_id(case)] % 3 != 0
+    for name, value in dict(case.path_parameters or {}).items():
+        if real and _is_name(value):
+            case.path_parameters[name] = _real_parameters(case)[name]
+        elif case.path.startswith("/v1/nodes/") and _is_name(value):
+            case.path_parameters[name] = f"{SCENE['namespace']}-absent"
+    if isinstance(case.body, dict):
+        case.body = _on_own_nodes(_in_own_namespace(_one_way(case)) if real else case.body)
+
+
+@schemathesis.hook
+def after_call(context, case, response):
+    with Path(SCENE["answers"]).open("a") as answers:
+        answers.write(f"{_operation_id(case)} {response.status_code}\n")
