@@ -121,6 +121,9 @@ class Reflector(Generic[R]):
             envelope = decode(line, _Event[msgspec.Raw])
             if envelope.type == "ERROR":
                 raise rejection(None, bytes(envelope.object)) from None
+            if envelope.type == "BOOKMARK":  # an empty object, with null where a real one never has it
+                self._version = decode(bytes(envelope.object), WireObject).metadata.resource_version
+                return
             raise KubeError(f"a watch event could not be read: {error}") from error
         item: WireObject[R] = event.object
         if event.type in ("ADDED", "MODIFIED"):

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from app.cache.kinds import NODES, Kind, kind_of
+from app.cache.kinds import NODES, PODS, Kind, kind_of
 from app.cache.records import WireObject
 from app.kube.discovery import Discovery, UnknownKind
 from app.kube.resources import Resource
@@ -150,3 +150,13 @@ async def test_a_secret_made_by_kubectl_apply_leaves_no_value_in_its_record(clus
         record = store.get(cluster.namespace, "login")
     assert record.annotations == {"janitor/ttl": "1h"}
     assert value not in repr(record) and encoded not in repr(record)
+
+
+async def test_a_bookmark_with_an_empty_pod_costs_no_list(cluster, proxy, eventually):
+    # The server sends one two seconds before a watch's end, if the kind has changed meanwhile.
+    async with running_cache(proxy.kubeconfig, silence=7.5) as cache:
+        store = cache.keep(PODS)
+        await eventually(lambda: proxy.seen(watch=True))
+        await cluster.create(manifests.pod("any"))
+        await eventually(lambda: len(proxy.seen(watch=True)) >= 2)
+        assert store.lists == 1
