@@ -5,12 +5,14 @@ import contextlib
 import random
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Coroutine, Iterable
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import structlog
 
 log = structlog.get_logger()
 T = TypeVar("T")
+
+CANCEL_AGAIN_AFTER = 5.0  # longer than any orderly stop takes
 
 
 class Backoff:
@@ -90,14 +92,23 @@ async def _restarting(name: str, work: Callable[[], Awaitable[object]]) -> None:
     backoff = Backoff(0.5, 30)
     while True:
         started = time.monotonic()
+        # A task of its own, so that a stray cancellation is not taken for a stop, nor a stop for a failure.
+        attempt = asyncio.create_task(_call(work), name=name)
         try:
-            await work()
+            await asyncio.wait([attempt])
+        finally:
+            await _cancel([attempt])
+        if not attempt.cancelled() and (error := attempt.exception()):
+            log.error("task failed and will be restarted", task=name, exc_info=error)
+        else:
             log.error("task ended and will be restarted", task=name)
-        except Exception:
-            log.exception("task failed and will be restarted", task=name)
         if time.monotonic() - started > 60:
             backoff.reset()
         await backoff.wait()
+
+
+async def _call(work: Callable[[], Awaitable[object]]) -> None:
+    await work()
 
 
 async def unless(interruption: Awaitable[object], work: Awaitable[T]) -> T | None:
@@ -107,7 +118,11 @@ async def unless(interruption: Awaitable[object], work: Awaitable[T]) -> T | Non
         await asyncio.wait(racers, return_when=asyncio.FIRST_COMPLETED)
     finally:
         await _cancel(racers)
-    return None if racers[0].cancelled() else racers[0].result()
+    if not racers[0].cancelled():
+        return cast(T, racers[0].result())
+    if not racers[1].cancelled():
+        racers[1].result()  # an interruption that failed has not come
+    return None
 
 
 async def uninterrupted(write: Awaitable[T], patience: float = 3) -> T:
@@ -126,13 +141,19 @@ async def uninterrupted(write: Awaitable[T], patience: float = 3) -> T:
 
 
 async def _cancel(tasks: Collection[asyncio.Future[Any]]) -> None:
-    for task in tasks:
-        task.cancel()
     # A second cancellation must not leave tasks running behind their owner's back.
     interrupted = False
+    told: set[asyncio.Future[Any]] = set()
     while running := [task for task in tasks if not task.done()]:
+        for task in running:
+            if task not in told:
+                told.add(task)
+                task.cancel()
         try:
-            await asyncio.wait(running)
+            if (await asyncio.wait(running, timeout=CANCEL_AGAIN_AFTER))[1]:
+                # An error in its clean-up can replace a task's cancellation, and a retry loop then goes on.
+                log.warning("a task has not stopped, and is cancelled again")
+                told.clear()
         except asyncio.CancelledError:
             interrupted = True
     if interrupted:
@@ -142,17 +163,33 @@ async def _cancel(tasks: Collection[asyncio.Future[Any]]) -> None:
 async def for_each(items: Iterable[T], work: Callable[[T], Awaitable[object]], *, at_once: int) -> None:
     """Work through the items with a few workers. The first error stops them all, and is raised."""
     shared = iter(items)
+    errors: list[Exception] = []
 
     async def worker() -> None:
-        for item in shared:
-            await work(item)
+        try:
+            for item in shared:
+                await work(item)
+                if errors:
+                    return
+        except Exception as error:
+            errors.append(error)
+            raise
 
+    # Not a TaskGroup: that drops its caller's cancellation if a worker fails at the same moment.
+    workers = [asyncio.create_task(worker()) for _ in range(at_once)]
     try:
-        async with asyncio.TaskGroup() as group:
-            for _ in range(at_once):
-                group.create_task(worker())
-    except ExceptionGroup as errors:
-        raise errors.exceptions[0] from None
+        if workers:
+            await asyncio.wait(workers, return_when=asyncio.FIRST_EXCEPTION)
+        cut_short = any(task.cancelled() for task in workers)
+    finally:
+        await _cancel(workers)
+        for task in workers:
+            if not task.cancelled():
+                task.exception()  # only the first is raised
+    if errors:
+        raise errors[0]
+    if cut_short:
+        raise RuntimeError("a worker was cancelled before its item was done")
 
 
 async def in_slices(items: Iterable[T], size: int = 500) -> AsyncIterator[list[T]]:

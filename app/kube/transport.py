@@ -10,7 +10,7 @@ from yarl import URL
 
 from app import __version__
 from app.kube.credentials import Credentials
-from app.kube.errors import Unreachable, rejection
+from app.kube.errors import Unreachable, WriteRefused, rejection
 from app.kube.library import Configuration, RESTClientObject
 
 FIELD_MANAGER = "caretaker"  # the API server takes it from the user agent
@@ -74,6 +74,8 @@ class Transport:
         except TimeoutError:
             raise
         except (aiohttp.ClientError, OSError) as error:
+            if isinstance(error.__cause__, WriteRefused):  # aiohttp wraps what a body raises
+                raise error.__cause__ from None
             raise Unreachable(
                 f"the connection to the API server failed: {str(error) or type(error).__name__}"
             ) from error

@@ -17,13 +17,14 @@ from app.cache.records import Record, Wire, WireObject
 from app.common.tasks import Signal, Tasks
 from app.common.times import utcnow
 from app.kube.client import JSON_PATCH, KubeClient
-from app.kube.errors import KubeError, Rejected, WriteRefused
+from app.kube.errors import Conflict, KubeError, Rejected, WriteRefused
 from app.kube.resources import LEASES
 
 log = structlog.get_logger()
 T = TypeVar("T")
 
 LEASE_NAME = "caretaker"
+MARKER_NAME = "caretaker-founded"  # never held: it tells a deleted Lease from one that was never made
 _NEVER = float("-inf")
 
 
@@ -69,6 +70,8 @@ class Leadership:
         self._term: Tasks | None = None
         self._seen: Lease | None = None
         self._seen_at = _NEVER
+        self._missing_since: float | None = None
+        self._may_hold = False
 
     @property
     def leading(self) -> bool:
@@ -129,7 +132,10 @@ class Leadership:
             try:
                 async with asyncio.timeout(self._duration / 3):
                     lease = await live.read_one(self._client, self._kind, self._namespace, LEASE_NAME)
-                    self._observe(lease)
+                    if lease is None:
+                        await self._observe_absence()
+                    else:
+                        self._observe(lease)
                     if self._wait_left() <= 0:
                         return await self._take(lease)
                 await self._watch_until_free()
@@ -137,14 +143,29 @@ class Leadership:
                 log.debug("could not take the lease", why=str(error))
                 await asyncio.sleep(self._duration / 30)
 
-    def _observe(self, lease: Lease | None) -> None:
-        # A deleted Lease is not a released one: its holder may still be working.
-        if lease is not None and (
-            self._seen is None or lease.resource_version != self._seen.resource_version
-        ):
+    def _observe(self, lease: Lease) -> None:
+        self._missing_since = None
+        if self._seen is None or lease.resource_version != self._seen.resource_version:
             self._seen, self._seen_at = lease, time.monotonic()
 
+    async def _observe_absence(self) -> None:
+        """A deleted Lease is not a released one: someone may have renewed it a moment ago, unseen."""
+        if self._missing_since is None:
+            first_ever = self._seen is None and self._term is None and await self._found()
+            self._missing_since = _NEVER if first_ever else time.monotonic()
+
+    async def _found(self) -> bool:
+        """Return whether no replica was here before."""
+        try:
+            await self._client.create(LEASES.collection(self._namespace), manifest(LEASES, MARKER_NAME))
+        except Conflict:
+            return False
+        return True
+
     def _wait_left(self) -> float:
+        if self._missing_since is not None:
+            longest = max(self._duration, self._seen.duration if self._seen else 0)
+            return self._missing_since + longest - time.monotonic()
         if self._seen is None or self._seen.holder in ("", self.identity):
             return 0
         return self._seen_at + (self._seen.duration or self._duration) - time.monotonic()
@@ -154,7 +175,7 @@ class Leadership:
         with self._store.subscribed(changed):
             while True:
                 lease = self._store.get(self._namespace, LEASE_NAME)
-                if lease and self._seen and lease.revision > self._seen.revision:
+                if lease and (self._seen is None or lease.revision > self._seen.revision):
                     self._observe(lease)
                 if (left := self._wait_left()) <= 0:
                     return
@@ -162,6 +183,7 @@ class Leadership:
 
     async def _take(self, lease: Lease | None) -> None:
         started = time.monotonic()
+        self._may_hold = True  # even if the answer never comes
         spec = {
             "holderIdentity": self.identity,
             "leaseDurationSeconds": math.ceil(self._duration),
@@ -177,6 +199,7 @@ class Leadership:
             await self._client.patch(
                 self._path, {"metadata": {"resourceVersion": lease.resource_version}, "spec": spec}
             )
+        self._missing_since = None
         self._extend(started)
 
     def _extend(self, asked_at: float) -> None:
@@ -200,7 +223,7 @@ class Leadership:
                     self._extend(started)
 
     async def _release(self) -> None:
-        if self._term is not None:
+        if self._may_hold:
             with contextlib.suppress(KubeError, TimeoutError):
                 async with asyncio.timeout(2):
                     await self._change_own("holderIdentity", "")

@@ -50,13 +50,16 @@ class Run(Generic[Op]):
 
     async def keep_stored(self) -> None:
         """Write changes until cancelled, about once a second at most."""
-        try:
-            while True:
-                await asyncio.sleep(WRITE_INTERVAL)
-                await self.changed.wait()
+        while True:
+            await asyncio.sleep(WRITE_INTERVAL)
+            await self.changed.wait()
+            try:
                 await self.flush()
-        except Superseded:
-            return
+            except Superseded:
+                return
+            except Exception:
+                log.exception("could not store an operation's status", operation=self.operation.id)
+                self.changed()
 
     async def flush(self) -> None:
         """Return once the present state is stored. What must be undone is flushed before it is done."""

@@ -5,9 +5,9 @@ import sys
 
 import uvloop
 
-from tests.benchmarks import drains, forecast
+from tests.benchmarks import drains, failover, forecast
 
-BENCHMARKS = {"forecast": forecast.agreement, "drain": drains.full_node}
+BENCHMARKS = {"forecast": forecast.agreement, "drain": drains.full_node, "failover": failover.hand_over}
 
 
 def main():

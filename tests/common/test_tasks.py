@@ -2,6 +2,7 @@ import asyncio
 
 import pytest
 
+from app.common import tasks as tasks_module
 from app.common.tasks import Tasks, for_each, unless
 
 
@@ -40,3 +41,62 @@ async def test_the_first_error_stops_every_worker():
     with pytest.raises(KeyError):
         await for_each(range(100), work, at_once=3)
     assert begun == [0, 1, 2]
+
+
+async def test_supervised_work_that_meets_a_stray_cancellation_is_restarted():
+    abandoned, again = [asyncio.Future()], asyncio.Event()
+    abandoned[0].cancel()
+
+    async def work():
+        if abandoned:
+            await abandoned.pop()
+        again.set()
+        await asyncio.Future()
+
+    async with Tasks() as tasks, asyncio.timeout(20):
+        tasks.supervise("work", work)
+        await again.wait()
+
+
+async def fail_when_stopped(begun):
+    begun.set()
+    try:
+        await asyncio.Future()
+    finally:
+        raise KeyError("in the clean-up")
+
+
+@pytest.mark.parametrize("owner", ["supervisor", "for_each"])
+async def test_an_error_in_the_clean_up_does_not_undo_a_stop(owner):
+    begun = asyncio.Event()
+    async with Tasks() as tasks:
+        if owner == "supervisor":
+            task = tasks.supervise("work", lambda: fail_when_stopped(begun))
+        else:
+            task = tasks.spawn("work", for_each([begun], fail_when_stopped, at_once=1))
+        await begun.wait()
+        task.cancel()
+        await asyncio.wait([task], timeout=20)
+        assert task.cancelled()
+
+
+async def test_a_task_that_outlives_its_cancellation_is_cancelled_again(monkeypatch):
+    monkeypatch.setattr(tasks_module, "CANCEL_AGAIN_AFTER", 0.01)
+    begun = asyncio.Event()
+
+    async def retrying():
+        with pytest.raises(KeyError):
+            await fail_when_stopped(begun)
+        await asyncio.Future()
+
+    async with Tasks() as tasks:
+        task = tasks.spawn("work", retrying())
+        await begun.wait()
+    assert task.cancelled()
+
+
+async def test_an_interruption_that_fails_is_not_taken_for_one_that_came():
+    broken = asyncio.Future()
+    broken.set_exception(KeyError("a bug"))
+    with pytest.raises(KeyError):
+        await unless(broken, asyncio.Future())

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 
 import structlog
 
@@ -104,7 +105,8 @@ class _ExternalApp:
                 # What the last leader found stands until a probe says otherwise.
                 self._down = {each for each, ready in self._index.readiness(self._key).items() if not ready}
                 for endpoint in external.endpoints:
-                    probes.spawn(f"probe {endpoint[0]}", self._probe(endpoint, external.probe))
+                    probe = functools.partial(self._probe, endpoint, external.probe)
+                    probes.supervise(f"probe {endpoint[0]}", probe)
             while True:
                 pause, problems = None, []
                 try:
