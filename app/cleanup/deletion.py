@@ -6,6 +6,7 @@ from datetime import datetime
 
 import msgspec
 
+from app.cache.pods import Pod
 from app.cache.records import Record
 from app.cache.store import Store
 from app.cleanup.source import Result
@@ -29,6 +30,12 @@ class _Metadata(msgspec.Struct, rename="camel"):
 class _Answer(msgspec.Struct):
     kind: str
     metadata: _Metadata = msgspec.field(default_factory=_Metadata)
+
+
+def is_half_deleted(record: Record, by: datetime) -> bool:
+    """The server marks a finished pod and then removes it. A request cut off in between must be sent again."""
+    unheld = isinstance(record, Pod) and record.finished and not record.finalizers
+    return unheld and record.deleted_at is not None and record.deleted_at <= by
 
 
 def why_still_there(record: Record, resource: Resource) -> str:

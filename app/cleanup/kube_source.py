@@ -12,7 +12,7 @@ from app.cache.kinds import kind_of
 from app.cache.records import Record
 from app.cache.store import Store
 from app.cleanup import guard
-from app.cleanup.deletion import Deletions, why_still_there
+from app.cleanup.deletion import Deletions, is_half_deleted, why_still_there
 from app.cleanup.items import PROTECTED, UNKNOWN, Item
 from app.cleanup.source import NoEvidence, Observer, Result, Source, Surroundings, Survey
 from app.cleanup.verdicts import Absence, Keep, LookAgain, Remove, Unknown, Verdict, Witness
@@ -99,7 +99,7 @@ class KubeSource(Source):
         item.resource, item.stage = resource.name, self._rule.stage(store.kind)
         if isinstance(verdict, Unknown):
             item.message = verdict.why
-        elif record.deleted_at is not None:
+        elif record.deleted_at is not None and not is_half_deleted(record, after(now, -_STUCK_AFTER)):
             stuck_at = after(record.deleted_at, _STUCK_AFTER)
             item.reason, item.message = verdict.reason or "Terminating", why_still_there(record, resource)
             item.outcome = "stuck" if now >= stuck_at else "pending"
@@ -142,9 +142,9 @@ class KubeSource(Source):
 
     async def _remove(self, store: Store[Record], record: Record, actor: Actor) -> Result:
         self._require_evidence()
-        if record.terminating:
-            return self.deletions.under_way(store, record)
         now = utcnow()
+        if record.terminating and not is_half_deleted(record, now):
+            return self.deletions.under_way(store, record)
         if protected := guard.protection(record.annotations, now):
             return Result("kept", protected[0], PROTECTED)
         match verdict := self._judge(store, record, now):
