@@ -29,8 +29,10 @@ def documented(options: dict[str, Any], model: type, *others: dict[str, Any]) ->
 class Streams:
     def __init__(self) -> None:
         self._open: set[asyncio.Timeout] = set()
+        self._ended = False
 
     def end_all(self) -> None:
+        self._ended = True  # a request that is still being authorized begins its wait after this
         for deadline in self._open:
             if not deadline.expired():
                 deadline.reschedule(0)
@@ -38,7 +40,7 @@ class Streams:
     @contextlib.asynccontextmanager
     async def until_shutdown(self) -> AsyncIterator[None]:
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(None) as deadline:
+            async with asyncio.timeout(0 if self._ended else None) as deadline:
                 self._open.add(deadline)
                 try:
                     yield

@@ -117,6 +117,8 @@ async def unless(interruption: Awaitable[object], work: Awaitable[T]) -> T | Non
     try:
         await asyncio.wait(racers, return_when=asyncio.FIRST_COMPLETED)
     finally:
+        for racer in racers:  # if we are cancelled as it fails, nobody is left to report that to
+            racer.add_done_callback(lambda done: done.cancelled() or done.exception())
         await _cancel(racers)
     if not racers[0].cancelled():
         return cast(T, racers[0].result())
