@@ -126,6 +126,7 @@ class Sandbox:
     def _start(self) -> None:
         self._port, etcd_port, peer_port = free_ports(3)
         self.folder = self._group.folder
+        self.etcd_url = f"http://127.0.0.1:{etcd_port}"
         self.server = f"https://127.0.0.1:{self._port}"
         # Holds the server's certificate and then its issuer, so other loopback servers can use the pair.
         self.ca_file = self.folder / "certs" / "apiserver.crt"

@@ -1,9 +1,11 @@
 """Floors: bare scripts that send the necessary requests and nothing else."""
 
 import asyncio
+import re
+import time
 
 from app.sandbox import manifests
-from app.sandbox.client import ALL_NAMESPACES
+from app.sandbox.client import ALL_NAMESPACES, open_session
 
 IN_FLIGHT = 32
 
@@ -36,3 +38,45 @@ async def drain(client, nodes):
                     return
 
     await asyncio.gather(*map(drain_one, nodes))
+
+
+async def drain_under_budget(client, nodes):
+    """Evicts the next pod each time the budget opens."""
+    (node,) = nodes
+    await client.patch(manifests.node(node), {"spec": {"unschedulable": True}})
+    on_node = f"spec.nodeName={node}"
+    async with (
+        client.watch("Pod", fields=on_node) as pod_events,
+        client.watch("PodDisruptionBudget") as budget_events,
+    ):
+        pods = await client.list("Pod", fields=on_node)
+        waiting = len(pods)
+        async for _, budget in budget_events:
+            if budget["status"]["disruptionsAllowed"]:
+                await evict(client, pods.pop())
+            if not pods:
+                break
+        async for change, _ in pod_events:
+            if change == "DELETED" and not (waiting := waiting - 1):
+                return
+
+
+async def delete_config_maps(client):
+    listed = iter(await client.list("ConfigMap"))
+
+    async def work():
+        for config_map in listed:
+            await client.delete(config_map)
+
+    await asyncio.gather(*(work() for _ in range(IN_FLIGHT)))
+
+
+async def download(sandbox):
+    """The seconds that it takes to fetch every pod in pages, uncompressed, without decoding any."""
+    started, query = time.perf_counter(), {"limit": "500"}
+    async with open_session(sandbox.server, sandbox.ca_file, sandbox.token()) as session:
+        while query:
+            async with session.get("/api/v1/pods", params=query, raise_for_status=True) as response:
+                token = re.search(rb'"continue":"([^"]+)"', (await response.read())[:1000])
+            query = token and {"limit": "500", "continue": token[1].decode()}
+    return time.perf_counter() - started
