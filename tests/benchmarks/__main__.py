@@ -5,9 +5,20 @@ import sys
 
 import uvloop
 
-from tests.benchmarks import drains, failover, forecast
+from tests.benchmarks import cleanups, drains, failover, forecast, scale
 
-BENCHMARKS = {"forecast": forecast.agreement, "drain": drains.full_node, "failover": failover.hand_over}
+BENCHMARKS = {
+    "forecast": forecast.agreement,
+    "drain": drains.full_node,
+    "budget": drains.under_a_budget,
+    "nodes": drains.many_nodes,
+    "delete": cleanups.expired_config_maps,
+    "quiet": cleanups.quiet_reapers,
+    "failover": failover.hand_over,
+    "cache": scale.medium,
+    "large": scale.large,
+}
+USUAL = [name for name in BENCHMARKS if name != "large"]
 
 
 def main():
@@ -18,7 +29,7 @@ def main():
     if unknown := set(arguments.names) - set(BENCHMARKS):
         parser.error(f"no benchmark is called {', '.join(sorted(unknown))}")
     rows = []
-    for name in arguments.names or BENCHMARKS:
+    for name in arguments.names or USUAL:
         print(f"{name} ...", flush=True)
         rows += uvloop.run(BENCHMARKS[name](arguments.repeats))
     print("\nMedians", *rows, sep="\n\n")

@@ -34,7 +34,8 @@ class Connection:
         self._writer.close()
 
     async def ask(self, path, body=None):
-        head = f"{'POST' if body else 'GET'} {path} HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {self._token}\r\n"
+        head = f"{'POST' if body else 'GET'} {path} HTTP/1.1\r\nHost: localhost\r\n"
+        head += f"Authorization: Bearer {self._token}\r\n"
         head += f"Content-Type: application/json\r\nContent-Length: {len(body)}\r\n" if body else ""
         self._writer.write(f"{head}\r\n{body or ''}".encode())
         answer = await self._reader.readuntil(b"\r\n\r\n")

@@ -35,8 +35,9 @@ async def synced(api, pods):
             if (await api.get("/readyz")).is_success:
                 caches = {cache["kind"]: cache for cache in (await api.get("/v1/status")).json()["caches"]}
                 return all(cache["fresh"] for cache in caches.values()) and caches["pods"]["count"] == pods
+        return False
 
-    while not await check():
+    while not await check():  # noqa: ASYNC110
         await asyncio.sleep(0.03)
 
 
