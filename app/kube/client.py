@@ -13,6 +13,7 @@ import msgspec
 from app.common.metrics import Metrics
 from app.common.tasks import Backoff
 from app.kube.errors import KubeError, Rejected, Unreachable
+from app.kube.lines import read_batches
 from app.kube.transport import Transport
 
 T = TypeVar("T")
@@ -85,14 +86,9 @@ class KubeClient:
         ):
 
             async def batches() -> AsyncIterator[list[bytes]]:
-                rest = b""
-                while chunk := await response.content.read(1 << 18):
+                async for lines in read_batches(response):
                     deadline.reschedule(loop.time() + silence)
-                    *lines, rest = (rest + chunk).split(b"\n")
                     yield lines
-                    await asyncio.sleep(0)  # reading a full buffer never yields by itself
-                if rest.strip():
-                    raise Unreachable("the watch ended in the middle of an event")
 
             yield batches()
 
