@@ -14,16 +14,19 @@ from app.api.problems import install_handlers
 from app.api.routes import apps, cleanups, drains, health, idle_leases, nodes, reapers
 from app.api.services import Services
 
+# Routes are tried in turn, so those that are called by the thousand come first.
 _ROUTERS = (
+    apps.frequent_router,
+    idle_leases.router,
     drains.router,
     nodes.router,
     cleanups.router,
     reapers.router,
-    idle_leases.router,
     apps.router,
     health.router,
     health.open_router,
 )
+_SECTIONS = ("Drains", "Nodes", "Cleanups", "Reapers", "Idle leases", "Apps", "Service")
 _DESCRIPTION = """Takes things out of a Kubernetes cluster safely.
 
 Press **Authorize** and paste a Kubernetes token. Each route's `x-right` is the RBAC right that it needs in the
@@ -37,6 +40,7 @@ def describe_app() -> FastAPI:
         title="Caretaker",
         version=__version__,
         description=_DESCRIPTION,
+        openapi_tags=[{"name": name} for name in _SECTIONS],
         redoc_url=None,
         static_url="/docs/assets",
         redirect_slashes=False,

@@ -21,7 +21,7 @@ from app.apps.views import claim_view
 from app.common.models import ShortName
 from app.common.problems import NotFound
 
-router = guarded_router("Apps")
+router, frequent_router = guarded_router("Apps"), guarded_router("Apps")
 
 Tenant = Annotated[ShortName, Path(openapi_examples={"demo": {"value": "demo"}})]
 AppId = Annotated[models.AppId, Path(openapi_examples={"demo": {"value": "web"}})]
@@ -66,7 +66,7 @@ async def list_apps(
     return Page(items=[apps.summary(app) for app in page], next=after)
 
 
-@router.get(_APP, response_model=models.AppDetail, **_READ)
+@frequent_router.get(_APP, response_model=models.AppDetail, **_READ)
 async def get_app(request: Request, tenant: Tenant, id: AppId) -> Response:
     apps = _apps(request)
     return _json(apps.detail_json(await apps.find(tenant, id)))
@@ -137,7 +137,7 @@ async def list_app_scaling_records(
     return Page(items=page, next=after)
 
 
-@router.get("/tenants/{tenant}/resources", response_model=models.TenantResources, **_READ)
+@frequent_router.get("/tenants/{tenant}/resources", response_model=models.TenantResources, **_READ)
 async def get_tenant_resources(request: Request, tenant: Tenant) -> Response:
     """Exact sums over every unfinished pod's containers that have a status, sidecars included."""
     schedulable, cordoned = (
