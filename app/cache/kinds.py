@@ -35,7 +35,7 @@ class Kind(Generic[R_co]):
 
     @property
     def key(self) -> Hashable:
-        return self.resource.name, self.wire, self.namespace, self.field_selector, self.label_selector
+        return self.resource, self.wire, self.namespace, self.field_selector, self.label_selector
 
     def within(self, own_namespace: str) -> "Kind[R_co]":
         return replace(self, namespace=own_namespace) if self.namespace == OWN_NAMESPACE else self

@@ -7,7 +7,7 @@ from datetime import datetime
 
 import msgspec
 
-from app.cache.records import Condition, Record, Wire, WireObject, share, shared_strings
+from app.cache.records import Condition, Metadata, Record, Wire, WireObject, share, shared_strings
 from app.kube.quantities import millis
 from app.kube.selectors import Requirement
 
@@ -136,7 +136,16 @@ class _Status(Wire, frozen=True):
     init_container_statuses: tuple[ContainerStatus, ...] = ()
 
 
+class _Write(Wire, frozen=True):
+    time: datetime | None = None
+
+
+class _Metadata(Metadata, frozen=True):
+    managed_fields: msgspec.Raw = msgspec.Raw(b"[]")
+
+
 class WirePod(WireObject[Pod], frozen=True):
+    metadata: _Metadata
     spec: _Spec = _Spec()
     status: _Status = _Status()
 
@@ -187,7 +196,9 @@ class WirePod(WireObject[Pod], frozen=True):
         if not known or len(known) < len(ends):
             known += [c.last_transition_time for c in self.status.conditions if c.last_transition_time]
         if not known and not statuses and not self.status.conditions:
-            return self.metadata.creation_timestamp  # the kubelet refused it, so it never ran
+            # A kubelet refused it, perhaps after a reboot and long after its creation. That was its last write.
+            writes = msgspec.json.decode(self.metadata.managed_fields, type=list[_Write])
+            known = [write.time for write in writes if write.time]
         return max(known, default=None)
 
 

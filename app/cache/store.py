@@ -11,6 +11,7 @@ from app.cache.kinds import Kind
 from app.cache.records import R
 from app.cache.table import Table
 from app.common.tasks import Signal, in_slices
+from app.common.times import utcnow
 
 log = structlog.get_logger()
 T = TypeVar("T")
@@ -26,6 +27,7 @@ class Store(Generic[R]):
         self.table: Table[R] = Table(kind.indexes)
         self.lists = 0  # completed lists; a change means that events may have been missed
         self.failure: str | None = None
+        self.fresh_since = utcnow()
         self._silence = silence
         self._trusted_until = float("-inf")
         # Tuples, so that a listener may unsubscribe while it is being called.
@@ -140,7 +142,7 @@ class Store(Generic[R]):
         was_fresh = self.fresh
         self._trusted_until = time.monotonic() + self._silence
         if not was_fresh:
-            self.failure = None
+            self.failure, self.fresh_since = None, utcnow()
             self._announce_freshness()
 
     def distrust(self, failure: str) -> None:

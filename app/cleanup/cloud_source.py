@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 EVIDENCE_WITHIN = 300.0
 AT_ONCE = 4
+SUPERSEDED = "Superseded"
 
 
 @contextlib.asynccontextmanager
@@ -74,7 +75,9 @@ class AssetSource(Source):
         empty = None if cluster.node_count else "The cluster has no Nodes"
         if rule.asset_kind == "TaskDefinition" and not len(self._pods):
             empty = empty or "The cluster has no pods"
-        survey.implausible = guard.implausible(survey.matched, survey.accounted_for, empty)
+        # A superseded revision is not compared with the cluster, so it is no sign of a faulty list.
+        orphaned = sum(item.matched_since is not None and item.reason != SUPERSEDED for item in survey.items)
+        survey.implausible = guard.implausible(orphaned, survey.accounted_for, empty)
         return survey
 
     async def _completed(self, assets: list[Asset], cluster: Inventory) -> list[Asset]:

@@ -178,14 +178,15 @@ class _Work:
 
     async def _with_evidence(self, step: Callable[[], Awaitable[T]]) -> T:
         """Wait out unknown evidence for a while, saying why, and then fail with that reason."""
-        backoff, deadline = Backoff(0.1, 2), None
+        backoff, deadline, headway = Backoff(0.1, 2), 0.0, -1
         while True:
             try:
                 self._wait_for(None)
                 return await step()
             except (NoEvidence, UnknownKind) as error:
-                begun = self._run.resumed or self._cleanup.progress.done or self._accepted
-                deadline = deadline or time.monotonic() + (PATIENCE_TO_FINISH if begun else PATIENCE_TO_BEGIN)
+                if (reached := self._cleanup.progress.done + len(self._accepted)) != headway:  # a new outage
+                    patience = PATIENCE_TO_FINISH if reached or self._run.resumed else PATIENCE_TO_BEGIN
+                    deadline, headway = time.monotonic() + patience, reached
                 if time.monotonic() > deadline:
                     raise NoEvidence(str(error)) from error
                 self._wait_for(str(error))

@@ -4,8 +4,10 @@ from collections.abc import Iterable, Mapping
 from datetime import datetime
 from fnmatch import fnmatchcase
 
+from app.cache.records import Record
 from app.cleanup.items import Item
 from app.cleanup.source import Survey
+from app.cleanup.verdicts import Spared
 from app.common.problems import ProblemError
 from app.common.times import after, format_time, parse_time
 from app.kube.resources import GROUP
@@ -43,6 +45,14 @@ def protection(
     except ValueError:
         return f"{key} is {value!r:.60}, which is neither true nor a time, and so protects it.", None
     return (f"{key} protects it until {format_time(until)}.", until) if now < until else None
+
+
+def protected_dependent(owner: Record, dependents: Iterable[Record], now: datetime) -> Spared | None:
+    for record in (owner, *dependents):
+        if found := protection(record.annotations, now):
+            owned = "" if record is owner else f"It owns {record.name}, and "
+            return Spared(owned + found[0], found[1])
+    return None
 
 
 class Sightings:

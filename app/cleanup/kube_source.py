@@ -15,7 +15,7 @@ from app.cleanup import guard
 from app.cleanup.deletion import Deletions, is_half_deleted, why_still_there
 from app.cleanup.items import PROTECTED, UNKNOWN, Item
 from app.cleanup.source import NoEvidence, Observer, Result, Source, Surroundings, Survey
-from app.cleanup.verdicts import Absence, Keep, LookAgain, Remove, Unknown, Verdict, Witness
+from app.cleanup.verdicts import Absence, Keep, LookAgain, Remove, Spared, Unknown, Verdict, Witness
 from app.cleanup.view import View
 from app.common.logs import Actor
 from app.common.tasks import in_slices
@@ -44,6 +44,8 @@ class KubeSource(Source):
         self.covers = functools.lru_cache(4096)(
             lambda namespace: guard.in_scope(namespace, rule.namespaces, surroundings.own_namespace)
         )
+        self._discovery = surroundings.discovery
+        self._broken: set[str] = set()  # UIDs whose match has been interrupted since the survey
         self._resting_on: dict[tuple[str, str, str], set[str]] = {}  # an absence, and the UIDs it condemns
 
     def listen_to(self, store: Store[Record]) -> None:
@@ -59,7 +61,7 @@ class KubeSource(Source):
         self._require_evidence()
         lists = [store.lists for store in self.view.stores]
         survey = Survey()
-        self._resting_on = {}
+        self._resting_on, self._broken = {}, set()
         for store in list(self.targets.values()):
             async for records in in_slices(self.in_scope(store)):
                 now = utcnow()
@@ -97,7 +99,11 @@ class KubeSource(Source):
         resource = store.kind.resource
         item = Item(resource.kind, record.namespace, record.name, record.uid, UNKNOWN, "kept")
         item.resource, item.stage = resource.name, self._rule.stage(store.kind)
-        if isinstance(verdict, Unknown):
+        if isinstance(verdict, Spared):
+            item.reason, item.message, item.due_at = PROTECTED, verdict.why, verdict.until
+            if verdict.until:
+                survey.look_again(verdict.until)
+        elif isinstance(verdict, Unknown):
             item.message = verdict.why
         elif record.deleted_at is not None and not is_half_deleted(record, after(now, -_STUCK_AFTER)):
             stuck_at = after(record.deleted_at, _STUCK_AFTER)
@@ -133,11 +139,9 @@ class KubeSource(Source):
             try:
                 return await self._remove(store, record, actor)
             except Conflict:
-                if (
-                    self._rule.match_for
-                ):  # the change may have been a break in the match, and the next pass knows
-                    return Result("pending", "It changed just now, so matchFor is checked again.")
                 record = await live.read_one(self.client, store.kind, item.namespace, item.name)
+                if record and self._rule.match_for:  # the versions in between may hold a break in the match
+                    await store.until_seen(record)
         return Result("failed", "It kept changing between the decision and the delete.", retry=True)
 
     async def _remove(self, store: Store[Record], record: Record, actor: Actor) -> Result:
@@ -151,9 +155,11 @@ class KubeSource(Source):
             case Keep(why):
                 return Result("kept", f"It no longer matches: {why}.")
             case Unknown(why):
-                return Result("kept", why, UNKNOWN)
+                return Result("kept", why, PROTECTED if isinstance(verdict, Spared) else UNKNOWN)
             case LookAgain():
                 return Result("pending", "It is not due yet.")
+        if record.uid in self._broken:
+            return Result("pending", "Its match was interrupted, so matchFor starts again.")
         if verdict.not_before and now < verdict.not_before:
             return Result("pending", "It is in its grace.", retry_at=verdict.not_before)
         if objection := await self._objection(verdict):
@@ -202,6 +208,14 @@ class KubeSource(Source):
             return None
         return Result("kept", f"A live read shows that the {what} exists.")
 
+    async def is_outdated(self) -> bool:
+        for name in (*self._rule.targets(), *self._rule.evidence()):
+            if isinstance(name, str) and not self.view[name].fresh:
+                with contextlib.suppress(KubeError):
+                    if await self._discovery.resolve(name) != self.view[name].kind.resource:
+                        return True
+        return False
+
     async def why_stuck(self, item: Item) -> str:
         if (store := self.targets.get(item.resource)) is None:
             return item.message
@@ -222,13 +236,19 @@ class KubeSource(Source):
         name = store.kind.resource.name
         if new is not None and not new.terminating:
             for uid in self._resting_on.pop((name, new.namespace, new.name), ()):
-                self._observer.forget(uid)
+                self._note_break(uid)
         if self.wakes_for(store):
             self._observer.wake()
         if name in self.targets and any(record and self.selects(store, record) for record in (old, new)):
             self._observer.wake()
             if self._rule.match_for and old is not None and not (new and self.would_remove(new, store)):
-                self._observer.forget(old.uid)
+                self._note_break(old.uid)
+            if new is None and old is not None:
+                self._broken.discard(old.uid)
+
+    def _note_break(self, uid: str) -> None:
+        self._broken.add(uid)
+        self._observer.forget(uid)
 
     def wakes_for(self, store: Store[Record]) -> bool:
         """Whether any change of this kind may change a verdict."""

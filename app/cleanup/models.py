@@ -115,5 +115,9 @@ class NotAPreview(ProblemError):
     status, code, title = 409, "not-a-preview", "Only a preview that succeeded can be applied"
 
 
+class PreviewOutdated(ProblemError):
+    status, code, title = 409, "preview-outdated", "The preview's reaper has another rule now"
+
+
 class ItemsFailed(ProblemError):
     status, code, title = 502, "items-failed", "Some objects could not be deleted"

@@ -139,6 +139,8 @@ class Reaper:
             except (NoEvidence, KubeError) as error:
                 self.sightings.forget()
                 self._halt(str(error))
+                if await source.is_outdated():
+                    return
                 survey, rest = Survey(look_again_at=after(utcnow(), self._backoff.next())), 0
                 self._show(survey)
             elapsed = time.monotonic() - started

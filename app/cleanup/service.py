@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from app.cache.cache import require_fresh
 from app.cleanup.items import Item, unpack
-from app.cleanup.models import Cleanup, CleanupRequest, NotAPreview, ReaperView
+from app.cleanup.models import Cleanup, CleanupRequest, NotAPreview, PreviewOutdated, ReaperView
 from app.cleanup.reaper import Reaper
 from app.cleanup.reaper_records import ReaperRecords
 from app.cleanup.source import Rule, Surroundings
@@ -53,6 +53,9 @@ class CleanupService:
             raise NotAPreview(f"{preview_id} was not a preview.")
         if preview.state != "succeeded":
             raise NotAPreview(f"{preview_id} is {preview.state}.")
+        name = preview.request.reaper
+        if name and (name not in self._reapers or self._reapers[name].config.rule != preview.rule):
+            raise PreviewOutdated(f"The reaper {name} has changed since {preview_id}. Make a new preview.")
         request = preview.request.model_copy(update={"dry_run": False})
         return await self._accept(request, preview.rule, preview_id, user, key, authorize)
 

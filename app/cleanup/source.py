@@ -100,6 +100,10 @@ class Source(ABC):
     async def tidy(self) -> None:  # noqa: B027
         """Bring the rule's own records up to date after removals."""
 
+    async def is_outdated(self) -> bool:
+        """Whether the rule must be opened again, because a kind that it names is now served elsewhere."""
+        return False
+
     async def why_stuck(self, item: Item) -> str:
         return item.message
 

@@ -41,6 +41,13 @@ class Unknown:
 
 
 @dataclass(frozen=True, slots=True)
+class Spared(Unknown):
+    """It matches, but deleting it would take something protected along."""
+
+    until: datetime | None = None
+
+
+@dataclass(frozen=True, slots=True)
 class LookAgain:
     at: datetime
     reason: str = ""  # what it will be removed for if nothing changes; with one, it is listed as pending

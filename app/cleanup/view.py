@@ -18,6 +18,7 @@ class View:
     ) -> None:
         self.app_id = app_id
         self._stores = stores
+        self.extra: list[Store[Any]] = []  # those that a source has come to watch since
         self.stores = list(dict.fromkeys(stores.values()))
 
     @overload

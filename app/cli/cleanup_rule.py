@@ -11,21 +11,13 @@ import yaml
 
 from app.cli.errors import CommandError, Json
 from app.cli.kubectl_flags import duration
+from app.common.yaml_loader import UntaggedLoader
 
 _IS_BLANK = "is empty, which could widen the rule; give it a value or remove it"
 
 
-class _RuleLoader(yaml.SafeLoader):
+class _RuleLoader(UntaggedLoader):
     """Refuses a repeated key, which YAML would settle silently in favour of the last."""
-
-    def parse_node(self, block: bool = False, indentless_sequence: bool = False) -> Any:
-        # YAML takes the ! of a selector for a tag, and would read `! keep` as its opposite, `keep`.
-        token = self.peek_token()
-        if isinstance(token, yaml.TagToken) and token.value[0] != "!!":
-            raise yaml.MarkedYAMLError(
-                problem="put quotes around a value that starts with !", problem_mark=token.start_mark
-            )
-        return super().parse_node(block, indentless_sequence)
 
     def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
         node = super().compose_mapping_node(anchor)

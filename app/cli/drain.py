@@ -67,6 +67,7 @@ def drain(
 
     Takes the flags of kubectl drain as kubectl spells them, --flag=false included.
     """
+    selector = None if nodes and selector == "" else selector  # kubectl reads it as "not set"
     if bool(nodes) == (selector is not None):
         raise typer.BadParameter("give either node names or --selector")
     fields = {

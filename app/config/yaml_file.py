@@ -7,23 +7,15 @@ from typing import Any
 import yaml
 
 from app.common.problems import StartupError
+from app.common.yaml_loader import UntaggedLoader
 
 
 class ConfigError(StartupError):
     pass
 
 
-class _Loader(yaml.SafeLoader):
+class _Loader(UntaggedLoader):
     """Leaves scalars as they were written. YAML 1.1 would read 010 as 8, 1:30 as 90 and a namespace `no` as false."""
-
-    def parse_node(self, block: bool = False, indentless_sequence: bool = False) -> Any:
-        # YAML takes the ! of a selector for a tag, and would read `! keep` as its opposite, `keep`.
-        token = self.peek_token()
-        if isinstance(token, yaml.TagToken) and token.value[0] != "!!":
-            raise yaml.MarkedYAMLError(
-                problem="put quotes around a value that starts with !", problem_mark=token.start_mark
-            )
-        return super().parse_node(block, indentless_sequence)
 
 
 for _tag in ("bool", "int", "float", "timestamp", "value"):

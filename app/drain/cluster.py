@@ -1,5 +1,6 @@
 """The cached kinds that drains look at, and the lookups across them."""
 
+import time
 from collections.abc import Container, Iterable
 
 from app.cache import kinds, live
@@ -13,6 +14,8 @@ from app.drain import budgets
 from app.drain.classify import daemon_set_of
 from app.drain.room import Room, Usage
 from app.kube.client import KubeClient
+
+_READ_HOLDS_FOR = 30.0
 
 
 class Cluster:
@@ -75,14 +78,19 @@ class Cluster:
         owner = pod.controller
         return f"{owner.kind} {pod.namespace}/{owner.name}" if owner else f"Pod {pod.full_name}"
 
-    async def missing_daemon_sets(self, pods: Iterable[Pod], client: KubeClient) -> set[tuple[str, str]]:
-        """With `force` their pods are evicted, so only a live read may call one missing."""
-        return {
-            key
-            for key in set(filter(None, map(daemon_set_of, pods)))
-            if not (self.daemon_sets.fresh and self.daemon_sets.get(*key))
-            and await live.read_one(client, kinds.DAEMON_SETS, *key) is None
-        }
+    async def missing_daemon_sets(
+        self, pods: Iterable[Pod], client: KubeClient, reads: dict[tuple[str, str], tuple[float, bool]]
+    ) -> set[tuple[str, str]]:
+        """With `force` their pods are evicted, so only a live read may call one missing.
+
+        `reads` remembers those reads for a while, so that a caller's many passes do not poll.
+        """
+        keys = set(filter(None, map(daemon_set_of, pods)))
+        doubtful = [key for key in keys if not (self.daemon_sets.fresh and self.daemon_sets.get(*key))]
+        for key in doubtful:
+            if key not in reads or time.monotonic() - reads[key][0] > _READ_HOLDS_FOR:
+                reads[key] = time.monotonic(), await live.read_one(client, kinds.DAEMON_SETS, *key) is None
+        return {key for key in doubtful if reads[key][1]}
 
 
 def _owner_in(store: Store[Workload], namespace: str, owner: Owner | None) -> Workload | None:

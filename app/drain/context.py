@@ -9,6 +9,7 @@ from app.drain.models import Drain, DrainRequest
 from app.drain.report import Report
 from app.drain.scaling import Scaler
 from app.drain.shared import Shared
+from app.drain.tidy import Tidier
 from app.kube.client import KubeClient
 from app.operations.run import Run
 
@@ -22,6 +23,7 @@ class DrainContext:
     cluster: Cluster
     evictor: Evictor
     scaler: Scaler
+    tidier: Tidier
     shared: Shared
     own_pod: str
     node_names: frozenset[str]

@@ -25,6 +25,7 @@ SYSTEM_CRITICAL = 2_000_000_000
 class _Attempts:
     in_flight: bool = False
     accepted: bool = False
+    refused_by_budget: bool = False
     retry_at: float = 0.0
     failure: Blocker | None = None
     backoff: Backoff = field(default_factory=lambda: Backoff(0.25, 5))
@@ -110,7 +111,9 @@ class Departures:
         else:
             attempts.in_flight = True
             self._context.shared.outgoing.add(pod.uid)
-            self._tasks.spawn(f"evict {pod.full_name}", self._send(pod, attempts, budget))
+            task = self._tasks.spawn(f"evict {pod.full_name}", self._send(pod, attempts, budget))
+            # Not in the task's own `finally`, which never runs if it is cancelled before its first step.
+            task.add_done_callback(lambda _: self._sent(pod, attempts, budget))
         return blocker
 
     def _covering(self, pod: Pod) -> list[Budget]:
@@ -120,27 +123,28 @@ class Departures:
         return self._context.cluster.budgets_of(pod)
 
     async def _send(self, pod: Pod, attempts: _Attempts, budget: Budget | None) -> None:
-        refused = False
-        try:
-            # An eviction that landed after a surge was undone could take the last Ready pod.
-            error = await uninterrupted(self._context.evictor.remove(pod), 3 if self._surges.own() else 0)
-            attempts.accepted, attempts.failure = error is None, None
-            if error is None:
-                return
-            refused = explain.rejected_by_budget(error)
-            if refused and budget:
-                return  # the turnstile now waits for that budget to change
-            attempts.retry_at = time.monotonic() + retry_delay(error, attempts.backoff)
-            if explain.seems_gone(error):
-                # This UID is probably gone. Asking again could spend the budget of its namesake.
-                self._residents.doubt()
-            else:
-                attempts.failure = explain.failed_request(pod.node, pod.full_name, error)
-        finally:
-            attempts.in_flight = False
-            cached = self._context.cluster.pods.get(pod.namespace, pod.name)
-            if not attempts.accepted or cached is None or cached.uid != pod.uid or cached.terminating:
-                self._context.shared.outgoing.discard(pod.uid)
-            if budget:
-                self._context.shared.turnstile.leave(budget, pod, charged=attempts.accepted, refused=refused)
-            self._wake()
+        attempts.refused_by_budget = False
+        # An eviction that landed after a surge was undone could take the last Ready pod.
+        error = await uninterrupted(self._context.evictor.remove(pod), 3 if self._surges.own() else 0)
+        attempts.accepted, attempts.failure = error is None, None
+        if error is None:
+            return
+        attempts.refused_by_budget = explain.rejected_by_budget(error)
+        if attempts.refused_by_budget and budget:
+            return  # the turnstile now waits for that budget to change
+        attempts.retry_at = time.monotonic() + retry_delay(error, attempts.backoff)
+        if explain.seems_gone(error):
+            # This UID is probably gone. Asking again could spend the budget of its namesake.
+            self._residents.doubt()
+        else:
+            attempts.failure = explain.failed_request(pod.node, pod.full_name, error)
+
+    def _sent(self, pod: Pod, attempts: _Attempts, budget: Budget | None) -> None:
+        shared = self._context.shared
+        attempts.in_flight = False
+        cached = self._context.cluster.pods.get(pod.namespace, pod.name)
+        if not attempts.accepted or cached is None or cached.uid != pod.uid or cached.terminating:
+            shared.outgoing.discard(pod.uid)
+        if budget:
+            shared.turnstile.leave(budget, pod, charged=attempts.accepted, refused=attempts.refused_by_budget)
+        self._wake()

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import Counter
+from collections.abc import Awaitable, Callable
 from typing import get_args
 
 import structlog
@@ -11,7 +12,7 @@ from app.common.metrics import Metrics, Samples
 from app.common.problems import ProblemError
 from app.common.tasks import Tasks, for_each
 from app.common.times import after, seconds_until, utcnow
-from app.drain import evict
+from app.drain import evict, explain
 from app.drain.cluster import Cluster
 from app.drain.context import DrainContext
 from app.drain.events import record_event
@@ -35,6 +36,7 @@ log = structlog.get_logger()
 
 _TAINT_PATIENCE = 30.0
 _DISCOVERY_PATIENCE = 5.0
+_CONFIRMATION_ROUNDS = 4
 
 
 class DrainExecutor:
@@ -55,7 +57,7 @@ class DrainExecutor:
         self._own_pod = f"{settings.namespace}/{settings.pod_name}"
         self._read_only = settings.read_only
         self._reports: set[Report] = set()
-        self._unanswered_taints: dict[str, set[str]] = {}  # node names, by drain
+        self._tidiers: dict[str, Tidier] = {}  # by drain; each remembers what its run has left to undo
         self._shared = Shared(store, cluster)
         for result in evict.RESULTS:
             metrics.evictions.labels(result)
@@ -72,6 +74,7 @@ class DrainExecutor:
         drain, actor = run.operation, actor_of(run.operation)
         delete = drain.request.disable_eviction or await self._lacks_eviction(drain.request.timeout)
         evictor = evict.Evictor(self._client.bulk(), drain.request, actor, self._metrics, delete=delete)
+        tidier = self._tidiers[drain.id] = Tidier(run, self._client, self._cluster)
         context = DrainContext(
             run,
             Report(run),
@@ -80,6 +83,7 @@ class DrainExecutor:
             self._cluster,
             evictor,
             Scaler(self._client, self._cluster, actor),
+            tidier,
             self._shared,
             self._own_pod,
             frozenset(node.name for node in drain.nodes),
@@ -108,6 +112,7 @@ class DrainExecutor:
         errors: list[ProblemError] = []
         at_once = min(drain.request.max_parallel_nodes, len(drain.nodes))
         turns = asyncio.Semaphore(at_once)
+        tidier = context.tidier
 
         async def attempt(node: NodeProgress, *, last_chance: bool = True) -> None:
             try:
@@ -120,7 +125,7 @@ class DrainExecutor:
                     errors.append(error)
                     node.state, node.volumes = "failed", []
                     await record_event(self._client, drain, node, "DrainFailed", error.problem.detail)
-                await Tidier(context.run, self._client, self._cluster).end_surges(node.name)
+            await tidier.end_surges(node.name)
             context.run.changed()
 
         for node in drain.nodes[:at_once]:
@@ -136,15 +141,33 @@ class DrainExecutor:
         await for_each(list(filter(_is_set_aside, waiting)), attempt, at_once=at_once)
         # `succeeded` speaks for every node at that moment, and some were confirmed a while ago.
         if (len(drain.nodes) > 1 or not waiting) and all(node.state == "succeeded" for node in drain.nodes):
-            await for_each(drain.nodes, attempt, at_once=AT_ONCE)
+            await tidier.remove_taints()  # first, so that nothing slow comes after the confirmation
+            await self._confirm_together(drain, attempt)
         return errors
+
+    async def _confirm_together(
+        self, drain: Drain, attempt: Callable[[NodeProgress], Awaitable[None]]
+    ) -> None:
+        """While one node is emptied again, the others' confirmations grow old. So a whole round must be clean."""
+        for _ in range(_CONFIRMATION_ROUNDS):
+            starts = [node.started_at for node in drain.nodes]
+            await for_each(drain.nodes, attempt, at_once=AT_ONCE)
+            reopened = [
+                node for node, start in zip(drain.nodes, starts, strict=True) if node.started_at != start
+            ]
+            if not reopened or len(drain.nodes) == 1 or any(node.state == "failed" for node in drain.nodes):
+                return
+        error = BeyondHelp(reopened[0].name, explain.never_stays_drained(reopened[0].name))
+        for node in reopened:
+            node.state, node.error = "failed", error.problem.type
+        raise NodesFailed([node.name for node in reopened], error)
 
     async def _taint(self, context: DrainContext, nodes: list[NodeProgress]) -> None:
         """Without the taint a pod may move twice, which is no reason to fail the drain."""
 
         async def taint(node: NodeProgress) -> None:
             drain_id, guess = context.run.operation.id, self._cluster.nodes.get("", node.name)
-            unanswered = self._unanswered_taints.setdefault(drain_id, set())
+            unanswered = context.tidier.unanswered_taints
             unanswered.add(node.name)
             await until_done(
                 lambda: set_taint(self._client, node.name, drain_id, present=True, guess=guess), report
@@ -194,9 +217,10 @@ class DrainExecutor:
             await events.finish(1)
 
     async def tidy(self, run: Run[Drain], ending: State) -> None:
-        unanswered = self._unanswered_taints.get(run.operation.id, set())
-        await Tidier(run, self._client, self._cluster).finish(ending, unanswered)
-        self._unanswered_taints.pop(run.operation.id, None)
+        tidier = self._tidiers.pop(run.operation.id, None)
+        await (tidier if tidier and tidier.run is run else Tidier(run, self._client, self._cluster)).finish(
+            ending
+        )
 
     def _blocked_pods(self) -> Samples:
         counts = sum((report.blocked_pods() for report in self._reports), Counter[str]())

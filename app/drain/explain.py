@@ -69,13 +69,15 @@ def not_stopping(pod: Pod, node: Node | None, now: datetime) -> Blocker | None:
     """Explain a terminating pod, unless it is simply within its grace period."""
     if pod.deleted_at is None:
         return None
-    if pod.finalizers and now >= pod.deleted_at:
+    silent = node is not None and node.readiness == "Unknown"
+    # A finalizer such as a Job's waits for the pod to end, which an unreachable node never reports.
+    if pod.finalizers and now >= pod.deleted_at and (pod.finished or not silent):
         message = (
             f"The finalizers {', '.join(pod.finalizers)} hold this pod. Look at the controller that owns them; "
             "Caretaker never removes a finalizer."
         )
         return blocked(pod, "Finalizer", message, pod.finalizers, helps=False)
-    if node is not None and node.readiness == "Unknown":
+    if silent:
         return unreachable(pod)
     if now >= after(pod.deleted_at, KUBELET_SLACK):
         message = (
@@ -92,6 +94,19 @@ def unreachable(pod: Pod) -> Blocker:
         "Set skipWaitForDeleteTimeout to stop waiting, or bring the node back."
     )
     return blocked(pod, "NodeUnreachable", message, [f"Node {pod.node}"], helps=False)
+
+
+def returning(pod: Pod, owner: str) -> Blocker:
+    message = (
+        f"{owner} keeps putting a pod back on this node, so it is no longer evicted. "
+        "Remove its toleration of the cordon or its nodeName, or leave it out with podSelector."
+    )
+    return blocked(pod, "Returning", message, [owner], helps=False)
+
+
+def never_stays_drained(node: str) -> Blocker:
+    message = "Each time it is checked again, it has been uncordoned or has a new pod. Find what does that."
+    return Blocker(node=node, pod=None, reason="Returning", waiting_helps=False, message=message)
 
 
 def rejected_by_budget(error: KubeError) -> bool:

@@ -198,7 +198,7 @@ class BeyondHelp(ProblemError):
     status, code, title = 409, "node-blocked", "Waiting will not empty the node"
 
     def __init__(self, node: str, blocker: Blocker) -> None:
-        super().__init__(f"{node} was set aside. {blocker.pod}: {blocker.message}")
+        super().__init__(f"{node} was set aside. {blocker.pod or node}: {blocker.message}")
 
 
 class NodesFailed(ProblemError):

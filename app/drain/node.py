@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import time
 from collections.abc import Iterable
 
 from app.cache import kinds, live
@@ -17,7 +18,7 @@ from app.drain.context import DrainContext
 from app.drain.cordon import set_cordon
 from app.drain.departures import Departures
 from app.drain.models import BeyondHelp, Blocker, NodeGone, NodeProgress, PodsRefused
-from app.drain.outlook import REVIEW_EVERY, Outlook, is_beyond_help
+from app.drain.outlook import REVIEW_EVERY, SLOW_TO_SETTLE, Outlook, is_beyond_help
 from app.drain.report import storable
 from app.drain.residents import Residents
 from app.drain.surge import Surges
@@ -39,6 +40,10 @@ class NodeDrain:
         self._outlook = Outlook(context)
         self._volumes: Volumes | None = None
         self._waiting_in: set[str] = set()  # namespaces whose budgets and workloads our pods may wait for
+        self._daemon_sets: dict[
+            tuple[str, str], tuple[float, bool]
+        ] = {}  # when each was read, and if missing
+        self._refused_since: float | None = None
         self._counted: set[str] = set()
         self._left_before: int | None = None
 
@@ -60,7 +65,7 @@ class NodeDrain:
             async with Tasks() as evictions:
                 departures = Departures(self._context, self._residents, self._surges, evictions, self._wake)
                 while not await until_done(lambda: self._pass(departures), self._report_failure):
-                    pass
+                    self._refused_since = None
                 await evictions.finish(1)  # so that the audit log has their answers
 
     def _end_turn(self) -> None:
@@ -82,11 +87,18 @@ class NodeDrain:
             self._refuse(refused)
         if not leaving:
             return await self._conclude(departures)
+        self._reopen()
         if self._has_turn:
             await self._advance(leaving, refused, departures)
         else:
             self._has_turn = await self._turns.acquire()  # and look again, since that may have taken long
         return False
+
+    def _reopen(self) -> None:
+        """A node that was done has work again."""
+        if self._node.state == "succeeded":
+            self._node.state, self._node.started_at = "running", utcnow()
+            self._context.run.changed()
 
     async def _advance(self, leaving: list[Pod], refused: list[Blocker], departures: Departures) -> None:
         self._waiting_in = {pod.namespace for pod in leaving}
@@ -129,7 +141,8 @@ class NodeDrain:
 
         def is_needed(node: Node) -> bool:
             needed = node.uid == self._node.uid and not node.cordoned
-            if needed and self._cordoned_at is not None:
+            if needed and (self._cordoned_at is not None or self._node.state == "succeeded"):
+                self._reopen()
                 context.run.warn(f"{node.name} was uncordoned during the drain, and was cordoned again.")
             return needed
 
@@ -147,7 +160,7 @@ class NodeDrain:
     async def _sort(self, pods: Iterable[Pod], departures: Departures) -> tuple[list[Pod], list[Blocker]]:
         """Split into the pods that must leave and the blockers of those that the options refuse."""
         context, pods = self._context, list(pods)
-        missing = await context.cluster.missing_daemon_sets(pods, context.client)
+        missing = await context.cluster.missing_daemon_sets(pods, context.client, self._daemon_sets)
         leaving, refused, now = [], [], utcnow()
         for pod in pods:
             decision = classify(pod, context.request, missing, now)
@@ -186,7 +199,12 @@ class NodeDrain:
     def _report_failure(self, error: KubeError) -> None:
         report, name = self._context.report, self._node.name
         of_pods = [blocker for blocker in report.blockers(name) if blocker.pod]
-        report.set_blockers(name, [explain.failed_request(name, None, error), *of_pods])
+        blocker = explain.failed_request(name, None, error)
+        report.set_blockers(name, [blocker, *of_pods])
+        self._refused_since = None if blocker.waiting_helps else self._refused_since or time.monotonic()
+        lasted = time.monotonic() - (self._refused_since or time.monotonic())
+        if len(self._context.node_names) > 1 and lasted > SLOW_TO_SETTLE["Forbidden"]:
+            raise BeyondHelp(name, blocker)
 
     def _on_node_change(self, old: Node | None, new: Node | None) -> None:
         if (node := new or old) and node.name == self._node.name:

@@ -12,7 +12,7 @@ from app.drain.models import Blocker
 
 REVIEW_EVERY = 1.0  # from the cache; status is not stored more often than this anyway
 _SETTLES_WITHIN = 5.0  # controllers pass through states that look hopeless for a moment
-_SLOW_TO_SETTLE = {"Finalizer": 60.0, "Forbidden": 60.0}
+SLOW_TO_SETTLE = {"Finalizer": 60.0, "Forbidden": 60.0}
 
 
 class Outlook:
@@ -50,6 +50,6 @@ def is_beyond_help(blockers: list[Blocker], leaving: list[Pod], now: datetime) -
         blocker.pod
         for blocker in blockers
         if not blocker.waiting_helps
-        and now >= after(blocker.since, _SLOW_TO_SETTLE.get(blocker.reason, _SETTLES_WITHIN))
+        and now >= after(blocker.since, SLOW_TO_SETTLE.get(blocker.reason, _SETTLES_WITHIN))
     }
     return all(pod.full_name in stuck for pod in leaving)

@@ -30,7 +30,9 @@ class Replacements:
 
     def __init__(self, context: DrainContext) -> None:
         self._context = context
-        self._sizes: dict[str, int] = {}  # for controllers whose replica count we cannot read
+        self._sizes: dict[
+            str, tuple[int, set[str]]
+        ] = {}  # as first seen, where we cannot read a replica count
 
     def hold(self, pod: Pod, now: datetime) -> Blocker | None:
         context, cluster, owner = self._context, self._context.cluster, pod.controller
@@ -38,21 +40,23 @@ class Replacements:
             return None
         if why := staleness(*cluster.workload_stores):
             return explain.failed_request(pod.node, pod.full_name, KubeError(why))
-        present = [
-            each
-            for each in cluster.siblings(pod)
-            if each.uid not in context.shared.outgoing and (is_active(each) or each.phase == "Succeeded")
-        ]
-        controller = cluster.controller_of(pod)
-        if controller:
-            present = [each for each in present if is_active(each)]
-        size = controller.replicas if controller else self._sizes.setdefault(owner.uid, len(present))
+        siblings = cluster.siblings(pod)
+        present = [each for each in siblings if is_active(each) and each.uid not in context.shared.outgoing]
+        if controller := cluster.controller_of(pod):
+            size = controller.replicas
+        else:  # such as a Job, which replaces no pod that has succeeded
+            size, done = self._sizes.setdefault(owner.uid, (len(present), _succeeded(siblings)))
+            size -= len(_succeeded(siblings) - done)
         # A pod that was broken before the drain began is nobody's replacement, and is not waited for.
         began = (context.run.operation.started_at or now).replace(microsecond=0)
         newcomers = [
             each
             for each in present
-            if is_active(each) and not each.ready and each.node != pod.node
-            if each.created_at >= began or is_starting(each, now)
+            if not each.ready and (each.node != pod.node or pod.ready)
+            if each.created_at >= began or (each.node != pod.node and is_starting(each, now))
         ]
         return awaited(pod, newcomers, context, now) if newcomers or len(present) < size else None
+
+
+def _succeeded(pods: list[Pod]) -> set[str]:
+    return {pod.uid for pod in pods if pod.phase == "Succeeded"}

@@ -31,12 +31,7 @@ class Returns:
     def hold(self, pod: Pod) -> Blocker | None:
         if not self._too_many.get(pod.uid) or pod.finished:
             return None
-        owner = self._cluster.workload_name(pod)
-        message = (
-            f"{owner} keeps putting a pod back on this node, so it is no longer evicted. "
-            "Remove its toleration of the cordon or its nodeName, or leave it out with podSelector."
-        )
-        return explain.blocked(pod, "Returning", message, [owner], helps=False)
+        return explain.returning(pod, self._cluster.workload_name(pod))
 
 
 def _lineage(pod: Pod) -> str:

@@ -48,7 +48,13 @@ class DrainService:
         await require_fresh(
             *(cluster.surge_stores if request.surge else (cluster.budgets, *cluster.workload_stores))
         )
-        return make_plan(request, nodes, self._cluster, missing)
+        plan, held = make_plan(request, nodes, self._cluster, missing), holds.holders(self.store)
+        plan.warnings += [
+            f"{held[node.name]} holds {node.name}, so another drain is refused until that one ends."
+            for node in nodes
+            if node.name in held
+        ]
+        return plan
 
     async def _build(self, drain_id: str, request: DrainRequest, user: str) -> Drain:
         nodes, missing = await self._survey(request)
@@ -75,7 +81,7 @@ class DrainService:
         await require_fresh(self._cluster.nodes, self._cluster.pods)
         nodes = [await self._find(name) for name in request.nodes] if request.nodes else self._select(request)
         pods = (pod for node in nodes for pod in self._cluster.pods.indexed("node", node.name))
-        return nodes, await self._cluster.missing_daemon_sets(pods, self._client)
+        return nodes, await self._cluster.missing_daemon_sets(pods, self._client, {})
 
     def _select(self, request: DrainRequest) -> list[Node]:
         nodes = self._matching(request.node_selector)

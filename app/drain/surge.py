@@ -52,6 +52,8 @@ class Surges:
         if need.obstacle:
             context.run.warn(need.refusal)
             return None
+        if own and len(active) >= own.surged_to and all(each.node == self._node for each in active):
+            return explain.returning(pod, cluster.workload_name(pod))
         if own:
             return (
                 None

@@ -1,6 +1,6 @@
 """Putting back what must not outlast a drain, however it ended."""
 
-from collections.abc import Collection
+import time
 
 from app.cache.nodes import Node
 from app.common.logs import Actor
@@ -12,11 +12,12 @@ from app.drain.models import Drain, NodeProgress, Surge
 from app.drain.scaling import Scaler
 from app.drain.taints import set_taint
 from app.kube.client import KubeClient, until_done
-from app.kube.errors import KubeError
+from app.kube.errors import KubeError, Rejected
 from app.operations.models import State
 from app.operations.run import Run
 
 AT_ONCE = 16  # for steps that touch every node
+REFUSED_FOR = 20.0
 
 
 def actor_of(drain: Drain) -> Actor:
@@ -25,25 +26,42 @@ def actor_of(drain: Drain) -> Actor:
 
 class Tidier:
     def __init__(self, run: Run[Drain], client: KubeClient, cluster: Cluster) -> None:
-        self._run = run
+        self.run = run
         self._drain = run.operation
         self._client = client
         self._cluster = cluster
+        self.unanswered_taints: set[str] = set()  # nodes whose taint was asked for, and may yet arrive
+        self._untainted: set[str] = set()
 
     async def end_surges(self, node: str | None = None) -> None:
         scaler = Scaler(self._client, self._cluster, actor_of(self._drain))
 
         async def restore(surge: Surge) -> None:
-            await until_done(lambda: scaler.restore(surge), self._report)
+            began = time.monotonic()
+
+            def report(error: KubeError) -> None:
+                # A policy that forbids the old count would otherwise hold the drain, and its nodes, for ever.
+                if (
+                    isinstance(error, Rejected)
+                    and not error.passing
+                    and time.monotonic() - began > REFUSED_FOR
+                ):
+                    raise error
+                self._report(error)
+
+            try:
+                await until_done(lambda: scaler.restore(surge), report)
+            except Rejected as error:
+                self.run.warn(_left_surged(surge, error))
             self._drain.surges.remove(surge)
-            self._run.changed()
+            self.run.changed()
 
         surges = [surge for surge in self._drain.surges if node in (None, surge.node)]
         await for_each(surges, restore, at_once=min(AT_ONCE, len(surges)))
 
-    async def finish(self, ending: State, unanswered: Collection[str]) -> None:
-        """`unanswered` names the nodes whose taint was asked for, and may yet arrive."""
-        drain = self._drain
+    async def finish(self, ending: State) -> None:
+        drain, unanswered = self._drain, self.unanswered_taints
+        self._untainted -= unanswered
         await self.end_surges()
         await for_each(unanswered, self._fence, at_once=min(AT_ONCE, len(unanswered)))
         await for_each(
@@ -56,17 +74,25 @@ class Tidier:
         if ending != "failed":
             drain.blockers, drain.blockers_omitted = [], 0
 
+    async def remove_taints(self) -> None:
+        await for_each(self._drain.nodes, self._remove_taint, at_once=min(AT_ONCE, len(self._drain.nodes)))
+
+    async def _remove_taint(self, node: NodeProgress) -> None:
+        if len(self._drain.nodes) > 1 and node.name not in self._untainted:
+            guess = self._cluster.nodes.get("", node.name)
+            await until_done(
+                lambda: set_taint(self._client, node.name, self._drain.id, present=False, guess=guess),
+                self._report,
+            )
+            self._untainted.add(node.name)
+
     async def _put_back(self, node: NodeProgress, ending: State) -> None:
         drain, client = self._drain, self._client
 
         def is_ours(current: Node) -> bool:
             return cordon_note(current, CORDON_DRAIN) == drain.id
 
-        if len(drain.nodes) > 1:
-            guess = self._cluster.nodes.get("", node.name)
-            await until_done(
-                lambda: set_taint(client, node.name, drain.id, present=False, guess=guess), self._report
-            )
+        await self._remove_taint(node)
         if node.state != "succeeded" and (ending == "cancelled" or drain.request.uncordon_on_failure):
             cached = self._cluster.nodes.get("", node.name)
             if node.state != "queued" and not (cached and cached.cordoned):
@@ -84,4 +110,13 @@ class Tidier:
         await until_done(lambda: fence(self._client, name), self._report)
 
     def _report(self, error: KubeError) -> None:
-        self._run.warn(f"Still trying to put things back, because {error}")
+        self.run.warn(f"Still trying to put things back, because {error}")
+
+
+def _left_surged(surge: Surge, error: Rejected) -> str:
+    saved = surge.autoscaler
+    bounds = f", and its autoscaler to {saved.min_replicas} to {saved.max_replicas}" if saved else ""
+    return (
+        f"Deployment {surge.namespace}/{surge.name} is left surged. "
+        f"Set it back to {surge.replicas} replicas{bounds}. Caretaker was refused: {error.message}"
+    )

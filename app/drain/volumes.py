@@ -8,7 +8,7 @@ from app.cache.storage import Attachment
 from app.cache.store import Store
 from app.drain.context import DrainContext
 from app.drain.health import is_active
-from app.drain.models import ANY_VOLUME, MAX_VOLUMES, Blocker, Drain, NodeProgress
+from app.drain.models import ANY_VOLUME, MAX_VOLUMES, Blocker, Drain, NodeProgress, listed
 from app.kube.errors import KubeError
 
 
@@ -41,6 +41,17 @@ class Volumes:
             raise KubeError(why)
         awaited = set(self._node.volumes)
         in_use = self._volumes_of(filter(is_active, staying))
+        unused = [
+            each for each in self._attachments.indexed("node", self._node.name) if each.volume not in in_use
+        ]
+        # Such as those of the pods that an earlier drain evicted.
+        if others := [
+            each.volume for each in unused if each.volume and not awaited & {each.volume, ANY_VOLUME}
+        ]:
+            self._context.run.warn(
+                f"Still attached to {self._node.name}, and not waited for because no pod of this drain used them: "
+                f"{listed(sorted(others))}."
+            )
         return [
             Blocker(
                 node=self._node.name,
@@ -50,8 +61,8 @@ class Volumes:
                 waiting_helps=True,
                 message=f"The volume {attachment.volume} is still attached. If this lasts, look at its CSI driver.",
             )
-            for attachment in self._attachments.indexed("node", self._node.name)
-            if awaited & {attachment.volume, ANY_VOLUME} and attachment.volume not in in_use
+            for attachment in unused
+            if awaited & {attachment.volume, ANY_VOLUME}
         ]
 
     def _volumes_of(self, pods: Iterable[Pod]) -> set[str]:

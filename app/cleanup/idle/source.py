@@ -26,9 +26,16 @@ SCALABLE = {kind.resource for kind in (DEPLOYMENTS, STATEFUL_SETS, REPLICA_SETS)
 
 
 def descendants(record: Record, view: View) -> list[Record]:
-    """The ReplicaSets and pods that would go with it, by ownership and never by labels."""
-    sets = list(view[REPLICA_SETS].indexed("owner", record.uid))
-    return [*sets, *(pod for owner in (record, *sets) for pod in view[PODS].indexed("owner", owner.uid))]
+    """What would go with it, by ownership and never by labels: pods, ReplicaSets and every leased kind."""
+    found, owners = {record.uid: record}, [record]
+    stores = [store for store in (*view.stores, *view.extra) if "owner" in store.kind.indexes]
+    while owners:
+        owner = owners.pop()
+        for child in (child for store in stores for child in store.indexed("owner", owner.uid)):
+            if child.uid not in found:
+                found[child.uid] = child
+                owners.append(child)
+    return list(found.values())[1:]
 
 
 def leases_over(records: list[Record], view: View) -> list[IdleLease]:
@@ -55,6 +62,7 @@ class IdleSource(KubeSource):
                     )
                     if store not in self.view.stores:
                         self.listen_to(store)
+                        self.view.extra.append(store)
         for store in self._watched.values():
             await store.settled()
         # A kind that cannot be watched holds up only the leases that pin it.
@@ -69,7 +77,7 @@ class IdleSource(KubeSource):
                 survey.warnings.append(missing_environment(lease))
             if utcnow() < lease.clock.expires_at and all(map(self._is_gone, lease.terms.objects)):
                 survey.look_again(lease.clock.expires_at)
-            survey.needs_tidying |= self._is_over(lease) or self._is_scaled(lease)
+            survey.needs_tidying |= self._is_over(lease) or self._is_claimed_in_vain(lease)
         return survey
 
     def in_scope(self, store: Store[Record]) -> Iterator[Record]:
@@ -124,13 +132,14 @@ class IdleSource(KubeSource):
         return Result("scaled", verdict.message, sent=True, action="scale")
 
     async def tidy(self) -> None:
-        """Forget the leases whose objects are gone, and hand back those that have been scaled down."""
+        """Forget the leases whose objects are gone, and hand back those whose other objects are to stay."""
         for lease in [lease for lease in self._leases if self._is_ours(lease)]:
             with contextlib.suppress(Conflict, ObjectMissing):
                 if self._is_over(lease) and not any([await self._exists(pin) for pin in lease.terms.objects]):
                     await self.client.delete(self._path(lease), lease.uid, lease.resource_version)
-                elif self._is_scaled(lease):
-                    await self._change(lease, {"claimedAt": None, "scaledAt": utcnow()})
+                elif self._is_claimed_in_vain(lease):
+                    scaled = lease.terms.action == "scale"
+                    await self._change(lease, {"claimedAt": None, "scaledAt": utcnow() if scaled else None})
 
     async def _claim(self, lease: IdleLease) -> bool:
         """Always a write, so that even an earlier claim is checked against the stored lease."""
@@ -158,17 +167,17 @@ class IdleSource(KubeSource):
     def _is_over(self, lease: IdleLease) -> bool:
         return utcnow() >= lease.clock.expires_at and all(map(self._is_gone, lease.terms.objects))
 
-    def _is_scaled(self, lease: IdleLease) -> bool:
-        if lease.terms.action != "scale" or lease.clock.claimed_at is None:
+    def _is_claimed_in_vain(self, lease: IdleLease) -> bool:
+        """Whether it still has objects, and none of them is going or about to: scaled, protected or shared."""
+        if lease.clock.claimed_at is None or all(map(self._is_gone, lease.terms.objects)):
             return False
-        scalable = [(pinned, self._watched.get(pinned.resource)) for pinned in lease.terms.objects]
-        return not any(
-            store is None
-            or not store.fresh
-            or ((record := self._record(pinned)) and self.would_remove(record, store))
-            for pinned, store in scalable
-            if pinned.resource in SCALABLE
-        )
+        for pinned in lease.terms.objects:
+            store, record = self._watched.get(pinned.resource), self._record(pinned)
+            if store is None or not store.fresh:
+                return False
+            if record and (record.terminating or self.would_remove(record, store)):
+                return False
+        return True
 
     def _record(self, pinned: Pinned) -> Record | None:
         store = self._watched.get(pinned.resource)

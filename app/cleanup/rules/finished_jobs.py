@@ -4,9 +4,10 @@ from datetime import datetime
 from typing import Literal
 
 from app.cache.jobs import Job
-from app.cache.kinds import JOBS
+from app.cache.kinds import JOBS, PODS
+from app.cleanup import guard
 from app.cleanup.finished import FinishedRule
-from app.cleanup.verdicts import Verdict
+from app.cleanup.verdicts import Remove, Verdict
 from app.cleanup.view import KindName, View
 
 
@@ -16,5 +17,10 @@ class FinishedJobs(FinishedRule):
     def targets(self) -> list[KindName]:
         return [JOBS]
 
+    def evidence(self) -> list[KindName]:
+        return [PODS]
+
     def judge(self, record: Job, view: View, now: datetime) -> Verdict:
-        return self.by_age(record, view[JOBS], now)
+        verdict = self.by_age(record, view[JOBS], now)
+        pods = view[PODS].indexed("owner", record.uid)
+        return (isinstance(verdict, Remove) and guard.protected_dependent(record, pods, now)) or verdict

@@ -14,9 +14,11 @@ from app.cleanup.kube_source import KubeSource
 from app.cleanup.source import Observer, Surroundings
 from app.cleanup.verdicts import Keep, Remove, Verdict, remove_at
 from app.cleanup.view import KindName, View
-from app.common.times import format_time
+from app.common.times import after, format_time
 from app.kube.discovery import Discovery
 from app.kube.reviews import Right
+
+LONGEST_REPRIEVE = 300.0
 
 
 class Idle(KubeRule):
@@ -44,10 +46,15 @@ class Idle(KubeRule):
             return Keep("it has no lease, or one that exempts it")
         if all(lease.clock.scaled_at for lease in leases):
             return Keep("it has been scaled down already")
-        if any(guard.protection(child.annotations, now) for child in children):
-            return Keep("something that it owns is protected")
-        due = max(lease.clock.expires_at for lease in leases)
-        idle = f"The idle lease {leases[0].name} expired at {format_time(due)}"
+        # Callers may have been touching in vain while we were down or cut off, so they get time to be heard.
+        heard_since = view[IDLE_LEASES].fresh_since
+        due = max(
+            max(lease.clock.expires_at, after(heard_since, min(lease.terms.idle_after, LONGEST_REPRIEVE)))
+            for lease in leases
+        )
+        if now >= due and (spared := guard.protected_dependent(record, children, now)):
+            return spared
+        idle = f"The idle lease {leases[0].name} has been idle since {format_time(due)}"
         floors = [lease.terms.min_replicas for lease in leases if lease.terms.action == "scale"]
         if not floors:
             return remove_at(due, now, Remove("Idle", f"{idle}."))

@@ -4,6 +4,7 @@ import re
 from typing import Annotated, ClassVar, Literal
 
 from app.cleanup.cloud_rule import AssetRule
+from app.cleanup.cloud_source import SUPERSEDED
 from app.cleanup.inventory import Inventory
 from app.cleanup.verdicts import Absence, Keep, Remove, Verdict
 from app.cloud.interface import Asset, AssetKind
@@ -32,7 +33,7 @@ class OldTaskDefinitions(AssetRule):
             return Keep("its name does not parse, so it is not ours")
         namespace, pod = match[1], match[2]
         if not asset.in_use:
-            return Remove("Superseded", "Its family has a newer revision.")
+            return Remove(SUPERSEDED, "Its family has a newer revision.")
         if cluster.pods.get(namespace, pod):
             return Keep("its pod exists", compared=True)
         return Remove("PodGone", f"The pod {namespace}/{pod} is gone.", (Absence(PODS, namespace, pod),))
