@@ -123,10 +123,11 @@ class Departures:
         return self._context.cluster.budgets_of(pod)
 
     async def _send(self, pod: Pod, attempts: _Attempts, budget: Budget | None) -> None:
-        attempts.refused_by_budget = False
+        # The delay stands only if this attempt dies of something unforeseen.
+        attempts.refused_by_budget, attempts.retry_at = False, time.monotonic() + 5
         # An eviction that landed after a surge was undone could take the last Ready pod.
         error = await uninterrupted(self._context.evictor.remove(pod), 3 if self._surges.own() else 0)
-        attempts.accepted, attempts.failure = error is None, None
+        attempts.accepted, attempts.failure, attempts.retry_at = error is None, None, 0
         if error is None:
             return
         attempts.refused_by_budget = explain.rejected_by_budget(error)
