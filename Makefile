@@ -7,7 +7,7 @@ INSTALLED := $(VENV)/.installed
 LOCK := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --generate-hashes --no-header
 
 .DEFAULT_GOAL := help
-.PHONY: help setup demo test lint bench chaos openapi openapi-check lock
+.PHONY: help setup demo test lint bench bench-large chaos openapi openapi-check lock
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-15s %s\n", $$1, $$2 }' Makefile
@@ -28,7 +28,11 @@ lint: $(INSTALLED) ## Check style, types and layers
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: $(INSTALLED) ## Run the benchmarks
+bench-large: $(INSTALLED) ## Run the benchmarks of 150,000 pods; they need about 16 GiB
+	$(MAKE) bench ARGS="large $(ARGS)"
+
+bench: $(INSTALLED) ## Run the other benchmarks; ARGS names some
+	@$(BIN)/python -m compileall -q app  # as an installed copy has it
 	$(BIN)/python -m tests.benchmarks $(ARGS)
 
 chaos: $(INSTALLED) ## Run drains and reapers through seeded faults

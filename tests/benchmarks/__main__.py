@@ -2,10 +2,11 @@
 
 import argparse
 import sys
+from pathlib import Path
 
 import uvloop
 
-from tests.benchmarks import cleanups, drains, failover, forecast, scale
+from tests.benchmarks import chart, cleanups, drains, failover, forecast, scale
 
 BENCHMARKS = {
     "forecast": forecast.agreement,
@@ -25,6 +26,7 @@ def main():
     parser = argparse.ArgumentParser(prog="python -m tests.benchmarks", description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of: {', '.join(BENCHMARKS)}")
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--chart", type=Path, metavar="SVG", help="also draw the comparisons")
     arguments = parser.parse_args()
     if unknown := set(arguments.names) - set(BENCHMARKS):
         parser.error(f"no benchmark is called {', '.join(sorted(unknown))}")
@@ -33,6 +35,8 @@ def main():
         print(f"{name} ...", flush=True)
         rows += uvloop.run(BENCHMARKS[name](arguments.repeats))
     print("\nMedians", *rows, sep="\n\n")
+    if arguments.chart:
+        arguments.chart.write_text(chart.draw(rows))
     return 0 if all(row.met for row in rows) else 1
 
 

@@ -45,14 +45,12 @@ def _container(name):
     return {
         "name": name,
         "image": f"sandbox.invalid/{_APP}/{name}:1.42.7",
-        "env": [{"name": f"SETTING_{index}", "value": f"{_APP}-value-{index}"} for index in range(1)],
-        "ports": [{"name": name, "containerPort": 8080 + len(name)}],
+        "env": [{"name": f"SETTING_{index}", "value": f"{_APP}-value-{index}"} for index in range(2)],
         "resources": {
             "requests": {"cpu": "100m", "memory": "128Mi"},
             "limits": {"cpu": "1", "memory": "512Mi"},
         },
         "readinessProbe": probe,
-        "livenessProbe": probe,
         "volumeMounts": [{"name": "config", "mountPath": "/etc/config"}],
     }
 

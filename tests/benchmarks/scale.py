@@ -197,6 +197,7 @@ def judge(cache, changes, reads, sizes):
     def beyond_empty(pods, figure):
         return cache.median(f"{pods} pods: {figure}") - cache.median(f"0 pods: {figure}")
 
+    cache.add("caretaker, kB a pod", beyond_empty(MEDIUM, "resident, MiB") * MIB / MEDIUM / 1000)
     for pods in sizes:
         cache.at_most(f"{pods} pods: kB a pod", beyond_empty(pods, "resident, MiB") * MIB / pods / 1000, 4)
         download = cache.median(f"{pods} pods: bare download, seconds")

@@ -11,6 +11,7 @@ from tests.support.cluster import Cluster, is_ready
 from tests.support.waiting import eventually
 
 PATIENCE = 20  # seconds in which no pod changes; longer than a drain's slowest retry
+PATIENCE_TO_SUCCEED = 150  # Kubernetes can hold a budget's charge on a StatefulSet's pod for two minutes
 
 
 @dataclass
@@ -178,7 +179,7 @@ async def trial(sandbox, api, seed, patience_if_blocked):
         nodes = await build(cluster, layout)
         await caught_up(api, cluster)
         forecast, mark = await plan(api, *nodes), sandbox.audit_mark()
-        patience = patience_if_blocked if forecast["verdict"] == "blocked" else PATIENCE
+        patience = patience_if_blocked if forecast["verdict"] == "blocked" else PATIENCE_TO_SUCCEED
         drain = await _follow(api, cluster, await drains.start(api, *nodes), patience)
         refused = sum(
             (each.subresource, each.namespace) == ("eviction", cluster.namespace) and each.code in (429, 500)
