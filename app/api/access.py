@@ -1,12 +1,12 @@
 """Each route names the right that it needs, and that is checked before its input is even read."""
 
 import functools
-from collections.abc import Callable, Coroutine
 from typing import Any, cast
 
 from fastapi import APIRouter, Request, Response
 from fastapi.routing import APIRoute
 
+from app.api.direct import Handler, direct_if_possible
 from app.api.problems import documented
 from app.api.reviewer import Caller
 from app.api.services import services
@@ -27,8 +27,8 @@ def needs(verb: str, resource: str, *, errors: tuple[int, ...] = ()) -> dict[str
 
 
 class _GuardedRoute(APIRoute):
-    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
-        handle = super().get_route_handler()
+    def get_route_handler(self) -> Handler:
+        handle = direct_if_possible(self, super().get_route_handler())
         declared = (self.openapi_extra or {})["x-right"]  # a route that names none cannot be added
         verb, resource = declared["verb"], declared["resource"]
         parameters = [parameter.alias for parameter in self.dependant.query_params]
@@ -52,7 +52,7 @@ class _GuardedRoute(APIRoute):
 
 async def _refuse_stray_input(request: Request, parameters: list[str], takes_body: bool) -> None:
     """The framework would ignore these, and `?dryRun=true` must not start a real drain."""
-    for name in request.query_params:
+    for name in request.query_params if request.scope["query_string"] else ():
         if name not in parameters:
             raise _invalid(ascii(name[:100])[1:-1], f"unknown query parameter; {suggest(name, parameters)}")
     if not takes_body and request.method != "GET" and (await request.body()).strip() not in _NO_BODY:

@@ -1,5 +1,6 @@
 """What happens around every request: its timing, the limit on its size, and the last resort for errors."""
 
+import functools
 import time
 from urllib.parse import urlsplit
 
@@ -28,7 +29,7 @@ class TooLarge(ProblemError):
 class Envelope:
     def __init__(self, app: ASGIApp, metrics: Metrics, *, local_only: bool) -> None:
         self._app = app
-        self._seconds = metrics.http_request_seconds
+        self._seconds = functools.cache(metrics.http_request_seconds.labels)
         self._local_only = local_only
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -42,7 +43,7 @@ class Envelope:
                 answered = True
                 method = scope["method"] if scope["method"] in _METHODS else "other"
                 route = getattr(scope.get("route"), "path", "other")
-                self._seconds.labels(method, route, message["status"]).observe(time.monotonic() - started)
+                self._seconds(method, route, message["status"]).observe(time.monotonic() - started)
             await send(message)
 
         async def limited_receive() -> Message:

@@ -49,8 +49,8 @@ class Engine:
             sorted(items, key=lambda item: item.stage), lambda item: item.stage
         ):
             stage = list(group)
-            # Half of what is free, so that a batch whose deletes hang leaves room for the others.
-            share = min(max(self._free // 2, 1), len(stage))
+            # Only part of what is free, so that a batch whose deletes hang leaves room for the others.
+            share = min(max(self._free * 3 // 4, 1), len(stage))
             share = 0 if source.own_width else share
             self._free -= share
             try:

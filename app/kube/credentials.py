@@ -3,7 +3,9 @@
 import asyncio
 import os
 import time
+import urllib.request
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import structlog
 
@@ -11,6 +13,7 @@ from app.common.problems import StartupError
 from app.common.times import seconds_until
 from app.kube.errors import Unreachable
 from app.kube.library import Configuration, load_incluster_config, load_kube_config
+from app.settings import is_loopback
 
 log = structlog.get_logger()
 
@@ -97,9 +100,20 @@ class Credentials:
         identified = configuration.api_key.get("BearerToken") or configuration.cert_file
         if not identified and (configuration.host or "").startswith("https:"):
             raise ValueError("it gave no token and no client certificate; if it names a plugin, that failed")
+        # Left to aiohttp, every request would search the environment and .netrc, in a thread.
+        configuration.trust_env = False
+        configuration.proxy = configuration.proxy or _proxy_for(configuration.host or "")
         if self.server and configuration.host != self.server:
             raise ValueError(
                 f"it now points at {configuration.host}, not {self.server}; restart to follow it"
             )
         self.server, self._configuration = configuration.host or "", configuration
         return lifetime
+
+
+def _proxy_for(server: str) -> str | None:
+    """From HTTPS_PROXY and NO_PROXY. As with kubectl, loopback is never proxied."""
+    url = urlsplit(server)
+    if is_loopback(url.hostname or "") or urllib.request.proxy_bypass(url.netloc):
+        return None
+    return urllib.request.getproxies().get(url.scheme)

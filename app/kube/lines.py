@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator
+from typing import Any
 
 import aiohttp
 
@@ -33,11 +34,16 @@ async def read_batches(response: aiohttp.ClientResponse) -> AsyncIterator[list[b
 
 
 async def _gather(response: aiohttp.ClientResponse) -> None:
-    transport = response.connection and response.connection.transport
-    if transport and not transport.is_closing():
-        transport.pause_reading()
-        try:
-            await asyncio.sleep(_GATHER)
-        finally:
-            if not transport.is_closing():
-                transport.resume_reading()
+    transport: Any = response.connection and response.connection.transport
+    if transport is None or transport.is_closing():
+        return
+    # A paused TLS transport goes on reading its socket until its own buffer is full.
+    limit_buffer = getattr(transport, "set_read_buffer_limits", lambda *_: None)
+    transport.pause_reading()
+    limit_buffer(1, 0)
+    try:
+        await asyncio.sleep(_GATHER)
+    finally:
+        if not transport.is_closing():
+            limit_buffer()
+            transport.resume_reading()
