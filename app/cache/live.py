@@ -1,5 +1,6 @@
 """Live reads into the same records that the cache holds, for when the cache's word is not enough."""
 
+import asyncio
 from collections.abc import AsyncIterator, Mapping
 from typing import Any, Generic, TypeVar
 
@@ -54,14 +55,23 @@ async def read_pages(
     path = kind.resource.collection(namespace or kind.namespace)
     query = {**base_query(kind), "limit": str(kind.page_size), **(query or {})}
     shape = _Page[kind.wire]  # type: ignore[name-defined]
+    body = await client.get(path, query, accept(kind, "List"))
     while True:
-        page = decode(await client.get(path, query, accept(kind, "List")), shape)
+        page = decode(body, shape)
         if not page.metadata.resource_version:
             raise Unreachable(f"the list of {kind.resource.name} has no resource version")
-        yield page.items or [], page.metadata.resource_version
         if not page.metadata.continue_token:
+            yield page.items or [], page.metadata.resource_version
             return
+        # The server prepares the next page while the caller works through this one.
         query["continue"] = page.metadata.continue_token
+        following = asyncio.create_task(client.get(path, query, accept(kind, "List")))
+        try:
+            await asyncio.sleep(0)
+            yield page.items or [], page.metadata.resource_version
+            body = await following
+        finally:
+            following.cancel()
 
 
 async def read_all(

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Mapping
 from datetime import datetime
-from typing import Any, Generic, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
 import msgspec
 
@@ -145,14 +145,13 @@ class WireSecret(WireObject[Record], frozen=True):
         return {key: value for key, value in everything.items() if key.startswith(_MARKER_PREFIXES)}
 
 
-@functools.lru_cache(maxsize=1 << 15, typed=True)
-def _first_seen(value: object) -> object:
+def share(value: T) -> T:
+    """Return an equal value that is already in memory, if there is a recent one."""
     return value
 
 
-def share(value: T) -> T:
-    """Return an equal value that is already in memory, if there is a recent one."""
-    return cast(T, _first_seen(value))
+if not TYPE_CHECKING:  # the decorator's type would hide that the result is of the argument's type
+    share = functools.lru_cache(maxsize=1 << 15, typed=True)(share)
 
 
 @functools.lru_cache(maxsize=1 << 12)

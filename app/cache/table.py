@@ -1,6 +1,6 @@
 """Records of one kind, by name and by index."""
 
-from collections.abc import Collection, Hashable, Iterator, Mapping, ValuesView
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, ValuesView
 from typing import Generic
 
 from app.cache.kinds import IndexKeys
@@ -41,11 +41,11 @@ class Table(Generic[R]):
         records[record.name] = record
         if old is None:
             self._count += 1
-        else:
-            self._unindex(old)
         for name, keys_of in self._keys_of.items():
-            index = self._indexes[name]
-            for key in keys_of(record):
+            index, keys = self._indexes[name], keys_of(record)
+            if old is not None and (old.uid != record.uid or keys_of(old) != keys):
+                _unindex(index, keys_of(old), old.uid)
+            for key in keys:
                 index.setdefault(key, {})[record.uid] = record
         return old
 
@@ -53,17 +53,17 @@ class Table(Generic[R]):
         old = self.get(namespace, name)
         if old is not None:
             self._count -= 1
-            self._unindex(old)
+            for index, keys_of in self._keys_of.items():
+                _unindex(self._indexes[index], keys_of(old), old.uid)
             del self._by_namespace[namespace][name]
             if not self._by_namespace[namespace]:
                 del self._by_namespace[namespace]
         return old
 
-    def _unindex(self, record: R) -> None:
-        for name, keys_of in self._keys_of.items():
-            index = self._indexes[name]
-            for key in keys_of(record):
-                if (bucket := index.get(key)) is not None:
-                    bucket.pop(record.uid, None)
-                    if not bucket:
-                        del index[key]
+
+def _unindex(index: dict[Hashable, dict[str, R]], keys: Iterable[Hashable], uid: str) -> None:
+    for key in keys:
+        if (bucket := index.get(key)) is not None:
+            bucket.pop(uid, None)
+            if not bucket:
+                del index[key]

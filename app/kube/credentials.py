@@ -50,6 +50,10 @@ class Credentials:
     def source(self) -> str:
         return self._kubeconfig or "the pod's service account"
 
+    @property
+    def is_nearby(self) -> bool:
+        return self._kubeconfig is None or is_loopback(urlsplit(self.server).hostname or "")
+
     async def current(self) -> Configuration:
         # While one caller waits for a slow plugin, the others go on with what there is.
         if time.monotonic() >= self._reload_at and not self._lock.locked():

@@ -12,7 +12,7 @@ from app.kube.errors import Unreachable
 _MOST_BYTES = 1 << 18
 _WINDOW = 0.25
 _BUSY_LINES = 25  # in one window
-_GATHER = 0.03
+_GATHER = 0.05
 
 
 async def read_batches(response: aiohttp.ClientResponse) -> AsyncIterator[list[bytes]]:

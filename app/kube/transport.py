@@ -35,6 +35,9 @@ class Transport:
     def __init__(self, credentials: Credentials) -> None:
         self._credentials = credentials
         self._configuration: Configuration | None = None
+        self._headers = {"User-Agent": _USER_AGENT}
+        if credentials.is_nearby:  # within a cluster, compressing a list takes longer than sending it
+            self._headers["Accept-Encoding"] = "identity"
         self._tls_material: list[bytes] = []
         # A pool that rotated certificates replaced may still carry watches, so all close at the end.
         self._pools: list[RESTClientObject] = []
@@ -89,7 +92,7 @@ class Transport:
         body: bytes | None,
         fences: Sequence[Callable[[], None]],
     ) -> aiohttp.ClientResponse:
-        headers = {"User-Agent": _USER_AGENT, **headers}
+        headers = {**self._headers, **headers}
         if token := configuration.api_key.get("BearerToken"):
             headers["Authorization"] = token.strip()
         for fence in fences:
