@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import functools
+import gc
 import os
 import secrets
 import signal
@@ -205,7 +206,6 @@ async def running(settings: Settings, connector: Connector | None = None) -> Asy
     credentials = await Credentials.find(settings.kubeconfig, settings.kube_strict_tls)
     # Unwinding stops the workers and releases the lease first, then HTTP, the watches and the connections.
     async with contextlib.AsyncExitStack() as stack:
-        listener = stack.enter_context(server.listen(settings))
         cloud = providers.connect(config.cloud) if config.cloud else None
         if cloud:
             stack.push_async_callback(cloud.close)
@@ -214,9 +214,9 @@ async def running(settings: Settings, connector: Connector | None = None) -> Asy
         stack.push_async_callback(lease_transport.close)
         assembly = _Assembly(settings, transport, lease_transport, await stack.enter_async_context(Tasks()))
         services = assembly.services(config, credentials.server, cloud, connector or Connector())
-        await stack.enter_async_context(
-            server.serving(create_app(services), listener, settings, services.streams)
-        )
+        web_app = create_app(services)
+        listener = stack.enter_context(server.listen(settings))  # only now, so that no caller is kept waiting
+        await stack.enter_async_context(server.serving(web_app, listener, settings, services.streams))
         workers = await stack.enter_async_context(Tasks())
         url = server.url_of(listener, settings)
         log.info(
@@ -235,6 +235,7 @@ async def _serve_until_signal(settings: Settings) -> None:
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     async with running(settings) as service, Tasks() as tasks:
+        gc.freeze()  # what start-up built stays for good, and would make each full collection a long pause
         stopped = tasks.spawn("signal", stop.wait())
         await asyncio.wait([stopped, service.started], return_when=asyncio.FIRST_COMPLETED)
         if service.started.done() and (error := service.started.result()):

@@ -38,7 +38,7 @@ async def synced(api, pods):
         return False
 
     while not await check():  # noqa: ASYNC110
-        await asyncio.sleep(0.03)
+        await asyncio.sleep(0.1)
 
 
 async def listening(url):
