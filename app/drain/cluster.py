@@ -10,9 +10,9 @@ from app.cache.pods import Pod
 from app.cache.records import Owner
 from app.cache.store import Store
 from app.cache.workloads import Autoscaler, Workload
-from app.drain import budgets
-from app.drain.classify import daemon_set_of
-from app.drain.room import Room, Usage
+from app.drain.forecast.scheduler import Room, Usage
+from app.drain.node import budgets
+from app.drain.node.classify import daemon_set_of
 from app.kube.client import KubeClient
 
 _READ_HOLDS_FOR = 30.0

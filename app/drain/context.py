@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 from app.common.logs import Actor
 from app.drain.cluster import Cluster
-from app.drain.evict import Evictor
 from app.drain.models import Drain, DrainRequest
+from app.drain.node.evict import Evictor
 from app.drain.report import Report
-from app.drain.scaling import Scaler
+from app.drain.rollback import Tidier
 from app.drain.shared import Shared
-from app.drain.tidy import Tidier
+from app.drain.surge.scaling import Scaler
 from app.kube.client import KubeClient
 from app.operations.run import Run
 

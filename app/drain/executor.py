@@ -12,18 +12,19 @@ from app.common.metrics import Metrics, Samples
 from app.common.problems import ProblemError
 from app.common.tasks import Tasks, for_each
 from app.common.times import after, seconds_until, utcnow
-from app.drain import evict, explain
+from app.drain import explain
 from app.drain.cluster import Cluster
 from app.drain.context import DrainContext
 from app.drain.events import record_event
 from app.drain.holds import earlier_holder
 from app.drain.models import BeyondHelp, BlockerReason, Drain, NodeGone, NodeProgress, NodesFailed, TimedOut
-from app.drain.node import NodeDrain
+from app.drain.node import evict
+from app.drain.node.loop import NodeDrain
 from app.drain.report import Report
-from app.drain.scaling import Scaler
+from app.drain.rollback import AT_ONCE, Tidier, actor_of
 from app.drain.shared import Shared
+from app.drain.surge.scaling import Scaler
 from app.drain.taints import set_taint
-from app.drain.tidy import AT_ONCE, Tidier, actor_of
 from app.kube.client import KubeClient, until_done
 from app.kube.discovery import Discovery
 from app.kube.errors import KubeError

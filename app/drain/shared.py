@@ -1,9 +1,9 @@
 """What all running drains must know of each other."""
 
 from app.cache.pods import Pod
-from app.drain.budgets import Turnstile
 from app.drain.cluster import Cluster
 from app.drain.models import Drain
+from app.drain.node.budgets import Turnstile
 from app.operations.store import OperationStore
 
 

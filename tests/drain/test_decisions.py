@@ -9,9 +9,10 @@ from msgspec.structs import replace
 
 from app.cache import kinds, live
 from app.cache.records import Owner
-from app.drain import budgets, explain
-from app.drain.classify import MIRROR, classify
+from app.drain import explain
 from app.drain.models import DrainRequest
+from app.drain.node import budgets
+from app.drain.node.classify import MIRROR, classify
 from app.kube.errors import Conflict, ObjectMissing, Rejected, Unreachable
 from app.sandbox import manifests
 

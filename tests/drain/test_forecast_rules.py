@@ -9,9 +9,9 @@ from msgspec.structs import replace
 from app.cache import kinds, live
 from app.cache.nodes import Taint
 from app.cache.pods import ContainerStatus
-from app.drain import budgets
+from app.drain.forecast.scheduler import Room, Usage, accepts, tolerates
 from app.drain.health import is_starting
-from app.drain.room import Room, Usage, accepts, tolerates
+from app.drain.node import budgets
 from app.sandbox import manifests
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)

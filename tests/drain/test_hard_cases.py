@@ -60,7 +60,7 @@ async def attached_pod(cluster, node, name):
 async def test_only_the_volumes_of_evicted_pods_are_waited_for_even_after_a_restart(
     cluster, serve, monkeypatch, room_for_names
 ):
-    monkeypatch.setattr("app.drain.volumes.MAX_VOLUMES", room_for_names)
+    monkeypatch.setattr("app.drain.node.volumes.MAX_VOLUMES", room_for_names)
     node = await cluster.add_node()
     pod, attachment = await attached_pod(cluster, node, "db")
     await attached_pod(cluster, node, "stays")

@@ -6,7 +6,6 @@ import uuid
 import pytest
 
 from app.common.times import utcnow
-from app.drain import volumes
 from app.drain.models import (
     MAX_NODES,
     BeyondHelp,
@@ -18,8 +17,9 @@ from app.drain.models import (
     SavedAutoscaler,
     Surge,
 )
+from app.drain.node import volumes
 from app.drain.report import Report
-from app.drain.surge import MOST_AT_ONCE
+from app.drain.surge.node_surges import MOST_AT_ONCE
 from app.operations.run import Run
 
 ETCD_LIMIT = 1536 * 1024

@@ -1,6 +1,6 @@
 """What a drain does when something changes after it thought a step was over."""
 
-from app.drain import tidy
+from app.drain import rollback
 from app.sandbox import manifests
 from tests.support import drains
 
@@ -29,7 +29,7 @@ async def test_a_node_uncordoned_after_its_turn_is_drained_again_before_success(
 async def test_a_refused_scale_down_ends_the_drain_and_says_what_to_set_back(
     cluster, proxy, serve, monkeypatch
 ):
-    monkeypatch.setattr(tidy, "REFUSED_FOR", 0)
+    monkeypatch.setattr(rollback, "REFUSED_FOR", 0)
     node = await cluster.add_node()
     await cluster.run(manifests.deployment("solo", 1))
     proxy.answer(403, method="PATCH", path="/scale$", where=lambda r: r.json()["spec"]["replicas"] == 1)

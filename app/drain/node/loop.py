@@ -13,16 +13,16 @@ from app.cache.records import Record
 from app.common.tasks import Signal, Tasks
 from app.common.times import utcnow
 from app.drain import explain
-from app.drain.classify import classify
 from app.drain.context import DrainContext
 from app.drain.cordon import set_cordon
-from app.drain.departures import Departures
 from app.drain.models import BeyondHelp, Blocker, NodeGone, NodeProgress, PodsRefused
-from app.drain.outlook import REVIEW_EVERY, SLOW_TO_SETTLE, Outlook, is_beyond_help
+from app.drain.node.classify import classify
+from app.drain.node.departures import Departures
+from app.drain.node.outlook import REVIEW_EVERY, SLOW_TO_SETTLE, Outlook, is_beyond_help
+from app.drain.node.residents import Residents
+from app.drain.node.volumes import Volumes
 from app.drain.report import storable
-from app.drain.residents import Residents
-from app.drain.surge import Surges
-from app.drain.volumes import Volumes
+from app.drain.surge.node_surges import Surges
 from app.kube.client import until_done
 from app.kube.errors import KubeError
 

@@ -7,7 +7,7 @@ from datetime import datetime
 from app.cache.pods import Pod
 from app.common.times import after
 from app.drain.context import DrainContext
-from app.drain.forecast import Forecast
+from app.drain.forecast.simulation import Forecast
 from app.drain.models import Blocker
 
 REVIEW_EVERY = 1.0  # from the cache; status is not stored more often than this anyway

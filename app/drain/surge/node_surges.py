@@ -10,8 +10,8 @@ from app.drain import explain
 from app.drain.context import DrainContext
 from app.drain.health import is_active, is_serving, is_starting
 from app.drain.models import Blocker, SavedAutoscaler, Surge
-from app.drain.replacements import awaited
-from app.drain.surge_need import Need, surge_need
+from app.drain.node.replacements import awaited
+from app.drain.surge.need import Need, surge_need
 from app.kube.errors import KubeError
 
 MOST_AT_ONCE = 200  # keeps the drain's record small

@@ -9,7 +9,7 @@ from app.drain.cluster import Cluster
 from app.drain.cordon import CORDON_DRAIN, cordon_note, fence, set_cordon
 from app.drain.events import record_event
 from app.drain.models import Drain, NodeProgress, Surge
-from app.drain.scaling import Scaler
+from app.drain.surge.scaling import Scaler
 from app.drain.taints import set_taint
 from app.kube.client import KubeClient, until_done
 from app.kube.errors import KubeError, Rejected

@@ -8,14 +8,15 @@ from app.cache.budgets import Budget
 from app.cache.pods import Pod
 from app.common.tasks import Backoff, Signal, Tasks, uninterrupted
 from app.common.times import after
-from app.drain import budgets, explain
-from app.drain.classify import given_up_at
+from app.drain import explain
 from app.drain.context import DrainContext
 from app.drain.models import Blocker
-from app.drain.replacements import Replacements
-from app.drain.residents import Residents
-from app.drain.returning import Returns
-from app.drain.surge import Surges
+from app.drain.node import budgets
+from app.drain.node.classify import given_up_at
+from app.drain.node.replacements import Replacements
+from app.drain.node.residents import Residents
+from app.drain.node.returning import Returns
+from app.drain.surge.node_surges import Surges
 from app.kube.client import retry_delay
 
 SYSTEM_CRITICAL = 2_000_000_000

@@ -4,10 +4,10 @@ from collections.abc import Container
 
 from app.cache.nodes import Node
 from app.common.times import utcnow
-from app.drain.classify import classify
 from app.drain.cluster import Cluster
-from app.drain.forecast import Forecast
+from app.drain.forecast.simulation import Forecast
 from app.drain.models import DrainRequest, Plan, PlannedPod
+from app.drain.node.classify import classify
 
 
 def make_plan(

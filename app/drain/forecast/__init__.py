@@ -1,0 +1,1 @@
+"""What a drain would do, worked out from the cache."""
