@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field, IPvAnyNetwork
 
-from app.cache.records import Record
+from app.cache.records.base import Record
 from app.common.models import Input, Name
 from app.kube.selectors import LabelKey, SelectorText, parse_selector
 

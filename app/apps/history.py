@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from app.apps.models import Incident, ScalingRecord
-from app.cache.pods import Pod
+from app.cache.records.pods import Pod
 from app.common.models import Output
 
 KEPT = 50

@@ -10,8 +10,8 @@ from app.apps.config import AppsConfig
 from app.apps.external import objects
 from app.cache import kinds, live
 from app.cache.cache import Cache
-from app.cache.records import Record
-from app.cache.registry import Registration
+from app.cache.records.base import Record
+from app.cache.records.registry import Registration
 from app.cache.store import Store
 from app.kube import resources
 from app.kube.client import KubeClient

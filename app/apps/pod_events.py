@@ -4,7 +4,7 @@ import weakref
 from collections import deque
 from collections.abc import AsyncGenerator, Callable
 
-from app.cache.pods import Pod
+from app.cache.records.pods import Pod
 from app.common.tasks import Signal
 
 MOST_QUEUED = 2000

@@ -14,9 +14,9 @@ from app.apps.scaling_events import SCALING_EVENTS, Event
 from app.cache import live
 from app.cache.cache import Cache, staleness
 from app.cache.documents import Document, documents, manifest
-from app.cache.pods import Pod
-from app.cache.records import Record
-from app.cache.registry import record_name
+from app.cache.records.base import Record
+from app.cache.records.pods import Pod
+from app.cache.records.registry import record_name
 from app.common.tasks import Backoff, Signal, in_slices
 from app.common.times import after, utcnow
 from app.kube.client import KubeClient, decode, retry_delay, until_done

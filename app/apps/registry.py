@@ -8,7 +8,7 @@ from app.apps.index import AppIndex
 from app.apps.models import NotOurs, RegisterRequest
 from app.cache import kinds, live
 from app.cache.documents import manifest
-from app.cache.registry import Registration, record_name
+from app.cache.records.registry import Registration, record_name
 from app.common.problems import Busy, Invalid, NotFound, Unavailable
 from app.kube.client import KubeClient
 from app.kube.errors import Conflict, ObjectMissing

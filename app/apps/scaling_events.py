@@ -5,7 +5,7 @@ from datetime import datetime
 
 from app.apps.models import ScalingRecord
 from app.cache.kinds import Kind
-from app.cache.records import Record, Wire, WireObject, share
+from app.cache.records.base import Record, Wire, WireObject, share
 from app.kube.resources import EVENTS
 
 _REASONS = {

@@ -28,8 +28,8 @@ from app.apps.storage import volume_type
 from app.apps.totals import ZERO, Sums, Totals
 from app.cache import kinds
 from app.cache.cache import Cache, require_fresh, staleness
-from app.cache.pods import Pod
-from app.cache.storage import Claim
+from app.cache.records.pods import Pod
+from app.cache.records.storage import Claim
 from app.cache.store import Store
 from app.common.metrics import Metrics, Samples
 from app.common.problems import NotFound

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from app.apps.index import App
 from app.apps.models import AppStatus
-from app.cache.pods import ContainerStatus, Pod
-from app.cache.workloads import Workload
+from app.cache.records.pods import ContainerStatus, Pod
+from app.cache.records.workloads import Workload
 
 NOT_BILLABLE = ("undeployed", "closed", "unknown")
 

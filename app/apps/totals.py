@@ -1,8 +1,8 @@
 """Each tenant's requests and limits, as running sums of whole numbers, so that a read costs nothing."""
 
-from app.cache.nodes import Node
-from app.cache.pods import Pod
-from app.cache.records import share
+from app.cache.records.base import share
+from app.cache.records.nodes import Node
+from app.cache.records.pods import Pod
 from app.kube.quantities import millis, units
 
 Sums = tuple[int, int, int, int]  # CPU request and limit in millicores, memory request and limit in bytes

@@ -1,8 +1,8 @@
 """Cached records, as callers see them."""
 
 from app.apps.models import ClaimView, ContainerView, PodView
-from app.cache.pods import Container, ContainerStatus, Pod
-from app.cache.storage import Claim
+from app.cache.records.pods import Container, ContainerStatus, Pod
+from app.cache.records.storage import Claim
 from app.kube.quantities import units
 
 

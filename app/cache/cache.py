@@ -7,7 +7,7 @@ from collections.abc import Hashable, Iterator
 from typing import Any
 
 from app.cache.kinds import Kind
-from app.cache.records import R
+from app.cache.records.base import R
 from app.cache.reflector import Reflector
 from app.cache.store import Store
 from app.common.metrics import Metrics

@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 
 from app.cache.kinds import Kind
-from app.cache.records import Record, WireObject
+from app.cache.records.base import Record, WireObject
 from app.kube.resources import Resource
 
 

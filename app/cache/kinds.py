@@ -4,15 +4,15 @@ from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Generic
 
-from app.cache.budgets import WireBudget
-from app.cache.eno import WireComposition, WireSynthesizer
-from app.cache.jobs import WireJob
-from app.cache.nodes import WireNode
-from app.cache.pods import Pod, WirePod
-from app.cache.records import R_co, Record, WireObject, WireSecret
-from app.cache.registry import WireRegistration
-from app.cache.storage import Attachment, WireAttachment, WireClaim, WireStorageClass
-from app.cache.workloads import Autoscaler, WireAutoscaler, WireWorkload
+from app.cache.records.base import R_co, Record, WireObject, WireSecret
+from app.cache.records.budgets import WireBudget
+from app.cache.records.eno import WireComposition, WireSynthesizer
+from app.cache.records.jobs import WireJob
+from app.cache.records.nodes import WireNode
+from app.cache.records.pods import Pod, WirePod
+from app.cache.records.registry import WireRegistration
+from app.cache.records.storage import Attachment, WireAttachment, WireClaim, WireStorageClass
+from app.cache.records.workloads import Autoscaler, WireAutoscaler, WireWorkload
 from app.kube import resources
 from app.kube.resources import Resource
 

@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeVar
 import msgspec
 
 from app.cache.kinds import Kind
-from app.cache.records import R, WireObject
+from app.cache.records.base import R, WireObject
 from app.kube.client import JSON, KubeClient, decode
 from app.kube.errors import ObjectMissing, Unreachable
 

@@ -9,7 +9,7 @@ import msgspec
 import structlog
 
 from app.cache import live
-from app.cache.records import R, WireObject
+from app.cache.records.base import R, WireObject
 from app.cache.store import Store
 from app.cache.table import Table
 from app.common.metrics import Metrics

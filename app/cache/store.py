@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 import structlog
 
 from app.cache.kinds import Kind
-from app.cache.records import R
+from app.cache.records.base import R
 from app.cache.table import Table
 from app.common.tasks import Signal, in_slices
 from app.common.times import utcnow

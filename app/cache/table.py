@@ -4,7 +4,7 @@ from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, V
 from typing import Generic
 
 from app.cache.kinds import IndexKeys
-from app.cache.records import R
+from app.cache.records.base import R
 
 
 class Table(Generic[R]):

@@ -8,7 +8,7 @@ from datetime import datetime
 from typing import TYPE_CHECKING
 
 from app.cache import kinds, live
-from app.cache.nodes import Node
+from app.cache.records.nodes import Node
 from app.cleanup import guard
 from app.cleanup.inventory import Inventory
 from app.cleanup.items import PROTECTED, UNKNOWN, Item

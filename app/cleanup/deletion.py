@@ -6,8 +6,8 @@ from datetime import datetime
 
 import msgspec
 
-from app.cache.pods import Pod
-from app.cache.records import Record
+from app.cache.records.base import Record
+from app.cache.records.pods import Pod
 from app.cache.store import Store
 from app.cleanup.source import Result
 from app.common.times import seconds_until

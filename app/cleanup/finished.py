@@ -6,8 +6,8 @@ from typing import Literal, TypeVar
 
 from pydantic import Field
 
-from app.cache.jobs import Job
-from app.cache.pods import Pod
+from app.cache.records.jobs import Job
+from app.cache.records.pods import Pod
 from app.cache.store import Store
 from app.cleanup.kube_rule import KubeRule
 from app.cleanup.verdicts import Absence, Keep, Remove, Unknown, Verdict, remove_at

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from datetime import datetime
 from fnmatch import fnmatchcase
 
-from app.cache.records import Record
+from app.cache.records.base import Record
 from app.cleanup.items import Item
 from app.cleanup.source import Survey
 from app.cleanup.verdicts import Spared

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Collection, Iterable
 
-from app.cache.nodes import Node
-from app.cache.pods import Pod
+from app.cache.records.nodes import Node
+from app.cache.records.pods import Pod
 from app.cache.store import Store
 from app.cloud.interface import Asset
 

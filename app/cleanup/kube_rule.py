@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from pydantic import Field, field_validator
 
 from app.cache.kinds import Kind
-from app.cache.records import Record
+from app.cache.records.base import Record
 from app.cleanup.guard import is_glob
 from app.cleanup.kube_source import KubeSource
 from app.cleanup.source import Observer, Rule, Source, Surroundings

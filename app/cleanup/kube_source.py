@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from app.cache import live
 from app.cache.cache import staleness
 from app.cache.kinds import kind_of
-from app.cache.records import Record
+from app.cache.records.base import Record
 from app.cache.store import Store
 from app.cleanup import guard
 from app.cleanup.deletion import Deletions, is_half_deleted, why_still_there

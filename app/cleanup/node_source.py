@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from app.cache import kinds, live
-from app.cache.nodes import Node
+from app.cache.records.nodes import Node
 from app.cleanup import guard
 from app.cleanup.cloud_source import AT_ONCE, gathering_evidence
 from app.cleanup.deletion import Deletions, why_still_there

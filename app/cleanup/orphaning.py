@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from app.cache import live
 from app.cache.kinds import DEPLOYMENTS, PODS, REPLICA_SETS, Kind
-from app.cache.records import Owner, Record
+from app.cache.records.base import Owner, Record
 from app.cache.store import Store
 from app.cleanup.kube_source import KubeSource
 from app.cleanup.source import Observer, Result, Surroundings

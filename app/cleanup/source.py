@@ -11,7 +11,7 @@ from typing import ClassVar, Protocol
 from pydantic import Field
 
 from app.cache.cache import Cache
-from app.cache.records import Record
+from app.cache.records.base import Record
 from app.cleanup.items import Item, Outcome
 from app.cloud.interface import Cloud
 from app.common.durations import Duration

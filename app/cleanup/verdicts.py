@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from app.cache.kinds import Kind
-from app.cache.records import Record
+from app.cache.records.base import Record
 from app.kube.resources import Resource
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, overload
 
 from app.cache.kinds import Kind, kind_of
-from app.cache.records import R, Record
+from app.cache.records.base import R, Record
 from app.cache.store import Store
 from app.kube.discovery import Discovery, UnknownKind
 from app.kube.resources import NAMESPACES

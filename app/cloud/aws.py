@@ -11,7 +11,7 @@ from aiobotocore.config import AioConfig
 from aiobotocore.session import get_session
 from botocore.exceptions import ClientError
 
-from app.cache.nodes import Node
+from app.cache.records.nodes import Node
 from app.cloud import aws_assets
 from app.cloud.config import CloudConfig
 from app.cloud.interface import Asset, AssetKind, Cloud, CloudError, MachineState

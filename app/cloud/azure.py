@@ -11,7 +11,7 @@ from azure.mgmt.compute.aio import ComputeManagementClient
 from azure.mgmt.core.polling.async_arm_polling import AsyncARMPolling
 from azure.mgmt.resource.resources.aio import ResourceManagementClient
 
-from app.cache.nodes import Node
+from app.cache.records.nodes import Node
 from app.cloud.azure_replies import every_page, found, says_gone, translated
 from app.cloud.config import CloudConfig
 from app.cloud.interface import Asset, AssetKind, Cloud, CloudError, MachineState

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal
 
-from app.cache.nodes import Node
+from app.cache.records.nodes import Node
 
 KEEP_TAG = "caretaker-keep"
 

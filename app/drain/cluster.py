@@ -4,12 +4,12 @@ import time
 from collections.abc import Container, Iterable
 
 from app.cache import kinds, live
-from app.cache.budgets import Budget
 from app.cache.cache import Cache
-from app.cache.pods import Pod
-from app.cache.records import Owner
+from app.cache.records.base import Owner
+from app.cache.records.budgets import Budget
+from app.cache.records.pods import Pod
+from app.cache.records.workloads import Autoscaler, Workload
 from app.cache.store import Store
-from app.cache.workloads import Autoscaler, Workload
 from app.drain.forecast.scheduler import Room, Usage
 from app.drain.node import budgets
 from app.drain.node.classify import daemon_set_of

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from app.cache import kinds, live
-from app.cache.nodes import Node
+from app.cache.records.nodes import Node
 from app.common.logs import Actor
 from app.common.tasks import uninterrupted
 from app.kube.client import KubeClient

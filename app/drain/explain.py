@@ -4,9 +4,9 @@ import re
 from collections.abc import Sequence
 from datetime import datetime
 
-from app.cache.budgets import Budget
-from app.cache.nodes import Node
-from app.cache.pods import Pod
+from app.cache.records.budgets import Budget
+from app.cache.records.nodes import Node
+from app.cache.records.pods import Pod
 from app.common.times import after, format_time
 from app.drain.models import Blocker, BlockerReason
 from app.kube.errors import Conflict, KubeError, ObjectMissing, Rejected

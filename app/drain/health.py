@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from app.cache.pods import Pod
+from app.cache.records.pods import Pod
 from app.common.times import after
 
 STARTS_WITHIN = 600.0

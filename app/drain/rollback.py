@@ -2,7 +2,7 @@
 
 import time
 
-from app.cache.nodes import Node
+from app.cache.records.nodes import Node
 from app.common.logs import Actor
 from app.common.tasks import for_each
 from app.drain.cluster import Cluster

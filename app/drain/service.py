@@ -4,7 +4,7 @@ from collections import Counter
 
 from app.cache import kinds, live
 from app.cache.cache import require_fresh
-from app.cache.nodes import Node
+from app.cache.records.nodes import Node
 from app.common.logs import Actor
 from app.common.problems import Invalid, NotFound
 from app.common.tasks import in_slices

@@ -1,6 +1,6 @@
 """What all running drains must know of each other."""
 
-from app.cache.pods import Pod
+from app.cache.records.pods import Pod
 from app.drain.cluster import Cluster
 from app.drain.models import Drain
 from app.drain.node.budgets import Turnstile

@@ -1,6 +1,6 @@
 """The soft taint that keeps replacements off the nodes whose turn is still to come."""
 
-from app.cache.nodes import Node, Taint
+from app.cache.records.nodes import Node, Taint
 from app.drain.cordon import Patch, change_node
 from app.kube.client import KubeClient
 from app.kube.resources import GROUP

@@ -13,7 +13,7 @@ from app.cache import live
 from app.cache.cache import Cache
 from app.cache.documents import manifest
 from app.cache.kinds import Kind
-from app.cache.records import Record, Wire, WireObject
+from app.cache.records.base import Record, Wire, WireObject
 from app.common.tasks import Signal, Tasks
 from app.common.times import utcnow
 from app.kube.client import JSON_PATCH, KubeClient

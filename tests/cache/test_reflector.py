@@ -5,7 +5,7 @@ import json
 import pytest
 
 from app.cache.kinds import NODES, PODS, Kind, kind_of
-from app.cache.records import WireObject
+from app.cache.records.base import WireObject
 from app.kube.discovery import Discovery, UnknownKind
 from app.kube.resources import Resource
 from app.sandbox import manifests

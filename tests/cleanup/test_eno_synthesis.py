@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 import msgspec
 import pytest
 
-from app.cache.pods import WirePod
+from app.cache.records.pods import WirePod
 from app.cleanup.rules.eno_synthesis import NAME, NAMESPACE, UUID, EnoSynthesis
 from app.cleanup.verdicts import LookAgain
 from app.cleanup.view import View

@@ -8,7 +8,7 @@ import pytest
 from msgspec.structs import replace
 
 from app.cache import kinds, live
-from app.cache.records import Owner
+from app.cache.records.base import Owner
 from app.drain import explain
 from app.drain.models import DrainRequest
 from app.drain.node import budgets

@@ -7,8 +7,8 @@ import pytest
 from msgspec.structs import replace
 
 from app.cache import kinds, live
-from app.cache.nodes import Taint
-from app.cache.pods import ContainerStatus
+from app.cache.records.nodes import Taint
+from app.cache.records.pods import ContainerStatus
 from app.drain.forecast.scheduler import Room, Usage, accepts, tolerates
 from app.drain.health import is_starting
 from app.drain.node import budgets

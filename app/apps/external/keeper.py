@@ -13,8 +13,8 @@ from app.apps.index import AppIndex, AppKey
 from app.cache import live
 from app.cache.cache import staleness
 from app.cache.documents import manifest
-from app.cache.records import R, Record
-from app.cache.registry import Registration, record_name
+from app.cache.records.base import R, Record
+from app.cache.records.registry import Registration, record_name
 from app.cache.store import Store
 from app.common.logs import Actor
 from app.common.tasks import Backoff, Signal, Tasks

@@ -8,7 +8,7 @@ import msgspec
 from app.apps.external.models import External, address_of
 from app.cache.documents import manifest
 from app.cache.kinds import Kind
-from app.cache.records import Record, Wire, WireObject
+from app.cache.records.base import Record, Wire, WireObject
 from app.kube.resources import ENDPOINT_SLICES, GROUP, SERVICES
 
 MANAGED_BY = f"{GROUP}/external-app-of"  # its value is the namespace of the Caretaker that made the object

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from datetime import UTC, datetime
 
 from app.cache.kinds import OWN_NAMESPACE, Kind
-from app.cache.records import Record, Wire, WireObject
+from app.cache.records.base import Record, Wire, WireObject
 from app.kube.resources import Resource, own_resource
 
 

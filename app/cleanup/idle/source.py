@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from app.cache import live
 from app.cache.kinds import DEPLOYMENTS, PODS, REPLICA_SETS, STATEFUL_SETS, kind_of
-from app.cache.records import Record
+from app.cache.records.base import Record
 from app.cache.store import Store
 from app.cleanup.idle.models import missing_environment
 from app.cleanup.idle.records import IDLE_LEASES, IdleLease, Pinned

@@ -3,8 +3,8 @@
 from datetime import datetime
 from typing import Literal
 
-from app.cache.jobs import Job
 from app.cache.kinds import JOBS, PODS
+from app.cache.records.jobs import Job
 from app.cleanup import guard
 from app.cleanup.finished import FinishedRule
 from app.cleanup.verdicts import Remove, Verdict

@@ -4,7 +4,7 @@ from datetime import datetime
 from typing import Literal
 
 from app.cache.kinds import JOBS, PODS
-from app.cache.pods import Pod
+from app.cache.records.pods import Pod
 from app.cleanup.finished import FinishedRule
 from app.cleanup.verdicts import Absence, Keep, Verdict
 from app.cleanup.view import KindName, View

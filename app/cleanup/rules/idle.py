@@ -4,8 +4,8 @@ from datetime import datetime
 from typing import Literal
 
 from app.cache.kinds import PODS, REPLICA_SETS
-from app.cache.records import Record
-from app.cache.workloads import Workload
+from app.cache.records.base import Record
+from app.cache.records.workloads import Workload
 from app.cleanup import guard
 from app.cleanup.idle.records import IDLE_LEASES
 from app.cleanup.idle.source import IdleSource, descendants, leases_over

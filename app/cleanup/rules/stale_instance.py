@@ -7,8 +7,8 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from app.cache.kinds import AUTOSCALERS, DEPLOYMENTS, PODS, REPLICA_SETS, SERVICES, Kind
-from app.cache.pods import Pod
-from app.cache.records import Owner, Record
+from app.cache.records.base import Owner, Record
+from app.cache.records.pods import Pod
 from app.cleanup import guard
 from app.cleanup.kube_rule import KubeRule
 from app.cleanup.kube_source import KubeSource

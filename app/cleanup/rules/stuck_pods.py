@@ -4,7 +4,7 @@ from datetime import datetime
 from typing import Literal
 
 from app.cache.kinds import PODS
-from app.cache.pods import Pod
+from app.cache.records.pods import Pod
 from app.cleanup.kube_rule import KubeRule
 from app.cleanup.verdicts import Keep, Remove, Verdict, remove_at
 from app.cleanup.view import KindName, View

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import ClassVar, Literal
 
-from app.cache.nodes import Node
+from app.cache.records.nodes import Node
 from app.cleanup.cloud_rule import CloudRule
 from app.cleanup.node_source import NodeSource
 from app.cleanup.source import Source, Surroundings

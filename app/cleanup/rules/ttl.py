@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from pydantic import Field
 
-from app.cache.records import Record
+from app.cache.records.base import Record
 from app.cleanup.kube_rule import KindList, KubeRule
 from app.cleanup.verdicts import Keep, Remove, Unknown, Verdict, remove_at
 from app.cleanup.view import KindName, View

@@ -7,8 +7,8 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from app.cache import kinds
-from app.cache.records import Record
-from app.cache.registry import record_name
+from app.cache.records.base import Record
+from app.cache.records.registry import record_name
 from app.cleanup import guard
 from app.cleanup.kube_rule import KubeRule
 from app.cleanup.verdicts import Absence, Keep, Remove, Unknown, Verdict

@@ -3,8 +3,8 @@
 from collections.abc import Container
 from datetime import datetime
 
-from app.cache.budgets import Budget
-from app.cache.pods import Pod
+from app.cache.records.budgets import Budget
+from app.cache.records.pods import Pod
 from app.drain import explain
 from app.drain.cluster import Cluster
 from app.drain.forecast.scheduler import Room

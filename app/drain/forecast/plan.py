@@ -2,7 +2,7 @@
 
 from collections.abc import Container
 
-from app.cache.nodes import Node
+from app.cache.records.nodes import Node
 from app.common.times import utcnow
 from app.drain.cluster import Cluster
 from app.drain.forecast.simulation import Forecast

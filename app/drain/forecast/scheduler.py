@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Container, Iterable, Iterator
 
-from app.cache.nodes import Node, Taint
-from app.cache.pods import NodeSelectorTerm, Placement, Pod
+from app.cache.records.nodes import Node, Taint
+from app.cache.records.pods import NodeSelectorTerm, Placement, Pod
 
 CORDON = Taint("node.kubernetes.io/unschedulable", "NoSchedule")
 

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Container, Iterable, Iterator
 from datetime import datetime
 
-from app.cache.budgets import Budget
-from app.cache.pods import Pod
+from app.cache.records.budgets import Budget
+from app.cache.records.pods import Pod
 from app.drain import explain
 from app.drain.cluster import Cluster
 from app.drain.forecast.account import Account

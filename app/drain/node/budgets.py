@@ -4,8 +4,8 @@ import time
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from app.cache.budgets import Budget
-from app.cache.pods import Pod
+from app.cache.records.budgets import Budget
+from app.cache.records.pods import Pod
 
 PROBE_EVERY = 15.0  # the slow timer, in case the cache and the server disagree
 _CHARGE_SHOWS_WITHIN = 1.0

@@ -4,7 +4,7 @@ from collections.abc import Container
 from datetime import datetime
 from typing import NamedTuple
 
-from app.cache.pods import Pod
+from app.cache.records.pods import Pod
 from app.common.times import after
 from app.drain.models import Action, Blocker, BlockerReason, DrainRequest
 from app.kube.selectors import parse_selector

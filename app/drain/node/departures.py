@@ -4,8 +4,8 @@ import time
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from app.cache.budgets import Budget
-from app.cache.pods import Pod
+from app.cache.records.budgets import Budget
+from app.cache.records.pods import Pod
 from app.common.tasks import Backoff, Signal, Tasks, uninterrupted
 from app.common.times import after
 from app.drain import explain

@@ -1,6 +1,6 @@
 """Sending one eviction, and accounting for it."""
 
-from app.cache.pods import Pod
+from app.cache.records.pods import Pod
 from app.common.logs import Actor
 from app.common.metrics import Metrics
 from app.drain import explain

@@ -7,9 +7,9 @@ from collections.abc import Iterable
 
 from app.cache import kinds, live
 from app.cache.cache import staleness
-from app.cache.nodes import Node
-from app.cache.pods import Pod
-from app.cache.records import Record
+from app.cache.records.base import Record
+from app.cache.records.nodes import Node
+from app.cache.records.pods import Pod
 from app.common.tasks import Signal, Tasks
 from app.common.times import utcnow
 from app.drain import explain

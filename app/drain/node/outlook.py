@@ -4,7 +4,7 @@ import time
 from collections.abc import Container
 from datetime import datetime
 
-from app.cache.pods import Pod
+from app.cache.records.pods import Pod
 from app.common.times import after
 from app.drain.context import DrainContext
 from app.drain.forecast.simulation import Forecast

@@ -3,7 +3,7 @@
 from datetime import datetime
 
 from app.cache.cache import staleness
-from app.cache.pods import Pod
+from app.cache.records.pods import Pod
 from app.drain import explain
 from app.drain.context import DrainContext
 from app.drain.health import is_active, is_starting

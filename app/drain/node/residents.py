@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from app.cache import kinds, live
-from app.cache.pods import Pod
+from app.cache.records.pods import Pod
 from app.cache.store import Store
 from app.kube.client import KubeClient
 

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from app.cache.pods import Pod
+from app.cache.records.pods import Pod
 from app.drain import explain
 from app.drain.cluster import Cluster
 from app.drain.models import Blocker

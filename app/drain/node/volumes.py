@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 
 from app.cache.cache import staleness
-from app.cache.pods import Pod
-from app.cache.storage import Attachment
+from app.cache.records.pods import Pod
+from app.cache.records.storage import Attachment
 from app.cache.store import Store
 from app.drain.context import DrainContext
 from app.drain.health import is_active

@@ -3,9 +3,9 @@
 from collections.abc import Container
 from typing import NamedTuple
 
-from app.cache.budgets import Budget
-from app.cache.pods import Pod
-from app.cache.workloads import Workload
+from app.cache.records.budgets import Budget
+from app.cache.records.pods import Pod
+from app.cache.records.workloads import Workload
 from app.drain.cluster import Cluster
 from app.drain.health import is_active, is_serving
 from app.drain.models import DrainRequest

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from datetime import datetime
 
 from app.cache.cache import staleness
-from app.cache.pods import Pod
+from app.cache.records.pods import Pod
 from app.common.tasks import for_each
 from app.drain import explain
 from app.drain.context import DrainContext

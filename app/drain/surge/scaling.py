@@ -3,8 +3,8 @@
 from collections.abc import Awaitable, Callable
 
 from app.cache import kinds, live
-from app.cache.pods import Pod
-from app.cache.records import Managed, Wire
+from app.cache.records.base import Managed, Wire
+from app.cache.records.pods import Pod
 from app.cache.store import CATCH_UP
 from app.common.logs import Actor
 from app.common.tasks import uninterrupted

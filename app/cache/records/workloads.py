@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import msgspec
 
-from app.cache.records import Record, Wire, WireObject, share, shared_strings
+from app.cache.records.base import Record, Wire, WireObject, share, shared_strings
 
 
 class Workload(Record, frozen=True):

@@ -7,7 +7,7 @@ from datetime import datetime
 
 import msgspec
 
-from app.cache.records import Condition, Metadata, Record, Wire, WireObject, share, shared_strings
+from app.cache.records.base import Condition, Metadata, Record, Wire, WireObject, share, shared_strings
 from app.kube.quantities import millis
 from app.kube.selectors import Requirement
 

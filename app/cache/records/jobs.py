@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from app.cache.records import Condition, Record, Wire, WireObject
+from app.cache.records.base import Condition, Record, Wire, WireObject
 
 _PHASES = {"Complete": "Succeeded", "Failed": "Failed"}
 

@@ -1,7 +1,7 @@
 """The record of a PodDisruptionBudget."""
 
-from app.cache.pods import Pod
-from app.cache.records import Record, Wire, WireObject
+from app.cache.records.base import Record, Wire, WireObject
+from app.cache.records.pods import Pod
 from app.kube.selectors import LabelSelector, Selector
 
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import msgspec
 
-from app.cache.records import Condition, Managed, Record, Wire, WireObject, share, shared_strings
+from app.cache.records.base import Condition, Managed, Record, Wire, WireObject, share, shared_strings
 from app.kube.quantities import millis
 
 

@@ -1,6 +1,6 @@
 """The records of claims, volume attachments and storage classes."""
 
-from app.cache.records import Record, Wire, WireObject, share
+from app.cache.records.base import Record, Wire, WireObject, share
 
 
 class Claim(Record, frozen=True):

@@ -5,7 +5,7 @@ import re
 
 import msgspec
 
-from app.cache.records import Record, Wire, WireObject
+from app.cache.records.base import Record, Wire, WireObject
 
 
 class Registration(Record, frozen=True):

@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from app.cache.records import Record, Wire, WireObject
+from app.cache.records.base import Record, Wire, WireObject
 
 
 class Synthesis(Wire, frozen=True):

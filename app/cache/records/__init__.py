@@ -1,0 +1,1 @@
+"""The compact record of each cached kind, one file a kind."""
