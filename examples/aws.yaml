@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=../schema/config.schema.json
-# A cluster on EC2. docs/cloud-aws.md has the tags and the IAM policy.
+# A cluster on EC2. docs/using/cloud-aws.md has the tags and the IAM policy.
 # Nothing here is armed. Read a reaper's candidates at /v1/reapers, then add `armed: true` to it.
 cloud:
   provider: aws

@@ -1,4 +1,4 @@
-"""Fixtures for every test. docs/sandbox.md describes them."""
+"""Fixtures for every test. docs/changing/sandbox.md describes them."""
 
 import asyncio
 import inspect

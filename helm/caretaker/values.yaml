@@ -13,7 +13,7 @@ ipv6: false  # listen on IPv6 too, which a cluster whose pods have an IPv6 addre
 # Plans, previews and reads only. The service then gets no right to change anything but its own records.
 readOnly: false
 
-# The configuration file (docs/configuration.md). The service's rights follow from what it names.
+# The configuration file (docs/running/configuration.md). The service's rights follow from what it names.
 config:
   reapers: []
   apps:
@@ -72,12 +72,12 @@ dashboard:
   labels:
     grafana_dashboard: "1"
 
-# docs/performance.md says how to size these.
+# docs/running/performance.md says how to size these.
 resources:
   requests: {cpu: 100m, memory: 192Mi}
   limits: {memory: 512Mi}
 
-env: []  # more settings (docs/settings.md), or cloud credentials
+env: []  # more settings (docs/running/settings.md), or cloud credentials
 podAnnotations: {}
 podLabels: {}
 priorityClassName: ""

@@ -117,7 +117,7 @@ async def test_alerts_and_dashboard_work_on_what_the_service_exposes(
 
 
 def test_the_runbook_has_an_entry_for_each_alert():
-    _, *sections = re.split("^## ", (ROOT / "docs/runbook.md").read_text(), flags=re.M)
+    _, *sections = re.split("^## ", (ROOT / "docs/running/runbook.md").read_text(), flags=re.M)
     entries = dict(section.split("\n", 1) for section in sections)
     assert list(entries) == list(ALERTS)
     for name, text in entries.items():

@@ -1,4 +1,4 @@
-"""The chart in docs/performance.md: a panel of bars for each comparison that was run."""
+"""The chart in docs/running/performance.md: a panel of bars for each comparison that was run."""
 
 US, PEER, FLOOR = "#2563eb", "#9ca3af", "#d1d5db"
 _TIMES = [

@@ -1,1 +1,1 @@
-"""Drains, cleanups and reapers under seeded faults. docs/chaos.md describes the run."""
+"""Drains, cleanups and reapers under seeded faults. docs/changing/chaos.md describes the run."""

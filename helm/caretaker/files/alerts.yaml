@@ -1,4 +1,4 @@
-# docs/runbook.md has a section for each alert.
+# docs/running/runbook.md has a section for each alert.
 groups:
   - name: caretaker
     rules:
