@@ -41,6 +41,7 @@ from app.cleanup.service import CLEANUPS, CleanupService
 from app.cleanup.source import Surroundings
 from app.cloud import providers
 from app.cloud.interface import Cloud
+from app.common.clock import Clock
 from app.common.logs import configure_logging
 from app.common.metrics import Metrics
 from app.common.models import explain
@@ -51,6 +52,10 @@ from app.drain.cluster import Cluster
 from app.drain.executor import DrainExecutor
 from app.drain.models import Drain
 from app.drain.service import DRAINS, DrainService
+from app.events.audit import write_audit_line
+from app.events.cluster_events import ClusterEvents
+from app.events.counters import count
+from app.events.event import Events
 from app.kube.client import KubeClient
 from app.kube.credentials import Credentials
 from app.kube.discovery import Discovery
@@ -79,10 +84,11 @@ class _Assembly:
     """Wires the features to the parts that they share."""
 
     def __init__(
-        self, settings: Settings, transport: Transport, lease_transport: Transport, tasks: Tasks
+        self, settings: Settings, transport: Transport, lease_transport: Transport, tasks: Tasks, clock: Clock
     ) -> None:
         self.settings = settings
         self.tasks = tasks
+        self.clock = clock
         self.metrics = metrics = Metrics()
         self.client = KubeClient(transport, metrics, settings.max_in_flight, settings.rate_limit)
         self.discovery = Discovery(self.client)
@@ -101,6 +107,9 @@ class _Assembly:
         # For the service's own records, which read-only mode still writes.
         self.record_client = self.client.fenced(self.leadership.fence)
         self.worker_client = self.record_client.fenced(self._refuse_if_read_only)
+        self.events = Events(
+            write_audit_line, functools.partial(count, metrics), ClusterEvents(self.client, tasks)
+        )
 
     def _refuse_if_read_only(self) -> None:
         if self.settings.read_only:
@@ -115,7 +124,7 @@ class _Assembly:
     def execute(self, store: OperationStore[Op], executor: Executor[Op]) -> None:
         retention = self.settings.retention, self.settings.retention_count
         self.leadership.add_duty(
-            f"{store.noun}s", Runner(store, executor, self.record_client, self.metrics).run
+            f"{store.noun}s", Runner(store, executor, self.record_client, self.metrics, self.events).run
         )
         self.leadership.add_duty(
             f"{store.noun} expiry", functools.partial(expire, store, self.record_client, *retention)
@@ -127,7 +136,7 @@ class _Assembly:
             store,
             DrainExecutor(store, cluster, self.worker_client, self.discovery, self.metrics, self.settings),
         )
-        return DrainService(store, cluster, self.client.fenced(self._refuse_if_read_only))
+        return DrainService(store, cluster, self.client.fenced(self._refuse_if_read_only), self.events)
 
     def cleanups(self, config: Config, cloud: Cloud | None) -> CleanupService:
         settings = self.settings
@@ -136,6 +145,8 @@ class _Assembly:
             self.cache,
             self.worker_client,
             self.discovery,
+            self.events,
+            self.clock,
             settings.namespace,
             settings.read_only,
             cloud,
@@ -161,7 +172,7 @@ class _Assembly:
         self.leadership.add_duty("app history expiry", recorder.expire)
         self.leadership.add_duty("deployed apps", recorder.remember_deployments)
         if not self.settings.read_only:
-            keeper = Keeper(index, self.worker_client, Prober(config.probe_networks, connector))
+            keeper = Keeper(index, self.worker_client, Prober(config.probe_networks, connector), self.events)
             self.leadership.add_duty("external apps", keeper.run)
             classes = config.ensure_storage_classes, service.storage_classes, self.worker_client
             self.leadership.add_duty("storage classes", functools.partial(ensure_storage_classes, *classes))
@@ -200,7 +211,9 @@ class _Assembly:
 
 
 @contextlib.asynccontextmanager
-async def running(settings: Settings, connector: Connector | None = None) -> AsyncIterator[Service]:
+async def running(
+    settings: Settings, connector: Connector | None = None, clock: Clock | None = None
+) -> AsyncIterator[Service]:
     """Run the service in the current event loop. `connector` is how probes reach the network."""
     config = load_config(settings.config)
     credentials = await Credentials.find(settings.kubeconfig, settings.kube_strict_tls)
@@ -212,7 +225,8 @@ async def running(settings: Settings, connector: Connector | None = None) -> Asy
         transport, lease_transport = Transport(credentials), Transport(credentials)
         stack.push_async_callback(transport.close)
         stack.push_async_callback(lease_transport.close)
-        assembly = _Assembly(settings, transport, lease_transport, await stack.enter_async_context(Tasks()))
+        tasks = await stack.enter_async_context(Tasks())
+        assembly = _Assembly(settings, transport, lease_transport, tasks, clock or Clock())
         services = assembly.services(config, credentials.server, cloud, connector or Connector())
         web_app = create_app(services)
         listener = stack.enter_context(server.listen(settings))  # only now, so that no caller is kept waiting

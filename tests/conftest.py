@@ -7,6 +7,7 @@ import pytest
 
 from app.sandbox.control_plane import Sandbox
 from tests.support import waiting
+from tests.support.clock import SkippingClock
 from tests.support.cluster import Cluster
 from tests.support.proxy import FaultProxy
 from tests.support.service import Services
@@ -39,6 +40,11 @@ def sandbox():
 @pytest.fixture
 def eventually():
     return waiting.eventually
+
+
+@pytest.fixture
+def clock():
+    return SkippingClock()
 
 
 @pytest.fixture

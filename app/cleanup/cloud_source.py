@@ -15,9 +15,9 @@ from app.cleanup.items import PROTECTED, UNKNOWN, Item
 from app.cleanup.source import NoEvidence, Result, Source, Surroundings, Survey
 from app.cleanup.verdicts import Keep, Remove, Unknown, Verdict
 from app.cloud.interface import KEEP_TAG, Asset, Cloud, CloudError
-from app.common.logs import Actor
 from app.common.tasks import for_each
 from app.common.times import after, utcnow
+from app.events.event import Actor
 from app.kube.errors import KubeError
 
 if TYPE_CHECKING:

@@ -1,14 +1,15 @@
 """Removing a batch of items, in stages, with each deletion audited and counted once."""
 
 import asyncio
+import functools
 import itertools
 from collections.abc import Callable
 
 from app.cleanup.items import Item
 from app.cleanup.source import Result, Rule, Source
-from app.common.logs import Actor
 from app.common.metrics import Metrics
 from app.common.tasks import Backoff, for_each
+from app.events.event import Actor
 from app.kube.errors import KubeError, WriteRefused
 
 _ATTEMPTS = 5
@@ -38,11 +39,8 @@ class Engine:
             result = await self._remove(source, item, actor)
             item.outcome, item.message = result.outcome, result.message
             item.reason, item.due_at = result.reason or item.reason, result.retry_at
-            deleted = self._deleted.labels(item.kind, rule.type, item.reason) if result.sent else None
-            if deleted and result.outcome == "deleted":
-                deleted.inc()
-            elif deleted and result.gone:
-                result.gone.add_done_callback(lambda gone: gone.cancelled() or deleted.inc())  # type: ignore[func-returns-value]
+            if result.sent and result.gone:
+                result.gone.add_done_callback(functools.partial(_report_vanished, actor, item))
             done(item, result)
 
         for _, group in itertools.groupby(
@@ -78,8 +76,13 @@ class Engine:
         return result
 
 
+def _report_vanished(actor: Actor, item: Item, gone: asyncio.Future[None]) -> None:
+    if not gone.cancelled():
+        _audit(actor, item, Result("deleted", action="vanish"), "deleted")
+
+
 def _audit(actor: Actor, item: Item, result: Result, outcome: str) -> None:
-    actor.audit(
+    actor.report(
         result.action,
         kind=item.kind,
         namespace=item.namespace,

@@ -16,9 +16,9 @@ from app.cleanup.items import UNKNOWN, Item, in_order, pack, that_fit, unpack
 from app.cleanup.models import Cleanup, ItemsFailed
 from app.cleanup.reaper import Reaper
 from app.cleanup.source import NoEvidence, Result, Source, Surroundings, Survey
-from app.common.logs import Actor
 from app.common.tasks import Backoff
 from app.common.times import format_time, seconds_until, utcnow
+from app.events.event import Actor
 from app.kube.discovery import UnknownKind
 from app.operations.models import Progress, State
 from app.operations.run import Run
@@ -125,7 +125,7 @@ class _Work:
 
     async def _remove_all(self, source: Source) -> None:
         cleanup = self._cleanup
-        actor = Actor(cleanup.requested_by, cleanup.rule.type, cleanup.id)
+        actor = Actor(self._run.actor.events, cleanup.requested_by, cleanup.rule.type, cleanup.id)
 
         async def remove_due() -> None:
             now = utcnow()

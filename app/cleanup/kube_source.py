@@ -17,9 +17,9 @@ from app.cleanup.items import PROTECTED, UNKNOWN, Item
 from app.cleanup.source import NoEvidence, Observer, Result, Source, Surroundings, Survey
 from app.cleanup.verdicts import Absence, Keep, LookAgain, Remove, Spared, Unknown, Verdict, Witness
 from app.cleanup.view import View
-from app.common.logs import Actor
 from app.common.tasks import in_slices
 from app.common.times import after, utcnow
+from app.events.event import Actor
 from app.kube.errors import Conflict, KubeError
 from app.kube.selectors import parse_selector
 

@@ -11,8 +11,8 @@ from app.cleanup.items import PROTECTED, UNKNOWN, Item
 from app.cleanup.source import NoEvidence, Result, Source, Surroundings, Survey
 from app.cleanup.verdicts import Keep, LookAgain, Remove, Unknown, Verdict
 from app.cloud.interface import Cloud, MachineState
-from app.common.logs import Actor
 from app.common.times import utcnow
+from app.events.event import Actor
 from app.kube.errors import Conflict
 
 if TYPE_CHECKING:

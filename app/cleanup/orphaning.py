@@ -17,9 +17,9 @@ from app.cleanup.kube_source import KubeSource
 from app.cleanup.source import Observer, Result, Surroundings
 from app.cleanup.verdicts import Remove
 from app.cleanup.view import View
-from app.common.logs import Actor
 from app.common.tasks import for_each
 from app.common.times import after, utcnow
+from app.events.event import Actor
 from app.kube.errors import Conflict, ObjectMissing
 from app.kube.resources import GROUP
 

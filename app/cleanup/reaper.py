@@ -14,10 +14,10 @@ from app.cleanup.items import Item, Outcome, in_order
 from app.cleanup.models import CleanupItem, ReaperConfig, ReaperTotals, ReaperView
 from app.cleanup.reaper_records import ReaperRecords
 from app.cleanup.source import NoEvidence, Result, Source, Surroundings, Survey
-from app.common.logs import Actor
 from app.common.metrics import Metrics
 from app.common.tasks import Backoff, Signal, unless
 from app.common.times import after, seconds_until, utcnow
+from app.events.event import Actor
 from app.kube.client import until_done
 from app.kube.errors import KubeError, WriteRefused
 from app.operations.leadership import Leadership
@@ -46,7 +46,7 @@ class Reaper:
         self._engine = engine
         self._records = records
         self._leadership = leadership
-        self._actor = Actor(f"reaper:{config.name}", config.rule.type)
+        self._actor = Actor(surroundings.events, f"reaper:{config.name}", config.rule.type)
         self._pass_seconds = metrics.reaper_pass_seconds.labels(config.name)
         self._last_success = metrics.reaper_last_success.labels(config.name)
         self._woken, self._totals_changed = Signal(), Signal()

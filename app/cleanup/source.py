@@ -14,10 +14,11 @@ from app.cache.cache import Cache
 from app.cache.records.base import Record
 from app.cleanup.items import Item, Outcome
 from app.cloud.interface import Cloud
+from app.common.clock import Clock
 from app.common.durations import Duration
-from app.common.logs import Actor
 from app.common.models import Input
 from app.common.problems import ProblemError
+from app.events.event import Action, Actor, Events
 from app.kube.client import KubeClient
 from app.kube.discovery import Discovery
 from app.kube.reviews import Right
@@ -34,6 +35,8 @@ class Surroundings:
     cache: Cache
     client: KubeClient  # fenced: it writes only while this replica leads and is not read-only
     discovery: Discovery
+    events: Events
+    clock: Clock
     own_namespace: str
     read_only: bool
     cloud: Cloud | None
@@ -63,7 +66,7 @@ class Result:
     message: str = ""
     reason: str | None = None  # the reason at the moment of deletion, which can differ from the survey's
     sent: bool = False  # a delete was sent, so the audit log must have it
-    action: str = "delete"
+    action: Action = "delete"
     retry: bool = False  # the failure may pass
     retry_at: datetime | None = None  # a wait that a cleanup sits through
     gone: asyncio.Future[None] | None = None  # accepted, and done when the object is really gone

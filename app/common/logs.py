@@ -1,13 +1,10 @@
-"""The service's log and its audit lines, both on standard output."""
+"""The service's log, on standard output."""
 
 import logging
 import sys
 from typing import Any
 
-import msgspec
 import structlog
-
-from app.common.times import utcnow
 
 
 def configure_logging(level: str, log_format: str) -> None:
@@ -32,43 +29,3 @@ def configure_logging(level: str, log_format: str) -> None:
     )
     # Libraries stay at WARNING whatever the level: the Kubernetes client logs bodies at DEBUG.
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
-
-
-class Actor(msgspec.Struct, frozen=True):
-    """On whose word, and under which rule, something is changed."""
-
-    requested_by: str
-    rule: str
-    operation: str | None = None
-
-    def audit(
-        self,
-        action: str,
-        *,
-        kind: str,
-        namespace: str,
-        name: str,
-        uid: str,
-        reason: str,
-        outcome: str,
-        **details: object,
-    ) -> None:
-        """Write one JSON line. It bypasses the logger, so that no level or format can hide it."""
-        line = {
-            "event": "audit",
-            "level": "info",
-            "time": utcnow(),
-            "action": action,
-            "requestedBy": self.requested_by,
-            "operation": self.operation,
-            "rule": self.rule,
-            "kind": kind,
-            "namespace": namespace or None,
-            "name": name,
-            "uid": uid,
-            "reason": reason,
-            "outcome": outcome,
-            **details,
-        }
-        sys.stdout.write(msgspec.json.encode(line).decode() + "\n")
-        sys.stdout.flush()

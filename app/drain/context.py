@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-from app.common.logs import Actor
 from app.drain.cluster import Cluster
 from app.drain.models import Drain, DrainRequest
 from app.drain.node.evict import Evictor
@@ -10,6 +9,7 @@ from app.drain.report import Report
 from app.drain.rollback import Tidier
 from app.drain.shared import Shared
 from app.drain.surge.scaling import Scaler
+from app.events.event import Actor
 from app.kube.client import KubeClient
 from app.operations.run import Run
 

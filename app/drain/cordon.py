@@ -6,8 +6,8 @@ from typing import Any
 
 from app.cache import kinds, live
 from app.cache.records.nodes import Node
-from app.common.logs import Actor
 from app.common.tasks import uninterrupted
+from app.events.event import Action, Actor
 from app.kube.client import KubeClient
 from app.kube.errors import Conflict, KubeError, ObjectMissing
 from app.kube.resources import GROUP, NODES
@@ -77,7 +77,8 @@ async def set_cordon(
             "spec": {"unschedulable": cordoned or None},
         }
 
-    action, outcome = "cordon" if cordoned else "uncordon", "interrupted"
+    action: Action = "cordon" if cordoned else "uncordon"
+    outcome = "interrupted"
     try:
         node = await change_node(client, name, decide)
         outcome = f"{action}ed" if node else "alreadyGone"
@@ -87,7 +88,7 @@ async def set_cordon(
         raise
     finally:
         if changing:
-            actor.audit(
+            actor.report(
                 action,
                 kind="Node",
                 namespace="",

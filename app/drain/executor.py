@@ -10,18 +10,17 @@ import structlog
 from app.common.durations import format_duration
 from app.common.metrics import Metrics, Samples
 from app.common.problems import ProblemError
-from app.common.tasks import Tasks, for_each
+from app.common.tasks import for_each
 from app.common.times import after, seconds_until, utcnow
 from app.drain import explain
 from app.drain.cluster import Cluster
 from app.drain.context import DrainContext
-from app.drain.events import record_event
 from app.drain.holds import earlier_holder
 from app.drain.models import BeyondHelp, BlockerReason, Drain, NodeGone, NodeProgress, NodesFailed, TimedOut
 from app.drain.node import evict
 from app.drain.node.loop import NodeDrain
 from app.drain.report import Report
-from app.drain.rollback import AT_ONCE, Tidier, actor_of
+from app.drain.rollback import AT_ONCE, Tidier, report_turn
 from app.drain.shared import Shared
 from app.drain.surge.scaling import Scaler
 from app.drain.taints import set_taint
@@ -54,7 +53,6 @@ class DrainExecutor:
         self._cluster = cluster
         self._client = client
         self._discovery = discovery
-        self._metrics = metrics
         self._own_pod = f"{settings.namespace}/{settings.pod_name}"
         self._read_only = settings.read_only
         self._reports: set[Report] = set()
@@ -72,9 +70,9 @@ class DrainExecutor:
         return bool(operation.cancelled_by) or earlier_holder(self._store, operation.id) is None
 
     async def execute(self, run: Run[Drain]) -> None:
-        drain, actor = run.operation, actor_of(run.operation)
+        drain, actor = run.operation, run.actor
         delete = drain.request.disable_eviction or await self._lacks_eviction(drain.request.timeout)
-        evictor = evict.Evictor(self._client.bulk(), drain.request, actor, self._metrics, delete=delete)
+        evictor = evict.Evictor(self._client.bulk(), drain.request, actor, delete=delete)
         tidier = self._tidiers[drain.id] = Tidier(run, self._client, self._cluster)
         context = DrainContext(
             run,
@@ -125,7 +123,7 @@ class DrainExecutor:
                 else:
                     errors.append(error)
                     node.state, node.volumes = "failed", []
-                    await record_event(self._client, drain, node, "DrainFailed", error.problem.detail)
+                    report_turn(context.run, node, "failed", error.problem.detail)
             await tidier.end_surges(node.name)
             context.run.changed()
 
@@ -185,37 +183,35 @@ class DrainExecutor:
             context.run.warn("Not every node could be tainted first, so some pods may move twice.")
 
     async def _drain_node(self, context: DrainContext, node: NodeProgress, turns: asyncio.Semaphore) -> None:
-        drain, timeout = context.run.operation, context.request.timeout
+        timeout = context.request.timeout
         again = node.state == "succeeded"
         began = utcnow() if again else node.started_at or utcnow()
         left = seconds_until(after(began, timeout)) if timeout else None
-        async with Tasks() as events:
-            if not again:
-                node.state, node.started_at, node.error = "running", began, None
-                context.run.changed()
-                events.spawn("event", record_event(self._client, drain, node, "DrainStarted", "draining."))
-            try:
-                if left is not None and left <= 0:
-                    raise TimeoutError
-                async with asyncio.timeout(left):
-                    await NodeDrain(context, node, turns).empty()
-            except NodeGone as gone:
-                context.report.set_blockers(node.name, [])
-                if gone.replaced or not again:
-                    raise
-                # Autoscalers remove empty nodes, and need not wait for the rest of the drain.
-                context.run.warn(f"{node.name} was deleted after it was drained.")
-            except TimeoutError:
-                reasons = sorted({blocker.reason for blocker in context.report.blockers(node.name)})
-                raise TimedOut(
-                    f"After {format_duration(timeout)}, {node.name} still had "
-                    f"{node.progress.total - node.progress.done} of {node.progress.total} pods"
-                    + (f", held up by: {', '.join(reasons)}." if reasons else ".")
-                ) from None
-            node.state, node.volumes = "succeeded", []
-            if not again:
-                await record_event(self._client, drain, node, "DrainSucceeded", "the node is drained.")
-            await events.finish(1)
+        if not again:
+            node.state, node.started_at, node.error = "running", began, None
+            context.run.changed()
+            report_turn(context.run, node, "started", "draining.")
+        try:
+            if left is not None and left <= 0:
+                raise TimeoutError
+            async with asyncio.timeout(left):
+                await NodeDrain(context, node, turns).empty()
+        except NodeGone as gone:
+            context.report.set_blockers(node.name, [])
+            if gone.replaced or not again:
+                raise
+            # Autoscalers remove empty nodes, and need not wait for the rest of the drain.
+            context.run.warn(f"{node.name} was deleted after it was drained.")
+        except TimeoutError:
+            reasons = sorted({blocker.reason for blocker in context.report.blockers(node.name)})
+            raise TimedOut(
+                f"After {format_duration(timeout)}, {node.name} still had "
+                f"{node.progress.total - node.progress.done} of {node.progress.total} pods"
+                + (f", held up by: {', '.join(reasons)}." if reasons else ".")
+            ) from None
+        node.state, node.volumes = "succeeded", []
+        if not again:
+            report_turn(context.run, node, "succeeded", "the node is drained.")
 
     async def tidy(self, run: Run[Drain], ending: State) -> None:
         tidier = self._tidiers.pop(run.operation.id, None)

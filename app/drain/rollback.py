@@ -3,11 +3,9 @@
 import time
 
 from app.cache.records.nodes import Node
-from app.common.logs import Actor
 from app.common.tasks import for_each
 from app.drain.cluster import Cluster
 from app.drain.cordon import CORDON_DRAIN, cordon_note, fence, set_cordon
-from app.drain.events import record_event
 from app.drain.models import Drain, NodeProgress, Surge
 from app.drain.surge.scaling import Scaler
 from app.drain.taints import set_taint
@@ -20,8 +18,19 @@ AT_ONCE = 16  # for steps that touch every node
 REFUSED_FOR = 20.0
 
 
-def actor_of(drain: Drain) -> Actor:
-    return Actor(drain.requested_by, "drain", drain.id)
+def report_turn(run: Run[Drain], node: NodeProgress, outcome: str, message: str) -> None:
+    drain = run.operation
+    run.actor.report(
+        "drain",
+        kind="Node",
+        namespace="",
+        name=node.name,
+        uid=node.uid,
+        reason=drain.request.reason or "",
+        outcome=outcome,
+        message=message,
+        accepted_at=drain.created_at,
+    )
 
 
 class Tidier:
@@ -34,7 +43,7 @@ class Tidier:
         self._untainted: set[str] = set()
 
     async def end_surges(self, node: str | None = None) -> None:
-        scaler = Scaler(self._client, self._cluster, actor_of(self._drain))
+        scaler = Scaler(self._client, self._cluster, self.run.actor)
 
         async def restore(surge: Surge) -> None:
             began = time.monotonic()
@@ -99,12 +108,12 @@ class Tidier:
                 await self._fence(node.name)
             why = f"the drain ended as {ending}"
             await until_done(
-                lambda: set_cordon(client, node.name, actor_of(drain), why, cordoned=False, when=is_ours),
+                lambda: set_cordon(client, node.name, self.run.actor, why, cordoned=False, when=is_ours),
                 self._report,
             )
         had_a_turn = node.state == "running" or (node.state == "queued" and node.error)
         if had_a_turn and ending == "cancelled":
-            await record_event(client, drain, node, "DrainCancelled", "cancelled.")
+            report_turn(self.run, node, "cancelled", "cancelled.")
 
     async def _fence(self, name: str) -> None:
         await until_done(lambda: fence(self._client, name), self._report)

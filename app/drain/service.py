@@ -5,7 +5,6 @@ from collections import Counter
 from app.cache import kinds, live
 from app.cache.cache import require_fresh
 from app.cache.records.nodes import Node
-from app.common.logs import Actor
 from app.common.problems import Invalid, NotFound
 from app.common.tasks import in_slices
 from app.common.times import utcnow
@@ -15,6 +14,7 @@ from app.drain.cordon import CORDON_DRAIN, CORDON_REASON, CORDONED_BY, cordon_no
 from app.drain.forecast.plan import make_plan
 from app.drain.models import MAX_NODES, Drain, DrainRequest, NodeProgress, NodeView, Plan, PodsRefused
 from app.drain.node.classify import classify
+from app.events.event import Actor, Events
 from app.kube.client import KubeClient
 from app.kube.resources import own_resource
 from app.kube.selectors import parse_selector
@@ -25,7 +25,10 @@ DRAINS = own_resource("drains", "Drain")
 
 
 class DrainService:
-    def __init__(self, store: OperationStore[Drain], cluster: Cluster, client: KubeClient) -> None:
+    def __init__(
+        self, store: OperationStore[Drain], cluster: Cluster, client: KubeClient, events: Events
+    ) -> None:
+        self._events = events
         self.store = store
         self._cluster = cluster
         self._client = client
@@ -119,7 +122,7 @@ class DrainService:
         def is_needed(node: Node) -> bool:
             return not node.cordoned or cordon_note(node, CORDON_DRAIN) is not None
 
-        actor = Actor(user, "cordon")
+        actor = Actor(self._events, user, "cordon")
         return await self._changed(
             name, await set_cordon(self._client, name, actor, reason, cordoned=True, when=is_needed)
         )
@@ -131,7 +134,7 @@ class DrainService:
             holds.refuse_if_held(self.store, [name])
             return node.cordoned
 
-        actor = Actor(user, "uncordon")
+        actor = Actor(self._events, user, "uncordon")
         return await self._changed(
             name, await set_cordon(self._client, name, actor, None, cordoned=False, when=is_needed)
         )

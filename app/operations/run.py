@@ -7,6 +7,7 @@ from typing import Generic
 import structlog
 
 from app.common.tasks import Signal
+from app.events.event import Actor, Events
 from app.kube.client import KubeClient, until_done
 from app.kube.errors import KubeError, ObjectMissing, Rejected
 from app.operations.models import MAX_WARNINGS, Op
@@ -26,9 +27,12 @@ class Deleted(Superseded):
 
 
 class Run(Generic[Op]):
-    def __init__(self, operation: Op, uid: str, store: OperationStore[Op], client: KubeClient) -> None:
+    def __init__(
+        self, operation: Op, uid: str, store: OperationStore[Op], client: KubeClient, events: Events
+    ) -> None:
         self.operation = operation  # the working copy, ahead of the stored one
         self.uid = uid
+        self.actor = Actor(events, operation.requested_by, store.noun, operation.id)
         self.resumed = operation.state == "running"
         self.attachment: Callable[[], Awaitable[str]] | None = None
         self.changed = Signal()

@@ -9,6 +9,7 @@ from app.common.metrics import Metrics
 from app.common.problems import Problem, ProblemError
 from app.common.tasks import Backoff, Signal, Tasks, unless
 from app.common.times import utcnow
+from app.events.event import Events
 from app.kube.client import KubeClient
 from app.kube.errors import KubeError
 from app.operations.models import ENDINGS, Op, State
@@ -30,12 +31,17 @@ class Executor(Protocol[Op]):
 
 class Runner(Generic[Op]):
     def __init__(
-        self, store: OperationStore[Op], executor: Executor[Op], client: KubeClient, metrics: Metrics
+        self,
+        store: OperationStore[Op],
+        executor: Executor[Op],
+        client: KubeClient,
+        metrics: Metrics,
+        events: Events,
     ) -> None:
         self._store = store
         self._executor = executor
         self._client = client
-        self._metrics = metrics
+        self._events = events
         metrics.operation_seconds.labels(store.noun)
         for ending in ENDINGS:
             metrics.operations.labels(store.noun, ending)
@@ -80,9 +86,17 @@ class Runner(Generic[Op]):
             )
             # One try only. If this write is held up, `succeeded` must be earned again by another pass.
             await run.write(final)
-        self._metrics.operations.labels(self._store.noun, ending).inc()
         elapsed = utcnow() - (final.started_at or final.created_at)
-        self._metrics.operation_seconds.labels(self._store.noun).observe(elapsed.total_seconds())
+        run.actor.report(
+            "finish",
+            kind=self._store.noun.capitalize(),
+            namespace="",
+            name=operation_id,
+            uid=run.uid,
+            reason=error.detail if error else "",
+            outcome=ending,
+            seconds=elapsed.total_seconds(),
+        )
         log.info("operation ended", operation=operation_id, state=ending, error=error and error.detail)
 
     async def _claim(self, operation_id: str) -> Run[Op]:
@@ -90,7 +104,7 @@ class Runner(Generic[Op]):
         document = self._store.document(operation_id)
         if document is None or (operation := self._store.parse(document)).finished:
             raise Superseded
-        run = Run(operation, document.uid, self._store, self._client)
+        run = Run(operation, document.uid, self._store, self._client, self._events)
         operation.state, operation.started_at = "running", operation.started_at or utcnow()
         expected = {"/metadata/resourceVersion": document.resource_version}
         await self._store.write_status(self._client, operation, expected)

@@ -1,5 +1,6 @@
 """The course of a drain: checks, order, identity, confirmation, cancel, crash and records."""
 
+import functools
 import json
 from collections import Counter
 
@@ -115,13 +116,18 @@ async def test_cancel_puts_unfinished_nodes_back_as_they_were_found(cluster, ser
     assert sorted(evicted(proxy)) == ["a", "b", "c"]
 
 
-async def test_start_end_and_failure_are_events_on_the_node(cluster, api):
+async def test_start_end_and_failure_are_events_on_the_node(cluster, api, eventually):
     stuck, _ = await node_with_pods(cluster, "stuck", stop_seconds="never")
     empty = await cluster.add_node()
     await drains.drained(api, empty, reason="kernel")
     await drains.ended(api, await drains.start(api, stuck, timeout=2, reason="kernel"), "failed")
-    for node, ending in [(empty, "DrainSucceeded"), (stuck, "DrainFailed")]:
+
+    async def both_events(node):
         events = await cluster.list("Event", "default", fields=f"involvedObject.name={node}")
+        return len(events) >= 2 and events
+
+    for node, ending in [(empty, "DrainSucceeded"), (stuck, "DrainFailed")]:
+        events = await eventually(functools.partial(both_events, node))
         assert {event["reason"] for event in events} == {"DrainStarted", ending}
         assert all("kernel" in event["message"] for event in events)
         assert await is_cordoned(cluster, node)

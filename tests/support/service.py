@@ -106,7 +106,7 @@ class Services:
     async def __aexit__(self, *_):
         await self._stack.aclose()
 
-    async def serve(self, *, ready=True, connector=None, **options):
+    async def serve(self, *, ready=True, connector=None, clock=None, **options):
         from app.main import running
         from app.settings import Settings
 
@@ -115,7 +115,7 @@ class Services:
 
         # One task enters and leaves the context, as task groups inside it require.
         async def run():
-            async with running(settings, connector) as service:
+            async with running(settings, connector, clock) as service:
                 started.set_result(service)
                 await stopping.wait()
 

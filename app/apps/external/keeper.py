@@ -16,19 +16,18 @@ from app.cache.documents import manifest
 from app.cache.records.base import R, Record
 from app.cache.records.registry import Registration, record_name
 from app.cache.store import Store
-from app.common.logs import Actor
 from app.common.tasks import Backoff, Signal, Tasks
+from app.events.event import Actor, Events
 from app.kube.client import KubeClient
 from app.kube.errors import Conflict, KubeError, ObjectMissing
 from app.kube.resources import SERVICES
 
 log = structlog.get_logger()
 
-_ACTOR = Actor("caretaker", "externalApp")
-
 
 class Keeper:
-    def __init__(self, index: AppIndex, client: KubeClient, prober: Prober) -> None:
+    def __init__(self, index: AppIndex, client: KubeClient, prober: Prober, events: Events) -> None:
+        self._actor = Actor(events, "caretaker", "externalApp")
         self._index = index
         self._client = client
         self._prober = prober
@@ -62,7 +61,9 @@ class Keeper:
                         (task := running.pop(key)[1]).cancel()
                         await asyncio.wait([task])
                     for key in wanted.keys() - running.keys():
-                        app = _ExternalApp(key, wanted[key], self._index, self._client, self._prober)
+                        app = _ExternalApp(
+                            key, wanted[key], self._index, self._client, self._prober, self._actor
+                        )
                         running[key] = (
                             wanted[key],
                             tasks.supervise(f"external app {'/'.join(key)}", app.run),
@@ -85,8 +86,15 @@ def _concerns_an_external_app(record: Record | None) -> bool:
 
 class _ExternalApp:
     def __init__(
-        self, key: AppKey, stored: bytes | None, index: AppIndex, client: KubeClient, prober: Prober
+        self,
+        key: AppKey,
+        stored: bytes | None,
+        index: AppIndex,
+        client: KubeClient,
+        prober: Prober,
+        actor: Actor,
     ) -> None:
+        self._actor = actor
         self.changed = Signal()
         self._tenant, self._id = self._key = key
         self._stored = stored
@@ -210,7 +218,7 @@ class _ExternalApp:
             await self._client.delete(
                 resource.path(record.namespace, record.name), record.uid, record.resource_version
             )
-            _ACTOR.audit(
+            self._actor.report(
                 "delete",
                 kind=resource.kind,
                 namespace=record.namespace,

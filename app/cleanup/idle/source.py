@@ -14,8 +14,8 @@ from app.cleanup.kube_source import KubeSource
 from app.cleanup.source import Observer, Result, Surroundings, Survey
 from app.cleanup.verdicts import Remove
 from app.cleanup.view import View
-from app.common.logs import Actor
 from app.common.times import utcnow
+from app.events.event import Actor
 from app.kube.errors import Conflict, KubeError, ObjectMissing, WriteRefused
 from app.kube.resources import Resource
 

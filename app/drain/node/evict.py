@@ -1,10 +1,9 @@
 """Sending one eviction, and accounting for it."""
 
 from app.cache.records.pods import Pod
-from app.common.logs import Actor
-from app.common.metrics import Metrics
 from app.drain import explain
 from app.drain.models import DrainRequest
+from app.events.event import Actor
 from app.kube.client import KubeClient
 from app.kube.errors import KubeError
 from app.kube.resources import PODS
@@ -14,13 +13,10 @@ _RESULT_OF_REASON = {"DisruptionBudget": "blocked", "AdmissionWebhook": "denied"
 
 
 class Evictor:
-    def __init__(
-        self, client: KubeClient, request: DrainRequest, actor: Actor, metrics: Metrics, *, delete: bool
-    ) -> None:
+    def __init__(self, client: KubeClient, request: DrainRequest, actor: Actor, *, delete: bool) -> None:
         self.bypasses_budgets = delete
         self._client = client
         self._actor = actor
-        self._metrics = metrics
         self._reason = request.reason
         grace = request.grace_period_seconds
         self._options = {} if grace is None or grace < 0 else {"gracePeriodSeconds": grace}
@@ -42,8 +38,7 @@ class Evictor:
             result, message = _RESULT_OF_REASON.get(reason, "alreadyGone" if gone else "failed"), str(error)
             return error
         finally:
-            self._metrics.evictions.labels(result).inc()
-            self._actor.audit(
+            self._actor.report(
                 "delete" if self.bypasses_budgets else "evict",
                 kind="Pod",
                 namespace=pod.namespace,

@@ -6,11 +6,11 @@ from app.cache import kinds, live
 from app.cache.records.base import Managed, Wire
 from app.cache.records.pods import Pod
 from app.cache.store import CATCH_UP
-from app.common.logs import Actor
 from app.common.tasks import uninterrupted
 from app.drain.cluster import Cluster
 from app.drain.health import is_active, is_serving
 from app.drain.models import Surge
+from app.events.event import Actor
 from app.kube.client import KubeClient, decode
 from app.kube.errors import Conflict, ObjectMissing
 from app.kube.resources import AUTOSCALERS, DEPLOYMENTS
@@ -151,7 +151,7 @@ class Scaler:
 
     def _audit(self, surge: Surge, kind: str, name: str, uid: str, up: bool, **counts: int) -> None:
         reason = f"surge for {surge.node}" if up else "the surge is over"
-        self._actor.audit(
+        self._actor.report(
             "scale",
             kind=kind,
             namespace=surge.namespace,

@@ -1,0 +1,1 @@
+"""One event type for what the service does, and the sinks that record it."""

@@ -1,0 +1,34 @@
+"""The audit log: one JSON line on standard output for each request to change an object."""
+
+import json
+import sys
+
+from app.common.times import utcnow
+from app.events.event import Event
+
+_AUDITED = frozenset({"evict", "delete", "scale", "cordon", "uncordon"})
+
+
+def write_audit_line(event: Event) -> None:
+    """It bypasses the logger, so that no level or format can hide it."""
+    if event.action not in _AUDITED:
+        return
+    line = {
+        "event": "audit",
+        "level": "info",
+        "time": utcnow().isoformat().replace("+00:00", "Z"),
+        "action": event.action,
+        "requestedBy": event.requested_by,
+        "operation": event.operation,
+        "rule": event.rule,
+        "kind": event.kind,
+        "namespace": event.namespace or None,
+        "name": event.name,
+        "uid": event.uid,
+        "reason": event.reason,
+        "outcome": event.outcome,
+        **event.details,
+    }
+    # ASCII only, so that no user's text can steer the terminal that shows the log.
+    sys.stdout.write(json.dumps(line, separators=(",", ":")) + "\n")
+    sys.stdout.flush()

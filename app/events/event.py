@@ -1,0 +1,90 @@
+"""What the service did, on whose word and why. Each is reported once, and every sink hears of it."""
+
+from collections.abc import Callable, Mapping
+from typing import Literal
+
+import msgspec
+import structlog
+
+log = structlog.get_logger()
+
+Action = Literal[
+    # A request to change an object, and what came of it.
+    "evict",
+    "delete",
+    "scale",
+    "cordon",
+    "uncordon",
+    # News that is not a request.
+    "vanish",  # an object is gone, some time after its deletion was accepted
+    "drain",  # a node's turn in a drain began or ended
+    "finish",  # an operation ended
+]
+
+
+class Event(msgspec.Struct, frozen=True, kw_only=True):
+    action: Action
+    requested_by: str
+    operation: str | None
+    rule: str
+    kind: str
+    namespace: str
+    name: str
+    uid: str
+    reason: str
+    outcome: str
+    details: Mapping[str, object]
+
+
+Sink = Callable[[Event], None]
+
+
+class Events:
+    """A sink must not wait: one that does I/O queues its work."""
+
+    def __init__(self, *sinks: Sink) -> None:
+        self._sinks = sinks
+
+    def emit(self, event: Event) -> None:
+        for sink in self._sinks:
+            try:
+                sink(event)
+            except Exception:  # one sink's fault must neither silence the others nor undo the work
+                log.exception("could not record an event", action=event.action, name=event.name)
+
+
+class Actor(msgspec.Struct, frozen=True):
+    """On whose word, and under which rule, something is changed."""
+
+    events: Events
+    requested_by: str
+    rule: str
+    operation: str | None = None
+
+    def report(
+        self,
+        action: Action,
+        *,
+        kind: str,
+        namespace: str,
+        name: str,
+        uid: str,
+        reason: str,
+        outcome: str,
+        **details: object,
+    ) -> None:
+        self.events.emit(
+            Event(
+                action=action,
+                requested_by=self.requested_by,
+                operation=self.operation,
+                rule=self.rule,
+                kind=kind,
+                namespace=namespace,
+                name=name,
+                uid=uid,
+                reason=reason,
+                outcome=outcome,
+                details=details,
+            )
+        )
