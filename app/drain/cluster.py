@@ -10,9 +10,8 @@ from app.cache.records.budgets import Budget
 from app.cache.records.pods import Pod
 from app.cache.records.workloads import Autoscaler, Workload
 from app.cache.store import Store
-from app.drain.forecast.scheduler import Room, Usage
-from app.drain.node import budgets
-from app.drain.node.classify import daemon_set_of
+from app.drain import budgets
+from app.drain.scheduler import Room, Usage
 from app.kube.client import KubeClient
 
 _READ_HOLDS_FOR = 30.0
@@ -91,6 +90,14 @@ class Cluster:
             if key not in reads or time.monotonic() - reads[key][0] > _READ_HOLDS_FOR:
                 reads[key] = time.monotonic(), await live.read_one(client, kinds.DAEMON_SETS, *key) is None
         return {key for key in doubtful if reads[key][1]}
+
+
+def daemon_set_of(pod: Pod) -> tuple[str, str] | None:
+    """The namespace and name of the DaemonSet that runs this pod."""
+    owner = pod.controller
+    if owner and (owner.api_version, owner.kind) == ("apps/v1", "DaemonSet") and not pod.finished:
+        return pod.namespace, owner.name
+    return None
 
 
 def _owner_in(store: Store[Workload], namespace: str, owner: Owner | None) -> Workload | None:

@@ -1,11 +1,11 @@
-"""Cordons. Who set one is written in the same patch, so no crash can lose what must be undone."""
+"""A drain's cordon and taint. Who set each is written in the same patch, so no crash can lose what must be undone."""
 
 import contextlib
 from collections.abc import Callable
 from typing import Any
 
 from app.cache import kinds, live
-from app.cache.records.nodes import Node
+from app.cache.records.nodes import Node, Taint
 from app.common.tasks import uninterrupted
 from app.events.event import Action, Actor
 from app.kube.client import KubeClient
@@ -16,6 +16,7 @@ from app.kube.transport import FIELD_MANAGER
 CORDONED_BY = f"{GROUP}/cordoned-by"
 CORDON_REASON = f"{GROUP}/cordon-reason"
 CORDON_DRAIN = f"{GROUP}/cordon-drain"
+DRAINING = f"{GROUP}/draining"
 FENCE = f"{GROUP}/fence"
 
 Patch = dict[str, Any]
@@ -97,3 +98,18 @@ async def set_cordon(
                 reason=reason or "",
                 outcome=outcome,
             )
+
+
+async def set_taint(
+    client: KubeClient, name: str, drain_id: str, *, present: bool, guess: Node | None
+) -> None:
+    """The soft taint steers replacements away from the nodes whose turn is still to come."""
+    ours = Taint(DRAINING, "PreferNoSchedule", drain_id)
+
+    def decide(node: Node) -> Patch | None:
+        if (ours in node.taints) == present:
+            return None
+        others = [taint for taint in node.taints if taint.key != DRAINING]
+        return {"spec": {"taints": [*others, ours] if present else others}}
+
+    await change_node(client, name, decide, guess)

@@ -15,6 +15,7 @@ from app.common.times import after, seconds_until, utcnow
 from app.drain import explain
 from app.drain.cluster import Cluster
 from app.drain.context import DrainContext
+from app.drain.cordon import set_taint
 from app.drain.holds import earlier_holder
 from app.drain.models import BeyondHelp, BlockerReason, Drain, NodeGone, NodeProgress, NodesFailed, TimedOut
 from app.drain.node import evict
@@ -23,7 +24,6 @@ from app.drain.report import Report
 from app.drain.rollback import AT_ONCE, Tidier, report_turn
 from app.drain.shared import Shared
 from app.drain.surge.scaling import Scaler
-from app.drain.taints import set_taint
 from app.kube.client import KubeClient, until_done
 from app.kube.discovery import Discovery
 from app.kube.errors import KubeError

@@ -8,10 +8,13 @@ from app.cache.records.budgets import Budget
 from app.cache.records.nodes import Node
 from app.cache.records.pods import Pod
 from app.common.times import after, format_time
+from app.drain.cluster import Cluster
+from app.drain.health import is_starting
 from app.drain.models import Blocker, BlockerReason
 from app.kube.errors import Conflict, KubeError, ObjectMissing, Rejected
 
 KUBELET_SLACK = 5.0  # a kubelet needs a moment beyond the grace period
+_MOST_NAMED = 3
 
 # A denial has whatever code the webhook chose, and its name is in the message alone.
 _ADMISSION = re.compile(
@@ -63,6 +66,18 @@ def replacement_not_ready(pod: Pod, workload: str, *, helps: bool = True) -> Blo
     advice = "" if helps else " Its new pods do not become Ready, so look at their events and logs."
     message = f"This pod goes when {workload} has a Ready replacement elsewhere.{advice}"
     return blocked(pod, "ReplacementNotReady", message, [workload], helps=helps)
+
+
+def awaiting_replacement(pod: Pod, newcomers: list[Pod], cluster: Cluster, now: datetime) -> Blocker:
+    """Explain the wait for a pod's replacement, given the pods of its workload that are not Ready yet."""
+    name = cluster.workload_name(pod)
+    unscheduled = [each for each in newcomers if not each.node]
+    if unscheduled and not cluster.room({pod.node}).take(unscheduled[0]):
+        return no_capacity(pod, "This pod waits for a replacement", [name])
+    helps = not newcomers or bool(unscheduled) or any(is_starting(each, now) for each in newcomers)
+    blocker = replacement_not_ready(pod, name, helps=helps)
+    blocker.objects += sorted(f"Pod {each.full_name}" for each in newcomers)[:_MOST_NAMED]
+    return blocker
 
 
 def not_stopping(pod: Pod, node: Node | None, now: datetime) -> Blocker | None:

@@ -5,10 +5,9 @@ import time
 from app.cache.records.nodes import Node
 from app.common.tasks import for_each
 from app.drain.cluster import Cluster
-from app.drain.cordon import CORDON_DRAIN, cordon_note, fence, set_cordon
+from app.drain.cordon import CORDON_DRAIN, cordon_note, fence, set_cordon, set_taint
 from app.drain.models import Drain, NodeProgress, Surge
 from app.drain.surge.scaling import Scaler
-from app.drain.taints import set_taint
 from app.kube.client import KubeClient, until_done
 from app.kube.errors import KubeError, Rejected
 from app.operations.models import State

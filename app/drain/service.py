@@ -11,9 +11,9 @@ from app.common.times import utcnow
 from app.drain import holds
 from app.drain.cluster import Cluster
 from app.drain.cordon import CORDON_DRAIN, CORDON_REASON, CORDONED_BY, cordon_note, set_cordon
-from app.drain.forecast.plan import make_plan
 from app.drain.models import MAX_NODES, Drain, DrainRequest, NodeProgress, NodeView, Plan, PodsRefused
 from app.drain.node.classify import classify
+from app.drain.plan import make_plan
 from app.events.event import Actor, Events
 from app.kube.client import KubeClient
 from app.kube.resources import own_resource

@@ -9,9 +9,9 @@ from msgspec.structs import replace
 
 from app.cache import kinds, live
 from app.cache.records.base import Owner
-from app.drain import explain
+from app.drain import budgets, explain
 from app.drain.models import DrainRequest
-from app.drain.node import budgets
+from app.drain.node import budgets as gate
 from app.drain.node.classify import MIRROR, classify
 from app.kube.errors import Conflict, ObjectMissing, Rejected, Unreachable
 from app.sandbox import manifests
@@ -105,8 +105,8 @@ def test_an_unready_pod_may_cost_its_budget_nothing(ready, fields, free):
 
 
 def test_the_turnstile_waits_for_a_charge_to_show_and_for_a_refusing_budget_to_change(monkeypatch):
-    monkeypatch.setattr(budgets, "time", SimpleNamespace(monotonic=lambda: 100.0))
-    turnstile, before, first, second = budgets.Turnstile(), budget(), pod(name="a"), pod(name="b")
+    monkeypatch.setattr(gate, "time", SimpleNamespace(monotonic=lambda: 100.0))
+    turnstile, before, first, second = gate.Turnstile(), budget(), pod(name="a"), pod(name="b")
     assert turnstile.enter(before, first) == 0
     assert turnstile.enter(before, second) > 0
     turnstile.leave(before, first, charged=True, refused=False)
@@ -115,7 +115,7 @@ def test_the_turnstile_waits_for_a_charge_to_show_and_for_a_refusing_budget_to_c
     turnstile.on_budget_change(before, charged)
     assert turnstile.enter(charged, second) == 0
     turnstile.leave(charged, second, charged=False, refused=True)
-    assert turnstile.enter(charged, second) == budgets.PROBE_EVERY
+    assert turnstile.enter(charged, second) == gate.PROBE_EVERY
     assert turnstile.enter(budget(resource_version="3"), second) == 0
 
 

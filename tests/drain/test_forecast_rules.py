@@ -9,9 +9,9 @@ from msgspec.structs import replace
 from app.cache import kinds, live
 from app.cache.records.nodes import Taint
 from app.cache.records.pods import ContainerStatus
-from app.drain.forecast.scheduler import Room, Usage, accepts, tolerates
+from app.drain import budgets
 from app.drain.health import is_starting
-from app.drain.node import budgets
+from app.drain.scheduler import Room, Usage, accepts, tolerates
 from app.sandbox import manifests
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)

@@ -7,9 +7,9 @@ from app.cache.records.budgets import Budget
 from app.cache.records.pods import Pod
 from app.drain import explain
 from app.drain.cluster import Cluster
-from app.drain.forecast.scheduler import Room
 from app.drain.health import is_active, is_serving, is_starting
 from app.drain.models import Blocker
+from app.drain.scheduler import Room
 
 
 class Account:

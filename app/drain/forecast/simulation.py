@@ -6,13 +6,12 @@ from datetime import datetime
 
 from app.cache.records.budgets import Budget
 from app.cache.records.pods import Pod
-from app.drain import explain
+from app.drain import budgets, explain
 from app.drain.cluster import Cluster
 from app.drain.forecast.account import Account
-from app.drain.forecast.scheduler import CORDON, tolerates
 from app.drain.health import is_active, is_serving, is_starting
 from app.drain.models import Blocker, DrainRequest
-from app.drain.node import budgets
+from app.drain.scheduler import CORDON, tolerates
 from app.drain.surge.need import surge_need, would_lose_all
 
 _MODELLED = "requests, node selectors, required node affinity and taints"

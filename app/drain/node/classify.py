@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from app.cache.records.pods import Pod
 from app.common.times import after
+from app.drain.cluster import daemon_set_of
 from app.drain.models import Action, Blocker, BlockerReason, DrainRequest
 from app.kube.selectors import parse_selector
 
@@ -36,14 +37,6 @@ class Decision(NamedTuple):
             )
             for refusal in self.refusals
         ]
-
-
-def daemon_set_of(pod: Pod) -> tuple[str, str] | None:
-    """The namespace and name of the DaemonSet that keeps this pod running."""
-    owner = pod.controller
-    if owner and (owner.api_version, owner.kind) == ("apps/v1", "DaemonSet") and not pod.finished:
-        return pod.namespace, owner.name
-    return None
 
 
 def owner_of(pod: Pod) -> tuple[str, ...]:

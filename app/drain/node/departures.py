@@ -8,10 +8,9 @@ from app.cache.records.budgets import Budget
 from app.cache.records.pods import Pod
 from app.common.tasks import Backoff, Signal, Tasks, uninterrupted
 from app.common.times import after
-from app.drain import explain
+from app.drain import budgets, explain
 from app.drain.context import DrainContext
 from app.drain.models import Blocker
-from app.drain.node import budgets
 from app.drain.node.classify import given_up_at
 from app.drain.node.replacements import Replacements
 from app.drain.node.residents import Residents

@@ -36,7 +36,14 @@ class NodeDrain:
         self._wake = Signal()
         self._residents = Residents(node.name, context.cluster.pods, self._wake)
         self._cordoned_at: int | None = None  # the node's revision when we last saw it cordoned
-        self._surges = Surges(context, node.name)
+        self._surges = Surges(
+            node.name,
+            context.run,
+            context.cluster,
+            context.scaler,
+            context.shared.is_surging,
+            context.shared.outgoing,
+        )
         self._outlook = Outlook(context)
         self._volumes: Volumes | None = None
         self._waiting_in: set[str] = set()  # namespaces whose budgets and workloads our pods may wait for

@@ -10,20 +10,6 @@ from app.drain.health import is_active, is_starting
 from app.drain.models import Blocker
 from app.kube.errors import KubeError
 
-_MOST_NAMED = 3
-
-
-def awaited(pod: Pod, newcomers: list[Pod], context: DrainContext, now: datetime) -> Blocker:
-    """Explain the wait for a pod's replacement, given the pods of its workload that are not Ready yet."""
-    name = context.cluster.workload_name(pod)
-    unscheduled = [each for each in newcomers if not each.node]
-    if unscheduled and not context.cluster.room({pod.node}).take(unscheduled[0]):
-        return explain.no_capacity(pod, "This pod waits for a replacement", [name])
-    helps = not newcomers or bool(unscheduled) or any(is_starting(each, now) for each in newcomers)
-    blocker = explain.replacement_not_ready(pod, name, helps=helps)
-    blocker.objects += sorted(f"Pod {each.full_name}" for each in newcomers)[:_MOST_NAMED]
-    return blocker
-
 
 class Replacements:
     """It judges from the cluster's present state, so a restart or a second drain changes nothing."""
@@ -55,7 +41,11 @@ class Replacements:
             if not each.ready and (each.node != pod.node or pod.ready)
             if each.created_at >= began or (each.node != pod.node and is_starting(each, now))
         ]
-        return awaited(pod, newcomers, context, now) if newcomers or len(present) < size else None
+        return (
+            explain.awaiting_replacement(pod, newcomers, cluster, now)
+            if newcomers or len(present) < size
+            else None
+        )
 
 
 def _succeeded(pods: list[Pod]) -> set[str]:

@@ -6,10 +6,10 @@ from typing import NamedTuple
 from app.cache.records.budgets import Budget
 from app.cache.records.pods import Pod
 from app.cache.records.workloads import Workload
+from app.drain import budgets
 from app.drain.cluster import Cluster
 from app.drain.health import is_active, is_serving
 from app.drain.models import DrainRequest
-from app.drain.node import budgets
 
 MOST_EXTRA = 10
 _SINGLE_WRITER = {"ReadWriteOnce", "ReadWriteOncePod"}

@@ -1,28 +1,41 @@
 """One node's surges: bring a replacement up elsewhere first, and put the count back afterwards."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Container
 from datetime import datetime
 
 from app.cache.cache import staleness
 from app.cache.records.pods import Pod
 from app.common.tasks import for_each
 from app.drain import explain
-from app.drain.context import DrainContext
+from app.drain.cluster import Cluster
 from app.drain.health import is_active, is_serving, is_starting
-from app.drain.models import Blocker, SavedAutoscaler, Surge
-from app.drain.node.replacements import awaited
+from app.drain.models import Blocker, Drain, SavedAutoscaler, Surge
 from app.drain.surge.need import Need, surge_need
+from app.drain.surge.scaling import Scaler
 from app.kube.errors import KubeError
+from app.operations.run import Run
 
 MOST_AT_ONCE = 200  # keeps the drain's record small
 _WRITERS = 8
 
 
 class Surges:
-    def __init__(self, context: DrainContext, node: str) -> None:
-        self._context = context
+    def __init__(
+        self,
+        node: str,
+        run: Run[Drain],
+        cluster: Cluster,
+        scaler: Scaler,
+        is_surging: Callable[[str], bool],  # whether any drain has surged the Deployment with this UID
+        evicted: Container[str],  # UIDs of pods whose eviction the cache may not show yet
+    ) -> None:
         self._node = node
-        self._drain = context.run.operation
+        self._run = run
+        self._drain = run.operation
+        self._cluster = cluster
+        self._scaler = scaler
+        self._is_surging = is_surging
+        self._evicted = evicted
         self._wanted: dict[str, Need] = {}
         self._overruled: set[str] = set()  # Deployments whose count someone else has set meanwhile
 
@@ -31,8 +44,8 @@ class Surges:
 
     def hold(self, pod: Pod, now: datetime) -> Blocker | None:
         """Why the pod must not go yet. This also notes the surges that `reconcile` then starts."""
-        context, cluster = self._context, self._context.cluster
-        if not context.request.surge or pod.controller is None:
+        request, cluster = self._drain.request, self._cluster
+        if not request.surge or pod.controller is None:
             return None
         if why := staleness(*cluster.surge_stores):
             return explain.failed_request(pod.node, pod.full_name, KubeError(why))
@@ -41,16 +54,16 @@ class Surges:
             return None
         uid, own = deployment.uid, self.own().get(deployment.uid)
         # Another node's surge may shrink at any moment, and take the very pod that this one counts on.
-        behind_another = own is None and pod.ready and context.shared.is_surging(uid)
-        need = surge_need(pod, context.request, cluster, {self._node})
+        behind_another = own is None and pod.ready and self._is_surging(uid)
+        need = surge_need(pod, request, cluster, {self._node})
         if need is None and not behind_another:
             return None
         active = [each for each in cluster.replicas(pod) if is_active(each)]
         unready = [each for each in active if not each.ready]
         if need is None or behind_another:
-            return awaited(pod, unready, context, now)
+            return explain.awaiting_replacement(pod, unready, cluster, now)
         if need.obstacle:
-            context.run.warn(need.refusal)
+            self._run.warn(need.refusal)
             return None
         if own and len(active) >= own.surged_to and all(each.node == self._node for each in active):
             return explain.returning(pod, cluster.workload_name(pod))
@@ -58,7 +71,7 @@ class Surges:
             return (
                 None
                 if need.last_ready and self._has_arrived(own, active)
-                else awaited(pod, unready, context, now)
+                else explain.awaiting_replacement(pod, unready, cluster, now)
             )
         coming = [
             each for each in unready if each.node != self._node and (not each.node or is_starting(each, now))
@@ -70,21 +83,22 @@ class Surges:
             return explain.blocked(pod, "ReplacementNotReady", message, [name], helps=False)
         if uid not in self._overruled and not (need.last_ready and on_its_way):
             self._wanted[uid] = need
-        return awaited(pod, coming, context, now)
+        return explain.awaiting_replacement(pod, coming, cluster, now)
 
     def _has_arrived(self, surge: Surge, active: list[Pod]) -> bool:
         """All are Ready, one of them elsewhere. If that node is cordoned by now, it surges after this one."""
-        outgoing = self._context.shared.outgoing
         serving = [
-            pod for pod in active if is_serving(pod) and (pod.node == self._node or pod.uid not in outgoing)
+            pod
+            for pod in active
+            if is_serving(pod) and (pod.node == self._node or pod.uid not in self._evicted)
         ]
         return len(serving) >= surge.surged_to and any(pod.node != self._node for pod in serving)
 
     async def reconcile(self, leaving: list[Pod]) -> bool:
         """End the surges that have done their work and start those that are wanted. Return whether any did."""
-        context, cluster = self._context, self._context.cluster
+        request, cluster = self._drain.request, self._cluster
         wanted, self._wanted = self._wanted, {}
-        if not context.request.surge or staleness(*cluster.surge_stores):
+        if not request.surge or staleness(*cluster.surge_stores):
             return False
         before = list(self.own())
         in_use = {
@@ -97,43 +111,42 @@ class Surges:
         ]
         failures = await _try_each(over, self._end)
         for uid, need in wanted.items():
-            free = uid not in self._overruled and not context.shared.is_surging(uid)
+            free = uid not in self._overruled and not self._is_surging(uid)
             if free and len(self._drain.surges) < MOST_AT_ONCE:
                 self._drain.surges.append(self._plan(need))
         if starting := [surge for surge in self.own().values() if not surge.raised and surge not in over]:
-            await context.run.flush()
+            await self._run.flush()
             failures += await _try_each(starting, self._start)
         if failures:
             raise failures[0]
         return list(self.own()) != before
 
     async def _start(self, surge: Surge) -> None:
-        await self._context.scaler.raise_count(surge)
+        await self._scaler.raise_count(surge)
         surge.raised = True
-        self._context.run.changed()
+        self._run.changed()
 
     async def _end(self, surge: Surge) -> None:
-        await self._context.scaler.restore(surge)
+        await self._scaler.restore(surge)
         self._drain.surges.remove(surge)
-        self._context.run.changed()
+        self._run.changed()
 
     def _is_overruled(self, surge: Surge) -> bool:
-        deployment = self._context.cluster.deployments.get(surge.namespace, surge.name)
+        deployment = self._cluster.deployments.get(surge.namespace, surge.name)
         # Without a newer generation, the cache is merely behind.
         seen = deployment is None or deployment.generation > surge.generation
         if surge.raised and seen and (deployment is None or deployment.replicas != surge.surged_to):
             self._overruled.add(surge.uid)
-            self._context.run.warn(
+            self._run.warn(
                 f"Someone changed the count of Deployment {surge.namespace}/{surge.name}; theirs stands."
             )
         return surge.uid in self._overruled
 
     def _plan(self, need: Need) -> Surge:
         deployment = (
-            self._context.cluster.deployments.get(need.deployment.namespace, need.deployment.name)
-            or need.deployment
+            self._cluster.deployments.get(need.deployment.namespace, need.deployment.name) or need.deployment
         )
-        autoscaler = self._context.cluster.autoscaler_of(deployment)
+        autoscaler = self._cluster.autoscaler_of(deployment)
         saved = None
         if autoscaler:
             saved = SavedAutoscaler(
