@@ -134,9 +134,13 @@ class _Assembly:
         store = self.store(Drain, DRAINS)
         self.execute(
             store,
-            DrainExecutor(store, cluster, self.worker_client, self.discovery, self.metrics, self.settings),
+            DrainExecutor(
+                store, cluster, self.worker_client, self.discovery, self.metrics, self.settings, self.clock
+            ),
         )
-        return DrainService(store, cluster, self.client.fenced(self._refuse_if_read_only), self.events)
+        return DrainService(
+            store, cluster, self.client.fenced(self._refuse_if_read_only), self.events, self.clock
+        )
 
     def cleanups(self, config: Config, cloud: Cloud | None) -> CleanupService:
         settings = self.settings

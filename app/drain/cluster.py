@@ -11,7 +11,7 @@ from app.cache.records.pods import Pod
 from app.cache.records.workloads import Autoscaler, Workload
 from app.cache.store import Store
 from app.drain import budgets
-from app.drain.scheduler import Room, Usage
+from app.drain.scheduler import NodeUsage, SchedulerModel
 from app.kube.client import KubeClient
 
 _READ_HOLDS_FOR = 30.0
@@ -31,14 +31,14 @@ class Cluster:
         self.claims = cache.keep(kinds.CLAIMS)
         self.workload_stores = (self.deployments, self.replica_sets, self.stateful_sets)
         self.surge_stores = (*self.workload_stores, self.budgets, self.autoscalers, self.claims)
-        self._usage = Usage()
+        self._usage = NodeUsage()
         self.pods.follow(self._usage.on_pod_change)
 
     def pods_on(self, node: str) -> list[Pod]:
         return sorted(self.pods.indexed("node", node), key=lambda pod: (pod.namespace, pod.name))
 
-    def room(self, draining: Container[str]) -> Room:
-        return Room(self.nodes, self._usage, draining)
+    def scheduler_model(self, draining: Container[str]) -> SchedulerModel:
+        return SchedulerModel(self.nodes, self._usage, draining)
 
     def budgets_of(self, pod: Pod) -> list[Budget]:
         return budgets.covering(pod, self.budgets.in_namespace(pod.namespace))

@@ -6,7 +6,7 @@ from app.drain.cluster import Cluster
 from app.drain.models import Drain, DrainRequest
 from app.drain.node.evict import Evictor
 from app.drain.report import Report
-from app.drain.rollback import Tidier
+from app.drain.rollback import Rollback
 from app.drain.shared import Shared
 from app.drain.surge.scaling import Scaler
 from app.events.event import Actor
@@ -23,7 +23,7 @@ class DrainContext:
     cluster: Cluster
     evictor: Evictor
     scaler: Scaler
-    tidier: Tidier
+    rollback: Rollback
     shared: Shared
     own_pod: str
     node_names: frozenset[str]

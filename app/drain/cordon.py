@@ -17,7 +17,7 @@ CORDONED_BY = f"{GROUP}/cordoned-by"
 CORDON_REASON = f"{GROUP}/cordon-reason"
 CORDON_DRAIN = f"{GROUP}/cordon-drain"
 DRAINING = f"{GROUP}/draining"
-FENCE = f"{GROUP}/fence"
+_VERSION_BUMP = f"{GROUP}/fence"
 
 Patch = dict[str, Any]
 
@@ -48,11 +48,11 @@ async def change_node(
     return node
 
 
-async def fence(client: KubeClient, name: str) -> None:
+async def bump_version(client: KubeClient, name: str) -> None:
     """Move the node to a new version, so that a patch of ours that is still on its way is refused."""
     with contextlib.suppress(ObjectMissing):
         for value in ("true", None):
-            await client.patch(NODES.path("", name), {"metadata": {"annotations": {FENCE: value}}})
+            await client.patch(NODES.path("", name), {"metadata": {"annotations": {_VERSION_BUMP: value}}})
 
 
 async def set_cordon(

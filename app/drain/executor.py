@@ -7,6 +7,7 @@ from typing import get_args
 
 import structlog
 
+from app.common.clock import Clock
 from app.common.durations import format_duration
 from app.common.metrics import Metrics, Samples
 from app.common.problems import ProblemError
@@ -21,7 +22,7 @@ from app.drain.models import BeyondHelp, BlockerReason, Drain, NodeGone, NodePro
 from app.drain.node import evict
 from app.drain.node.loop import NodeDrain
 from app.drain.report import Report
-from app.drain.rollback import AT_ONCE, Tidier, report_turn
+from app.drain.rollback import AT_ONCE, Rollback, report_turn
 from app.drain.shared import Shared
 from app.drain.surge.scaling import Scaler
 from app.kube.client import KubeClient, until_done
@@ -48,15 +49,17 @@ class DrainExecutor:
         discovery: Discovery,
         metrics: Metrics,
         settings: Settings,
+        clock: Clock,
     ) -> None:
         self._store = store
         self._cluster = cluster
         self._client = client
+        self._clock = clock
         self._discovery = discovery
         self._own_pod = f"{settings.namespace}/{settings.pod_name}"
         self._read_only = settings.read_only
         self._reports: set[Report] = set()
-        self._tidiers: dict[str, Tidier] = {}  # by drain; each remembers what its run has left to undo
+        self._rollbacks: dict[str, Rollback] = {}  # by drain; each remembers what its run has left to undo
         self._shared = Shared(store, cluster)
         for result in evict.RESULTS:
             metrics.evictions.labels(result)
@@ -73,7 +76,7 @@ class DrainExecutor:
         drain, actor = run.operation, run.actor
         delete = drain.request.disable_eviction or await self._lacks_eviction(drain.request.timeout)
         evictor = evict.Evictor(self._client.bulk(), drain.request, actor, delete=delete)
-        tidier = self._tidiers[drain.id] = Tidier(run, self._client, self._cluster)
+        rollback = self._rollbacks[drain.id] = Rollback(run, self._client, self._cluster, self._clock)
         context = DrainContext(
             run,
             Report(run),
@@ -82,7 +85,7 @@ class DrainExecutor:
             self._cluster,
             evictor,
             Scaler(self._client, self._cluster, actor),
-            tidier,
+            rollback,
             self._shared,
             self._own_pod,
             frozenset(node.name for node in drain.nodes),
@@ -111,7 +114,7 @@ class DrainExecutor:
         errors: list[ProblemError] = []
         at_once = min(drain.request.max_parallel_nodes, len(drain.nodes))
         turns = asyncio.Semaphore(at_once)
-        tidier = context.tidier
+        rollback = context.rollback
 
         async def attempt(node: NodeProgress, *, last_chance: bool = True) -> None:
             try:
@@ -124,7 +127,7 @@ class DrainExecutor:
                     errors.append(error)
                     node.state, node.volumes = "failed", []
                     report_turn(context.run, node, "failed", error.problem.detail)
-            await tidier.end_surges(node.name)
+            await rollback.end_surges(node.name)
             context.run.changed()
 
         for node in drain.nodes[:at_once]:
@@ -140,7 +143,7 @@ class DrainExecutor:
         await for_each(list(filter(_is_set_aside, waiting)), attempt, at_once=at_once)
         # `succeeded` speaks for every node at that moment, and some were confirmed a while ago.
         if (len(drain.nodes) > 1 or not waiting) and all(node.state == "succeeded" for node in drain.nodes):
-            await tidier.remove_taints()  # first, so that nothing slow comes after the confirmation
+            await rollback.remove_taints()  # first, so that nothing slow comes after the confirmation
             await self._confirm_together(drain, attempt)
         return errors
 
@@ -166,7 +169,7 @@ class DrainExecutor:
 
         async def taint(node: NodeProgress) -> None:
             drain_id, guess = context.run.operation.id, self._cluster.nodes.get("", node.name)
-            unanswered = context.tidier.unanswered_taints
+            unanswered = context.rollback.unanswered_taints
             unanswered.add(node.name)
             await until_done(
                 lambda: set_taint(self._client, node.name, drain_id, present=True, guess=guess), report
@@ -214,10 +217,12 @@ class DrainExecutor:
             report_turn(context.run, node, "succeeded", "the node is drained.")
 
     async def tidy(self, run: Run[Drain], ending: State) -> None:
-        tidier = self._tidiers.pop(run.operation.id, None)
-        await (tidier if tidier and tidier.run is run else Tidier(run, self._client, self._cluster)).finish(
-            ending
-        )
+        rollback = self._rollbacks.pop(run.operation.id, None)
+        await (
+            rollback
+            if rollback and rollback.run is run
+            else Rollback(run, self._client, self._cluster, self._clock)
+        ).finish(ending)
 
     def _blocked_pods(self) -> Samples:
         counts = sum((report.blocked_pods() for report in self._reports), Counter[str]())

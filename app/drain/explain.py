@@ -72,7 +72,7 @@ def awaiting_replacement(pod: Pod, newcomers: list[Pod], cluster: Cluster, now: 
     """Explain the wait for a pod's replacement, given the pods of its workload that are not Ready yet."""
     name = cluster.workload_name(pod)
     unscheduled = [each for each in newcomers if not each.node]
-    if unscheduled and not cluster.room({pod.node}).take(unscheduled[0]):
+    if unscheduled and not cluster.scheduler_model({pod.node}).place(unscheduled[0]):
         return no_capacity(pod, "This pod waits for a replacement", [name])
     helps = not newcomers or bool(unscheduled) or any(is_starting(each, now) for each in newcomers)
     blocker = replacement_not_ready(pod, name, helps=helps)

@@ -1,9 +1,9 @@
 """What a drain would do, from the cache, with nothing changed."""
 
 from collections.abc import Container
+from datetime import datetime
 
 from app.cache.records.nodes import Node
-from app.common.times import utcnow
 from app.drain.cluster import Cluster
 from app.drain.forecast.simulation import Forecast
 from app.drain.models import DrainRequest, Plan, PlannedPod
@@ -15,8 +15,9 @@ def make_plan(
     nodes: list[Node],
     cluster: Cluster,
     missing_daemon_sets: Container[tuple[str, str]],
+    now: datetime,
 ) -> Plan:
-    plan, leaving, now = Plan(verdict="ready", pods=[], blockers=[], warnings=[]), [], utcnow()
+    plan, leaving = Plan(verdict="ready", pods=[], blockers=[], warnings=[]), []
     for node in nodes:
         for pod in cluster.pods_on(node.name):
             decision = classify(pod, request, missing_daemon_sets, now)

@@ -1,11 +1,10 @@
 """Putting back what must not outlast a drain, however it ended."""
 
-import time
-
 from app.cache.records.nodes import Node
+from app.common.clock import Clock
 from app.common.tasks import for_each
 from app.drain.cluster import Cluster
-from app.drain.cordon import CORDON_DRAIN, cordon_note, fence, set_cordon, set_taint
+from app.drain.cordon import CORDON_DRAIN, bump_version, cordon_note, set_cordon, set_taint
 from app.drain.models import Drain, NodeProgress, Surge
 from app.drain.surge.scaling import Scaler
 from app.kube.client import KubeClient, until_done
@@ -32,12 +31,13 @@ def report_turn(run: Run[Drain], node: NodeProgress, outcome: str, message: str)
     )
 
 
-class Tidier:
-    def __init__(self, run: Run[Drain], client: KubeClient, cluster: Cluster) -> None:
+class Rollback:
+    def __init__(self, run: Run[Drain], client: KubeClient, cluster: Cluster, clock: Clock) -> None:
         self.run = run
         self._drain = run.operation
         self._client = client
         self._cluster = cluster
+        self._clock = clock
         self.unanswered_taints: set[str] = set()  # nodes whose taint was asked for, and may yet arrive
         self._untainted: set[str] = set()
 
@@ -45,14 +45,14 @@ class Tidier:
         scaler = Scaler(self._client, self._cluster, self.run.actor)
 
         async def restore(surge: Surge) -> None:
-            began = time.monotonic()
+            began = self._clock.monotonic()
 
             def report(error: KubeError) -> None:
                 # A policy that forbids the old count would otherwise hold the drain, and its nodes, for ever.
                 if (
                     isinstance(error, Rejected)
                     and not error.passing
-                    and time.monotonic() - began > REFUSED_FOR
+                    and self._clock.monotonic() - began > REFUSED_FOR
                 ):
                     raise error
                 self._report(error)
@@ -71,9 +71,9 @@ class Tidier:
         drain, unanswered = self._drain, self.unanswered_taints
         self._untainted -= unanswered
         await self.end_surges()
-        await for_each(unanswered, self._fence, at_once=min(AT_ONCE, len(unanswered)))
+        await for_each(unanswered, self._bump_version, at_once=min(AT_ONCE, len(unanswered)))
         await for_each(
-            drain.nodes, lambda node: self._put_back(node, ending), at_once=min(AT_ONCE, len(drain.nodes))
+            drain.nodes, lambda node: self._restore_node(node, ending), at_once=min(AT_ONCE, len(drain.nodes))
         )
         for node in drain.nodes:
             node.volumes = []
@@ -94,7 +94,7 @@ class Tidier:
             )
             self._untainted.add(node.name)
 
-    async def _put_back(self, node: NodeProgress, ending: State) -> None:
+    async def _restore_node(self, node: NodeProgress, ending: State) -> None:
         drain, client = self._drain, self._client
 
         def is_ours(current: Node) -> bool:
@@ -104,7 +104,7 @@ class Tidier:
         if node.state != "succeeded" and (ending == "cancelled" or drain.request.uncordon_on_failure):
             cached = self._cluster.nodes.get("", node.name)
             if node.state != "queued" and not (cached and cached.cordoned):
-                await self._fence(node.name)
+                await self._bump_version(node.name)
             why = f"the drain ended as {ending}"
             await until_done(
                 lambda: set_cordon(client, node.name, self.run.actor, why, cordoned=False, when=is_ours),
@@ -114,8 +114,8 @@ class Tidier:
         if had_a_turn and ending == "cancelled":
             report_turn(self.run, node, "cancelled", "cancelled.")
 
-    async def _fence(self, name: str) -> None:
-        await until_done(lambda: fence(self._client, name), self._report)
+    async def _bump_version(self, name: str) -> None:
+        await until_done(lambda: bump_version(self._client, name), self._report)
 
     def _report(self, error: KubeError) -> None:
         self.run.warn(f"Still trying to put things back, because {error}")

@@ -9,7 +9,7 @@ from app.cache.records.pods import NodeSelectorTerm, Placement, Pod
 CORDON = Taint("node.kubernetes.io/unschedulable", "NoSchedule")
 
 
-class Usage:
+class NodeUsage:
     """What the pods on each node request, kept current so that no plan has to add up the cluster."""
 
     def __init__(self) -> None:
@@ -54,10 +54,10 @@ def _satisfies(node: Node, term: NodeSelectorTerm) -> bool:
     )
 
 
-class Room:
+class SchedulerModel:
     """The free room outside the nodes being drained, as replacements take it. Use it without awaiting."""
 
-    def __init__(self, nodes: Iterable[Node], usage: Usage, draining: Container[str]) -> None:
+    def __init__(self, nodes: Iterable[Node], usage: NodeUsage, draining: Container[str]) -> None:
         self._nodes = nodes
         self._usage = usage
         self._draining = draining
@@ -65,7 +65,7 @@ class Room:
         # Room only shrinks, so the search for each shape of pod goes on from where it last succeeded.
         self._searches: dict[object, tuple[Node | None, Iterator[Node]]] = {}
 
-    def take(self, pod: Pod) -> bool:
+    def place(self, pod: Pod) -> bool:
         """Place a pod like this one on the first node that fits it."""
         shape = (id(pod.placement), pod.demand)
         node, rest = self._searches.get(shape) or (None, iter(self._nodes))

@@ -5,9 +5,9 @@ from collections import Counter
 from app.cache import kinds, live
 from app.cache.cache import require_fresh
 from app.cache.records.nodes import Node
+from app.common.clock import Clock
 from app.common.problems import Invalid, NotFound
 from app.common.tasks import in_slices
-from app.common.times import utcnow
 from app.drain import holds
 from app.drain.cluster import Cluster
 from app.drain.cordon import CORDON_DRAIN, CORDON_REASON, CORDONED_BY, cordon_note, set_cordon
@@ -26,9 +26,10 @@ DRAINS = own_resource("drains", "Drain")
 
 class DrainService:
     def __init__(
-        self, store: OperationStore[Drain], cluster: Cluster, client: KubeClient, events: Events
+        self, store: OperationStore[Drain], cluster: Cluster, client: KubeClient, events: Events, clock: Clock
     ) -> None:
         self._events = events
+        self._clock = clock
         self.store = store
         self._cluster = cluster
         self._client = client
@@ -51,7 +52,7 @@ class DrainService:
         await require_fresh(
             *(cluster.surge_stores if request.surge else (cluster.budgets, *cluster.workload_stores))
         )
-        plan, held = make_plan(request, nodes, self._cluster, missing), holds.holders(self.store)
+        plan, held = make_plan(request, nodes, cluster, missing, self._clock.now()), holds.holders(self.store)
         plan.warnings += [
             f"{held[node.name]} holds {node.name}, so another drain is refused until that one ends."
             for node in nodes
@@ -62,7 +63,7 @@ class DrainService:
     async def _build(self, drain_id: str, request: DrainRequest, user: str) -> Drain:
         nodes, missing = await self._survey(request)
         holds.refuse_if_held(self.store, [node.name for node in nodes], except_by=drain_id)
-        leaving, refused, now = Counter[str](), [], utcnow()
+        leaving, refused, now = Counter[str](), [], self._clock.now()
         async for pods in in_slices(pod for node in nodes for pod in self._cluster.pods_on(node.name)):
             for pod in pods:
                 decision = classify(pod, request, missing, now)

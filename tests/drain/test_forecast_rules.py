@@ -11,7 +11,7 @@ from app.cache.records.nodes import Taint
 from app.cache.records.pods import ContainerStatus
 from app.drain import budgets
 from app.drain.health import is_starting
-from app.drain.scheduler import Room, Usage, accepts, tolerates
+from app.drain.scheduler import NodeUsage, SchedulerModel, accepts, tolerates
 from app.sandbox import manifests
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
@@ -112,13 +112,13 @@ def test_demand_is_the_most_that_runs_at_once(spec, millis):
 
 
 def test_room_is_what_running_pods_and_earlier_replacements_leave():
-    usage, resident = Usage(), pod("b", "2")
+    usage, resident = NodeUsage(), pod("b", "2")
     usage.on_pod_change(None, resident)
     nodes = [node("a"), node("b", cpu="3"), node("c", pods=1)]
-    room = Room(nodes, usage, {"a"})
-    assert [room.take(pod(cpu=cpu)) for cpu in "2211"] == [True, False, True, False]
+    room = SchedulerModel(nodes, usage, {"a"})
+    assert [room.place(pod(cpu=cpu)) for cpu in "2211"] == [True, False, True, False]
     usage.on_pod_change(resident, replace(resident, phase="Succeeded"))
-    assert Room(nodes, usage, {"a", "c"}).take(pod(cpu="3"))
+    assert SchedulerModel(nodes, usage, {"a", "c"}).place(pod(cpu="3"))
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from app.cache.records.budgets import Budget
 from app.cache.records.pods import Pod
 from app.drain import budgets, explain
 from app.drain.cluster import Cluster
-from app.drain.forecast.account import Account
+from app.drain.forecast.budget_model import BudgetModel
 from app.drain.health import is_active, is_serving, is_starting
 from app.drain.models import Blocker, DrainRequest
 from app.drain.scheduler import CORDON, tolerates
@@ -35,27 +35,27 @@ class Forecast:
         self._cluster = cluster
         self._draining = draining
         self._now = now
-        self._room = cluster.room(draining)
-        self._accounts: dict[str, Account] = {}  # by pod UID, for budgets that cannot let all go now
+        self._scheduler = cluster.scheduler_model(draining)
+        self._models: dict[str, BudgetModel] = {}  # by pod UID, for budgets that cannot let all go now
         self._surged: set[str] = set()  # UIDs of pods whose replacement is made beforehand
-        self._homeless: Counter[str] = Counter()
+        self._unplaced: Counter[str] = Counter()
         # Controllers whose replacement will not be Ready, and whether it fits.
         self._stalled: dict[str, bool] = {}
 
-        movable = [pod for pod in leaving if self._can_be_asked(pod)]
-        self._open_accounts(movable)
+        movable = [pod for pod in leaving if self._can_be_evicted(pod)]
+        self._model_budgets(movable)
         workloads = _grouped(
             (cluster.workload_name(pod), pod) for pod in movable if pod.controller and is_active(pod)
         )
         for name, pods in workloads.items():
             self._look_at_workload(name, pods, surging)
         turns = _turns([pod for pod in movable if not self._is_stuck(pod)], request.max_parallel_nodes)
-        set_aside = [pod for pods in turns for pod in self._play(pods)]
-        self.blockers |= {pod.uid: self._explain(pod) for pod in self._play(set_aside)}
+        set_aside = [pod for pods in turns for pod in self._evict_in_waves(pods)]
+        self.blockers |= {pod.uid: self._explain(pod) for pod in self._evict_in_waves(set_aside)}
         self._check_node_is_reachable(leaving)
         self.warnings += [
             f"{count} of the pods of {name} would fit on no other node, judging by {_MODELLED}."
-            for name, count in self._homeless.items()
+            for name, count in self._unplaced.items()
         ]
 
     def _is_stuck(self, pod: Pod) -> bool:
@@ -64,7 +64,7 @@ class Forecast:
     def _budgets(self, pod: Pod) -> list[Budget]:
         return [] if self._request.disable_eviction else self._cluster.budgets_of(pod)
 
-    def _can_be_asked(self, pod: Pod) -> bool:
+    def _can_be_evicted(self, pod: Pod) -> bool:
         if pod.terminating:
             blocker = explain.not_stopping(pod, self._cluster.nodes.get("", pod.node), self._now)
             if blocker and not self._request.skip_wait_for_delete_timeout:
@@ -75,7 +75,7 @@ class Forecast:
             return True
         return False
 
-    def _open_accounts(self, pods: list[Pod]) -> None:
+    def _model_budgets(self, pods: list[Pod]) -> None:
         found = [(budget, pod) for pod in pods for budget in self._budgets(pod)]
         by_uid = {budget.uid: budget for budget, _ in found}
         leaving = {pod.uid for pod in pods}
@@ -85,9 +85,9 @@ class Forecast:
             waiting = charged[budget.allowed if budget.observed else 0 :]
             self.blockers |= {pod.uid: explain.closed_budget(pod, budget) for pod in waiting}
             if waiting and (budget.observed or budget.sync_failure):
-                account = Account(budget, covered, self._cluster)
-                account.add_arrivals(self._room, leaving, self._now)
-                self._accounts |= dict.fromkeys((pod.uid for pod in covered), account)
+                model = BudgetModel(budget, covered, self._cluster)
+                model.count_future_pods(self._scheduler, leaving, self._now)
+                self._models |= dict.fromkeys((pod.uid for pod in covered), model)
 
     def _look_at_workload(self, name: str, pods: list[Pod], surging: Container[str]) -> None:
         pod = max(pods, key=is_serving)
@@ -114,51 +114,51 @@ class Forecast:
             self.warnings.append(f"{name} would lose all its replicas at once.{remedy}")
 
     def _surge(self, name: str, pods: list[Pod], extra: int) -> None:
-        fits = all(self._room.take(pods[0]) for _ in range(extra))
+        fits = all(self._scheduler.place(pods[0]) for _ in range(extra))
         for pod in pods:
             waits = explain.replacement_not_ready(pod, name)
             self.blockers[pod.uid] = (
                 waits if fits else explain.no_capacity(pod, "The surge needs a replacement", [name])
             )
         self._surged.update(pod.uid for pod in pods[-extra:])
-        if fits and (account := next(filter(None, (self._accounts.get(pod.uid) for pod in pods)), None)):
-            account.healthy += extra
-            account.expected += extra
-            account.desired = budgets.desired_healthy(account.budget, account.expected)
+        if fits and (model := next(filter(None, (self._models.get(pod.uid) for pod in pods)), None)):
+            model.healthy += extra
+            model.expected += extra
+            model.desired = budgets.desired_healthy(model.budget, model.expected)
 
-    def _play(self, waiting: list[Pod]) -> list[Pod]:
+    def _evict_in_waves(self, waiting: list[Pod]) -> list[Pod]:
         """Evict in waves, and return the pods that stay. Those with no budget to wait for take the room first."""
-        waiting.sort(key=lambda pod: pod.uid in self._accounts)
+        waiting.sort(key=lambda pod: pod.uid in self._models)
         while waiting:
             left = []
             for pod in waiting:
-                account = self._accounts.get(pod.uid)
+                model = self._models.get(pod.uid)
                 stalled = pod.controller and pod.controller.uid in self._stalled
-                if stalled or (account and not account.admit(pod)):
+                if stalled or (model and not model.admit(pod)):
                     left.append(pod)
                 elif pod.controller and is_active(pod) and pod.uid not in self._surged:
-                    self._replace(pod, pod.controller.uid, account)
+                    self._replace(pod, pod.controller.uid, model)
             if len(left) == len(waiting):
                 break
             waiting = left
         return waiting
 
-    def _replace(self, pod: Pod, controller: str, account: Account | None) -> None:
-        fits = self._room.take(pod)
+    def _replace(self, pod: Pod, controller: str, model: BudgetModel | None) -> None:
+        fits = self._scheduler.place(pod)
         # A replacement is only as good as its template, and a Ready sibling is the evidence for that.
         sound = pod.ready or is_starting(pod, self._now) or any(map(is_serving, self._cluster.siblings(pod)))
         if not fits:
-            self._homeless[self._cluster.workload_name(pod)] += 1
-        if account:
-            account.healthy += fits and sound
-            account.starved |= not fits
+            self._unplaced[self._cluster.workload_name(pod)] += 1
+        if model:
+            model.healthy += fits and sound
+            model.lacks_room |= not fits
         if self._request.wait_for_replacements and not (fits and sound):
             self._stalled[controller] = fits
 
     def _explain(self, pod: Pod) -> Blocker:
         name = self._cluster.workload_name(pod)
         if pod.controller is None or pod.controller.uid not in self._stalled:
-            return self._accounts[pod.uid].explain(pod)
+            return self._models[pod.uid].explain(pod)
         if self._stalled[pod.controller.uid]:
             return explain.replacement_not_ready(pod, name, helps=False)
         return explain.no_capacity(pod, "waitForReplacements needs a replacement", [name])

@@ -15,7 +15,7 @@ from app.drain.node.classify import given_up_at
 from app.drain.node.replacements import Replacements
 from app.drain.node.residents import Residents
 from app.drain.node.returning import Returns
-from app.drain.surge.node_surges import Surges
+from app.drain.surge.node_surges import NodeSurges
 from app.kube.client import retry_delay
 
 SYSTEM_CRITICAL = 2_000_000_000
@@ -33,7 +33,7 @@ class _Attempts:
 
 class Departures:
     def __init__(
-        self, context: DrainContext, residents: Residents, surges: Surges, tasks: Tasks, wake: Signal
+        self, context: DrainContext, residents: Residents, surges: NodeSurges, tasks: Tasks, wake: Signal
     ) -> None:
         self._context = context
         self._residents = residents
@@ -89,7 +89,7 @@ class Departures:
     def _hold(self, pod: Pod, attempts: _Attempts, now: datetime) -> Blocker | None:
         if attempts.in_flight or pod.terminating:
             return None
-        return self._returns.hold(pod) or self._surges.hold(pod, now) or self._replacements.hold(pod, now)
+        return self._returns.hold(pod) or self._surges.blocker(pod, now) or self._replacements.hold(pod, now)
 
     def _ask(self, pod: Pod, attempts: _Attempts) -> Blocker | None:
         covering = self._covering(pod)

@@ -22,7 +22,7 @@ from app.drain.node.outlook import REVIEW_EVERY, SLOW_TO_SETTLE, Outlook, is_bey
 from app.drain.node.residents import Residents
 from app.drain.node.volumes import Volumes
 from app.drain.report import storable
-from app.drain.surge.node_surges import Surges
+from app.drain.surge.node_surges import NodeSurges
 from app.kube.client import until_done
 from app.kube.errors import KubeError
 
@@ -36,7 +36,7 @@ class NodeDrain:
         self._wake = Signal()
         self._residents = Residents(node.name, context.cluster.pods, self._wake)
         self._cordoned_at: int | None = None  # the node's revision when we last saw it cordoned
-        self._surges = Surges(
+        self._surges = NodeSurges(
             node.name,
             context.run,
             context.cluster,

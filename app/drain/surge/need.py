@@ -15,7 +15,7 @@ MOST_EXTRA = 10
 _SINGLE_WRITER = {"ReadWriteOnce", "ReadWriteOncePod"}
 
 
-class Need(NamedTuple):
+class SurgeNeed(NamedTuple):
     deployment: Workload
     extra: int
     last_ready: bool  # the pod must wait for a Ready one elsewhere, because no budget makes it
@@ -43,7 +43,9 @@ def _is_leaving(pod: Pod, cluster: Cluster, draining: Container[str]) -> bool:
     return pod.node in draining or node is None or node.cordoned  # someone else may be draining that one
 
 
-def surge_need(pod: Pod, request: DrainRequest, cluster: Cluster, draining: Container[str]) -> Need | None:
+def surge_need(
+    pod: Pod, request: DrainRequest, cluster: Cluster, draining: Container[str]
+) -> SurgeNeed | None:
     deployment = cluster.deployment_of(pod) if request.surge and is_active(pod) else None
     if deployment is None or deployment.terminating or deployment.replicas == 0:
         return None
@@ -53,9 +55,9 @@ def surge_need(pod: Pod, request: DrainRequest, cluster: Cluster, draining: Cont
     if covering and _never_opens(pod, covering[0]):
         extra = extra_to_open(covering[0])
         futile = None if extra else f"more replicas would not open the budget {covering[0].name}"
-        return Need(deployment, extra, False, futile or _obstacle(pod, deployment, cluster))
+        return SurgeNeed(deployment, extra, False, futile or _obstacle(pod, deployment, cluster))
     if would_lose_all(pod, request, cluster, draining):
-        return Need(deployment, 1, True, _obstacle(pod, deployment, cluster))
+        return SurgeNeed(deployment, 1, True, _obstacle(pod, deployment, cluster))
     return None
 
 

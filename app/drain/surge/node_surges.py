@@ -10,7 +10,7 @@ from app.drain import explain
 from app.drain.cluster import Cluster
 from app.drain.health import is_active, is_serving, is_starting
 from app.drain.models import Blocker, Drain, SavedAutoscaler, Surge
-from app.drain.surge.need import Need, surge_need
+from app.drain.surge.need import SurgeNeed, surge_need
 from app.drain.surge.scaling import Scaler
 from app.kube.errors import KubeError
 from app.operations.run import Run
@@ -19,7 +19,7 @@ MOST_AT_ONCE = 200  # keeps the drain's record small
 _WRITERS = 8
 
 
-class Surges:
+class NodeSurges:
     def __init__(
         self,
         node: str,
@@ -36,13 +36,13 @@ class Surges:
         self._scaler = scaler
         self._is_surging = is_surging
         self._evicted = evicted
-        self._wanted: dict[str, Need] = {}
+        self._wanted: dict[str, SurgeNeed] = {}
         self._overruled: set[str] = set()  # Deployments whose count someone else has set meanwhile
 
     def own(self) -> dict[str, Surge]:
         return {surge.uid: surge for surge in self._drain.surges if surge.node == self._node}
 
-    def hold(self, pod: Pod, now: datetime) -> Blocker | None:
+    def blocker(self, pod: Pod, now: datetime) -> Blocker | None:
         """Why the pod must not go yet. This also notes the surges that `reconcile` then starts."""
         request, cluster = self._drain.request, self._cluster
         if not request.surge or pod.controller is None:
@@ -142,7 +142,7 @@ class Surges:
             )
         return surge.uid in self._overruled
 
-    def _plan(self, need: Need) -> Surge:
+    def _plan(self, need: SurgeNeed) -> Surge:
         deployment = (
             self._cluster.deployments.get(need.deployment.namespace, need.deployment.name) or need.deployment
         )

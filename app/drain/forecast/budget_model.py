@@ -9,15 +9,15 @@ from app.drain import explain
 from app.drain.cluster import Cluster
 from app.drain.health import is_active, is_serving, is_starting
 from app.drain.models import Blocker
-from app.drain.scheduler import Room
+from app.drain.scheduler import SchedulerModel
 
 
-class Account:
+class BudgetModel:
     def __init__(self, budget: Budget, leaving: list[Pod], cluster: Cluster) -> None:
         self.budget = budget
         self.expected = budget.expected
         self.desired = budget.desired_healthy
-        self.starved = False  # a replacement that it needs has no room
+        self.lacks_room = False  # a replacement that it needs has no room
         self._cluster = cluster
         self._covered = _covered_pods(budget, leaving, cluster)
         # A charge is by name, and can linger on a StatefulSet's replacement, which is not going anywhere.
@@ -26,7 +26,7 @@ class Account:
         self.healthy = sum(is_serving(pod) and pod.name not in self._charged for pod in self._covered)
         self._unready: list[Pod] = []
 
-    def add_arrivals(self, room: Room, leaving: Container[str], now: datetime) -> None:
+    def count_future_pods(self, scheduler: SchedulerModel, leaving: Container[str], now: datetime) -> None:
         """Count the pods that will be Ready without our doing: starting, unscheduled or not yet created."""
         by_controller = {pod.controller.uid: pod for pod in self._covered if pod.controller}
         for pod in by_controller.values():
@@ -34,21 +34,21 @@ class Account:
                 siblings = self._cluster.siblings(pod)
                 present = sum(is_active(each) and each.name not in self._charged for each in siblings)
                 for _ in range(min(controller.replicas - present, 1000)):
-                    self.replace(pod, room)
+                    self.replace(pod, scheduler)
         for pod in self._covered:
             if pod.ready or not is_active(pod):
                 continue
             if not pod.node:
-                self.replace(pod, room)
+                self.replace(pod, scheduler)
             elif not is_starting(pod, now):
                 self._unready.append(pod)
             elif pod.uid not in leaving:
                 self.healthy += 1
 
-    def replace(self, pod: Pod, room: Room) -> None:
-        fits = room.take(pod)
+    def replace(self, pod: Pod, scheduler: SchedulerModel) -> None:
+        fits = scheduler.place(pod)
         self.healthy += fits
-        self.starved |= not fits
+        self.lacks_room |= not fits
 
     def admit(self, pod: Pod) -> bool:
         """The API server's own test. A pod that passes it is charged."""
@@ -66,7 +66,7 @@ class Account:
         objects = [explain.budget_name(budget)]
         if budget.sync_failure:
             cause = f"cannot be computed. Correct it, or its pods' owner: {budget.sync_failure}"
-        elif self.starved and self.expected > self.desired:
+        elif self.lacks_room and self.expected > self.desired:
             return explain.no_capacity(pod, f"The budget {budget.name} needs a replacement", objects)
         elif self.expected <= 0:
             cause = "counts no pod, because none has a controller with a replica count. Use a number in minAvailable."
