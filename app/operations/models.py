@@ -35,6 +35,8 @@ class Operation(Output):
     warnings: list[str] = []
     warnings_omitted: int = 0
     """Warnings beyond the 100 that are stored."""
+    replayed: bool = False
+    """True only in the answer to a repeated Idempotency-Key: this request started nothing."""
 
     @property
     def finished(self) -> bool:

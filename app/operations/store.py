@@ -23,6 +23,8 @@ from app.operations.models import Op, State
 
 log = structlog.get_logger()
 
+_UNSTORED = frozenset({"id", "replayed"})
+
 
 class KeyReused(Invalid):
     code, title = "idempotency-key-reused", "The Idempotency-Key was used for another request"
@@ -74,14 +76,18 @@ class OperationStore(Generic[Op]):
     def parse(self, document: Document) -> Op:
         try:
             fields = {**msgspec.json.decode(document.status), **msgspec.json.decode(document.spec)}
-            return self._model.model_validate({**fields, "id": document.name})
+            return self._model.model_validate({**fields, "id": document.name}, context={"stored": True})
         except (ValueError, TypeError) as error:
             raise Unreadable(
                 f"The {self.noun} {document.name} was edited, or is of a newer release: {error}"
             ) from error
 
     def status_of(self, operation: Op) -> dict[str, Any]:
-        return operation.model_dump(mode="json", exclude={"id", *operation.INTENT})
+        status = operation.model_dump(
+            mode="json", exclude={*_UNSTORED, *operation.INTENT}, exclude_defaults=True
+        )
+        # kubectl's columns show these two even at their defaults.
+        return {**status, "state": operation.state, "progress": operation.progress.model_dump()}
 
     async def accept(
         self, user: str, key: str | None, same: Callable[[Op], bool], build: Callable[[str], Awaitable[Op]]
@@ -105,7 +111,7 @@ class OperationStore(Generic[Op]):
             raise KeyReused(
                 f"This key started {operation_id}, with another body. Use a new key for a new request."
             )
-        return operation
+        return operation.model_copy(update={"replayed": True})
 
     async def get(self, operation_id: str) -> Op:
         document = self.document(operation_id) if self.documents.fresh else None
@@ -197,7 +203,7 @@ class OperationStore(Generic[Op]):
             self._arriving.remove(operation_id)
 
     async def _create(self, operation: Op) -> Op:
-        spec = operation.model_dump(mode="json", include=set(operation.INTENT))
+        spec = operation.model_dump(mode="json", include=set(operation.INTENT), exclude_defaults=True)
         body = manifest(self._resource, operation.id, spec=spec, status=self.status_of(operation))
         created = await self._client.create(self._resource.collection(self._namespace), body)
         await self.documents.until_seen(live.record_from(self.documents.kind, created))
