@@ -1,44 +1,28 @@
 """Builds a cleanup's rule from a file or from flags. The service judges the result."""
 
 import json
+import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import typer
-import yaml
 
 from app.cli.errors import CommandError, Json
 from app.cli.kubectl_flags import duration
-from app.common.yaml_loader import UntaggedLoader
+from app.common.yaml_loader import YamlError, parse_yaml
 
 _IS_BLANK = "is empty, which could widen the rule; give it a value or remove it"
-
-
-class _RuleLoader(UntaggedLoader):
-    """Refuses a repeated key, which YAML would settle silently in favour of the last."""
-
-    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
-        node = super().compose_mapping_node(anchor)
-        seen = set()
-        for key, _ in node.value:
-            if isinstance(key, yaml.ScalarNode):
-                if key.value in seen:
-                    raise yaml.MarkedYAMLError(
-                        problem=f"{key.value!r} is repeated", problem_mark=key.start_mark
-                    )
-                seen.add(key.value)
-        return node
 
 
 def rule_from_file(path: Path) -> Json:
     try:
         content = sys.stdin.buffer.read() if str(path) == "-" else path.read_bytes()
-        rule = _as_json(yaml.load(content, _RuleLoader))
+        rule = _as_json(parse_yaml(content, path)[1])
     except OSError as error:
         raise CommandError(f"Cannot read {path}: {error.strerror}") from error
-    except (yaml.YAMLError, ValueError, TypeError) as error:
+    except YamlError as error:
         raise CommandError(f"Cannot read {path} as a rule: {error}") from error
     if not isinstance(rule, dict) or "type" not in rule:
         raise CommandError(f"{path} must hold one rule, such as {{type: finishedPods, namespaces: [ci]}}")
@@ -86,12 +70,17 @@ def _blank_field(fields: Json) -> str | None:
 def _value(text: str) -> Any:
     """Numbers, booleans and lists as in YAML. What is not YAML, such as the selector `!keep`, is text."""
     try:
-        value = _as_json(yaml.load(text, _RuleLoader))
-    except (yaml.YAMLError, ValueError, TypeError):
+        value = parse_yaml(text.encode(errors="surrogateescape"), "--set")[1]
+    except YamlError:
         return text
-    return text if value is None else value
+    return text if value is None else _as_json(value)
 
 
 def _as_json(value: Any) -> Any:
-    # YAML has dates and NaN; JSON has neither.
-    return json.loads(json.dumps(value, default=str, allow_nan=False))
+    """The service takes a number or a switch as text too, so only an unmistakable one is converted."""
+    if isinstance(value, dict):
+        return {str(key): _as_json(child) for key, child in value.items()}
+    if isinstance(value, list):
+        return [child if isinstance(child, str) else _as_json(child) for child in value]
+    plain = isinstance(value, str) and re.fullmatch("true|false|0|[1-9][0-9]{0,17}", value)
+    return json.loads(value) if plain else value

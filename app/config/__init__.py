@@ -1,7 +1,6 @@
 """The configuration file: its model, its reader, and its schema for editors."""
 
-from app.config.loading import check_config, load_config
+from app.config.loading import ConfigError, check_config, load_config
 from app.config.model import Config
-from app.config.yaml_file import ConfigError
 
 __all__ = ["Config", "ConfigError", "check_config", "load_config"]

@@ -4,16 +4,22 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import yaml
 from pydantic import ValidationError
 
 from app.cleanup.rules import RULES
 from app.common.models import explain
+from app.common.problems import StartupError
+from app.common.yaml_loader import YamlError, parse_yaml
 from app.config.kinds import doubt_about
 from app.config.model import MAY_BE_EMPTY, Config
-from app.config.yaml_file import ConfigError, line_of, read_yaml
 
 Location = tuple[int | str, ...]
 Finding = Mapping[str, Any]  # shaped like one of pydantic's errors
+
+
+class ConfigError(StartupError):
+    pass
 
 
 def load_config(path: Path | None) -> Config:
@@ -22,11 +28,16 @@ def load_config(path: Path | None) -> Config:
 
 def check_config(path: Path) -> tuple[Config, list[str]]:
     """The configuration, and warnings about what only a cluster could settle."""
-    root, data = read_yaml(path)
+    try:
+        root, data = parse_yaml(path.read_bytes(), path)
+    except OSError as error:
+        raise ConfigError(f"{path}: cannot read the configuration: {error.strerror}") from None
+    except YamlError as error:
+        raise ConfigError(str(error)) from None
 
     def describe(finding: Finding) -> str:
         place, message = explain(finding, RULES)
-        return f"{path}:{line_of(root, finding['loc'])}: {place}: {message}"
+        return f"{path}:{_line_of(root, finding['loc'])}: {place}: {message}"
 
     sections = _sections(data)
     try:
@@ -36,6 +47,20 @@ def check_config(path: Path) -> tuple[Config, list[str]]:
     if blanks := list(_blanks(sections)):
         raise ConfigError("\n".join(map(describe, blanks)))
     return config, [describe(doubt) for doubt in _doubtful_kinds(sections)]
+
+
+def _line_of(node: yaml.Node | None, location: Location) -> int:
+    line = node.start_mark.line if node else 0
+    for step in location:
+        if isinstance(node, yaml.SequenceNode) and isinstance(step, int) and step < len(node.value):
+            node = node.value[step]
+            line = node.start_mark.line
+        elif isinstance(node, yaml.MappingNode):
+            for key, child in reversed(node.value):
+                if key.value == step:
+                    node, line = child, key.start_mark.line
+                    break
+    return line + 1
 
 
 def _sections(data: Any) -> Any:
