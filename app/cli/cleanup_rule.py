@@ -1,5 +1,7 @@
 """Builds a cleanup's rule from a file or from flags. The service judges the result."""
 
+import contextlib
+import io
 import json
 import re
 import sys
@@ -11,15 +13,15 @@ import typer
 
 from app.cli.errors import CommandError, Json
 from app.cli.kubectl_flags import duration
-from app.common.yaml_loader import YamlError, parse_yaml
+from app.common.yaml_loader import YamlError, read_yaml
 
 _IS_BLANK = "is empty, which could widen the rule; give it a value or remove it"
 
 
 def rule_from_file(path: Path) -> Json:
     try:
-        content = sys.stdin.buffer.read() if str(path) == "-" else path.read_bytes()
-        rule = _as_json(parse_yaml(content, path)[1])
+        with contextlib.nullcontext(sys.stdin.buffer) if str(path) == "-" else path.open("rb") as file:
+            rule = _as_json(read_yaml(file, path)[1])
     except OSError as error:
         raise CommandError(f"Cannot read {path}: {error.strerror}") from error
     except YamlError as error:
@@ -70,7 +72,7 @@ def _blank_field(fields: Json) -> str | None:
 def _value(text: str) -> Any:
     """Numbers, booleans and lists as in YAML. What is not YAML, such as the selector `!keep`, is text."""
     try:
-        value = parse_yaml(text.encode(errors="surrogateescape"), "--set")[1]
+        value = read_yaml(io.BytesIO(text.encode(errors="surrogateescape")), "--set")[1]
     except YamlError:
         return text
     return text if value is None else _as_json(value)

@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from app.cleanup.rules import RULES
 from app.common.models import explain
 from app.common.problems import StartupError
-from app.common.yaml_loader import YamlError, parse_yaml
+from app.common.yaml_loader import YamlError, read_yaml
 from app.config.kinds import doubt_about
 from app.config.model import MAY_BE_EMPTY, Config
 
@@ -29,7 +29,8 @@ def load_config(path: Path | None) -> Config:
 def check_config(path: Path) -> tuple[Config, list[str]]:
     """The configuration, and warnings about what only a cluster could settle."""
     try:
-        root, data = parse_yaml(path.read_bytes(), path)
+        with path.open("rb") as file:
+            root, data = read_yaml(file, path)
     except OSError as error:
         raise ConfigError(f"{path}: cannot read the configuration: {error.strerror}") from None
     except YamlError as error:
