@@ -1,4 +1,4 @@
-"""One store and one reflector for each kind that something holds."""
+"""One store and one reflector for each kind that something uses."""
 
 import asyncio
 import contextlib
@@ -26,7 +26,7 @@ class Cache:
         self._metrics = metrics
         self._running: dict[Hashable, tuple[Store[Any], asyncio.Task[None]]] = {}
         self._started = asyncio.Event()
-        self._holders: Counter[Hashable] = Counter()
+        self._users: Counter[Hashable] = Counter()
         metrics.computed(
             "cache_objects",
             "Objects in the cache.",
@@ -55,7 +55,7 @@ class Cache:
             grouped.setdefault(store.kind.resource.name, []).append(store)
         return dict(sorted(grouped.items()))
 
-    def keep(self, kind: Kind[R]) -> Store[R]:
+    def watch(self, kind: Kind[R]) -> Store[R]:
         """Watch a kind for as long as the service runs."""
         if kind.key not in self._running:
             store = Store(kind, self._silence)
@@ -64,19 +64,21 @@ class Cache:
                 store,
                 self._tasks.supervise(f"watch {kind.resource.name}", lambda: self._reflect(reflector)),
             )
-        self._holders[kind.key] += 1
+        self._users[kind.key] += 1
         return self._running[kind.key][0]
 
     @contextlib.contextmanager
-    def hold(self, kind: Kind[R]) -> Iterator[Store[R]]:
-        """Watch a kind for a while. Its memory is freed when the last holder leaves."""
+    def watching(self, kind: Kind[R]) -> Iterator[Store[R]]:
+        """Watch a kind for a while. Its memory is freed when the last user leaves."""
         try:
-            yield self.keep(kind)
+            yield self.watch(kind)
         finally:
-            self._holders[kind.key] -= 1
-            if not self._holders[kind.key]:
-                del self._holders[kind.key]
+            self._users[kind.key] -= 1
+            if not self._users[kind.key]:
+                del self._users[kind.key]
                 self._running.pop(kind.key)[1].cancel()
+
+    keep, hold = watch, watching
 
 
 def staleness(*stores: Store[Any]) -> str | None:

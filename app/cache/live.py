@@ -6,10 +6,12 @@ from typing import Any, Generic, TypeVar
 
 import msgspec
 
+from app.cache.decoding import ODDITIES, decode, decode_record
 from app.cache.kinds import Kind
-from app.cache.records.base import R, WireObject
-from app.kube.client import JSON, KubeClient, decode
+from app.cache.records.base import R, revision_of
+from app.kube.client import JSON, KubeClient
 from app.kube.errors import ObjectMissing, Unreachable
+from app.kube.resources import is_addressable
 
 W = TypeVar("W")
 
@@ -37,38 +39,48 @@ def base_query(kind: Kind[Any]) -> dict[str, str]:
 
 
 def record_from(kind: Kind[R], body: bytes) -> R:
-    return decode(body, kind.wire).compact()
+    return decode_record(kind.wire, body)
 
 
 async def read_one(client: KubeClient, kind: Kind[R], namespace: str, name: str) -> R | None:
-    """Return None only when the API server says that this very object does not exist."""
+    """Return None only when the API server says that this very object does not exist, or it cannot."""
+    if name and not is_addressable(name):  # an owner reference may name anything
+        return None
     try:
         return record_from(kind, await client.get(kind.resource.path(namespace, name), accept=accept(kind)))
     except ObjectMissing:
         return None
 
 
+def _decode_page(kind: Kind[R], body: bytes) -> tuple[list[R], _ListMetadata]:
+    try:
+        page = msgspec.json.decode(body, type=_Page[kind.wire])  # type: ignore[name-defined]
+        return [item.compact() for item in page.items or ()], page.metadata
+    except ODDITIES:
+        raw = decode(body, _Page[msgspec.Raw])
+        return [record_from(kind, bytes(item)) for item in raw.items or ()], raw.metadata
+
+
 async def read_pages(
     client: KubeClient, kind: Kind[R], namespace: str | None = None, query: Mapping[str, str] | None = None
-) -> AsyncIterator[tuple[list[WireObject[R]], str]]:
+) -> AsyncIterator[tuple[list[R], str]]:
     """Yield each page of a consistent list, with the list's resource version."""
     path = kind.resource.collection(namespace or kind.namespace)
     query = {**base_query(kind), "limit": str(kind.page_size), **(query or {})}
-    shape = _Page[kind.wire]  # type: ignore[name-defined]
     body = await client.get(path, query, accept(kind, "List"))
     while True:
-        page = decode(body, shape)
-        if not page.metadata.resource_version:
+        records, metadata = _decode_page(kind, body)
+        if not metadata.resource_version:
             raise Unreachable(f"the list of {kind.resource.name} has no resource version")
-        if not page.metadata.continue_token:
-            yield page.items or [], page.metadata.resource_version
+        if not metadata.continue_token:
+            yield records, metadata.resource_version
             return
         # The server prepares the next page while the caller works through this one.
-        query["continue"] = page.metadata.continue_token
+        query["continue"] = metadata.continue_token
         following = asyncio.create_task(client.get(path, query, accept(kind, "List")))
         try:
             await asyncio.sleep(0)
-            yield page.items or [], page.metadata.resource_version
+            yield records, metadata.resource_version
             body = await following
         finally:
             following.cancel()
@@ -81,5 +93,5 @@ async def read_all(
     records: list[R] = []
     version = "0"
     async for items, version in read_pages(client, kind, namespace, query):  # noqa: B007
-        records += [item.compact() for item in items]
-    return records, int(version)
+        records += items
+    return records, revision_of(version)

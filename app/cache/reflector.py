@@ -9,12 +9,13 @@ import msgspec
 import structlog
 
 from app.cache import live
+from app.cache.decoding import ODDITIES, decode, decode_record
 from app.cache.records.base import R, WireObject
 from app.cache.store import Store
 from app.cache.table import Table
 from app.common.metrics import Metrics
 from app.common.tasks import Backoff
-from app.kube.client import KubeClient, decode, retry_delay
+from app.kube.client import KubeClient, retry_delay
 from app.kube.errors import Expired, KubeError, Rejected, Unreachable, rejection
 
 log = structlog.get_logger()
@@ -67,20 +68,15 @@ class Reflector(Generic[R]):
             self._version = ""
             await self._store.swap(table)
             return
-        async for items, version in live.read_pages(self._client, self._kind):
+        async for records, version in live.read_pages(self._client, self._kind):
             self._version = version
-            for item in items:
-                table.put(self._unchanged(item) or item.compact())
+            for record in records:
+                # Reusing what is unchanged keeps a second list from doubling memory. Versions would not
+                # do to compare by, because a restored etcd hands out the same ones again.
+                cached = self._store.get(record.namespace, record.name)
+                table.put(cached if cached is not None and cached == record else record)
         await self._store.swap(table)
         self._lists.inc()
-
-    def _unchanged(self, item: WireObject[R]) -> R | None:
-        """Reusing records keeps a relist from doubling memory."""
-        meta = item.metadata
-        held = self._store.get(meta.namespace, meta.name)
-        return (
-            held if held and (held.resource_version, held.uid) == (meta.resource_version, meta.uid) else None
-        )
 
     async def _watch(self) -> None:
         """Follow one watch, and return if another can take up where it ended."""
@@ -117,19 +113,18 @@ class Reflector(Generic[R]):
     def _apply(self, line: bytes) -> None:
         try:
             event = self._decode_event(line)
-        except msgspec.DecodeError as error:
+            change, record = event.type, event.object.compact()
+        except ODDITIES:
             envelope = decode(line, _Event[msgspec.Raw])
-            if envelope.type == "ERROR":
-                raise rejection(None, bytes(envelope.object)) from None
-            if envelope.type == "BOOKMARK":  # an empty object, with null where a real one never has it
-                self._version = decode(bytes(envelope.object), WireObject).metadata.resource_version
-                return
-            raise KubeError(f"a watch event could not be read: {error}") from error
-        item: WireObject[R] = event.object
-        if event.type in ("ADDED", "MODIFIED"):
-            self._store.put(item.compact())
-        elif event.type == "DELETED":
-            self._store.remove(item.metadata.namespace, item.metadata.name)
-        elif event.type != "BOOKMARK":
-            raise KubeError(f"the watch sent an event of type {event.type}")
-        self._version = item.metadata.resource_version
+            change, body = envelope.type, bytes(envelope.object)
+            if change == "ERROR":
+                raise rejection(None, body) from None
+            # A bookmark is an empty object, with null where a real one never has it.
+            record = decode_record(WireObject if change == "BOOKMARK" else self._kind.wire, body)
+        if change in ("ADDED", "MODIFIED"):
+            self._store.put(record)
+        elif change == "DELETED":
+            self._store.remove(record.namespace, record.name)
+        elif change != "BOOKMARK":
+            raise KubeError(f"the watch sent an event of type {change}")
+        self._version = record.resource_version

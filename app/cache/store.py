@@ -50,6 +50,14 @@ class Store(Generic[R]):
         return self.table.indexed(index, key)
 
     @property
+    def unreadable(self) -> Collection[R]:
+        """The objects that could be read only in part. They are also among all the others."""
+        return self.table.unreadable.values()
+
+    def why_unreadable(self, record: R) -> str:
+        return f"{self.kind.resource.kind} {record.full_name} cannot be read: {record.unreadable}."
+
+    @property
     def fresh(self) -> bool:
         # By the clock, so that a process which was frozen wakes up distrusting what it holds.
         return time.monotonic() < self._trusted_until
@@ -101,8 +109,8 @@ class Store(Generic[R]):
         """Wait briefly for the watch to show a write, so that the writer's next read does too."""
 
         def is_seen() -> bool:
-            held = self.get(written.namespace, written.name)
-            return held is not None and held.revision >= written.revision
+            cached = self.get(written.namespace, written.name)
+            return cached is not None and cached.revision >= written.revision
 
         await self.until(is_seen, timeout)
 
@@ -117,6 +125,8 @@ class Store(Generic[R]):
     # What follows is for the reflector.
 
     def put(self, record: R) -> None:
+        if record.unreadable:
+            self._log_if_new(record)
         self._announce(self.table.put(record), record)
 
     def remove(self, namespace: str, name: str) -> None:
@@ -125,6 +135,8 @@ class Store(Generic[R]):
 
     async def swap(self, table: Table[R]) -> None:
         """Replace everything at once, then tell listeners what differs."""
+        for record in table.unreadable.values():
+            self._log_if_new(record)
         before, self.table = self.table, table
         self.lists += 1
         if not self._on_change:
@@ -149,6 +161,11 @@ class Store(Generic[R]):
         self._trusted_until = float("-inf")
         self.failure = failure
         self._announce_freshness()
+
+    def _log_if_new(self, record: R) -> None:
+        if record.uid not in self.table.unreadable:
+            kind = self.kind.resource.name
+            log.warning("an object cannot be read", kind=kind, name=record.full_name, why=record.unreadable)
 
     def _announce_freshness(self) -> None:
         for listener in self._on_freshness:

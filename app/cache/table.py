@@ -13,6 +13,7 @@ class Table(Generic[R]):
         self._keys_of = dict(indexes)
         self._indexes: dict[str, dict[Hashable, dict[str, R]]] = {name: {} for name in indexes}
         self._count = 0
+        self.unreadable: dict[str, R] = {}  # by UID
 
     def __len__(self) -> int:
         return self._count
@@ -41,6 +42,10 @@ class Table(Generic[R]):
         records[record.name] = record
         if old is None:
             self._count += 1
+        elif old.unreadable:
+            self.unreadable.pop(old.uid, None)
+        if record.unreadable:
+            self.unreadable[record.uid] = record
         for name, keys_of in self._keys_of.items():
             index, keys = self._indexes[name], keys_of(record)
             if old is not None and (old.uid != record.uid or keys_of(old) != keys):
@@ -53,6 +58,7 @@ class Table(Generic[R]):
         old = self.get(namespace, name)
         if old is not None:
             self._count -= 1
+            self.unreadable.pop(old.uid, None)
             for index, keys_of in self._keys_of.items():
                 _unindex(self._indexes[index], keys_of(old), old.uid)
             del self._by_namespace[namespace][name]

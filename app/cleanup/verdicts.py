@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from app.cache.kinds import Kind
 from app.cache.records.base import Record
+from app.common.times import EARLIEST, LATEST
 from app.kube.resources import Resource
 
 
@@ -70,4 +71,6 @@ Verdict = Keep | Unknown | LookAgain | Remove
 
 
 def remove_at(due: datetime, now: datetime, verdict: Remove) -> Verdict:
+    if due in (EARLIEST, LATEST):
+        return Unknown("The time at which it would be due is out of range.")
     return verdict if now >= due else LookAgain(due, verdict.reason)

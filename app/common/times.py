@@ -4,13 +4,26 @@ from datetime import UTC, date, datetime, time, timedelta
 
 import msgspec
 
+# These two stand for any time that is out of range. Their odd fractions keep real times from equalling them.
+EARLIEST = datetime(1, 1, 1, 0, 0, 0, 1000, UTC)
+LATEST = datetime(9999, 12, 31, 23, 59, 59, 999000, UTC)
+
 
 def utcnow() -> datetime:
     return datetime.now(UTC)
 
 
 def after(moment: datetime, seconds: float) -> datetime:
-    return moment + timedelta(seconds=seconds)
+    """Never overflows: a result that is out of range is `EARLIEST` or `LATEST`."""
+    try:
+        return moment + timedelta(seconds=seconds)
+    except OverflowError:
+        return LATEST if seconds > 0 else EARLIEST
+
+
+def is_plausible(moment: datetime) -> bool:
+    """Whether something in a cluster can really have happened then. The API server stores any year."""
+    return 1970 < moment.year < 3000
 
 
 def seconds_until(moment: datetime) -> float:
@@ -18,7 +31,8 @@ def seconds_until(moment: datetime) -> float:
 
 
 def format_time(moment: datetime) -> str:
-    return moment.astimezone(UTC).isoformat(timespec="seconds").replace("+00:00", "Z")
+    in_range = min(max(moment, EARLIEST), LATEST)
+    return in_range.astimezone(UTC).isoformat(timespec="seconds").replace("+00:00", "Z")
 
 
 def parse_time(text: str) -> datetime:

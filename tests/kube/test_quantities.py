@@ -30,13 +30,21 @@ def test_thousandths_are_exact_and_round_up(text, expected):
         ("1E3", 1000),
         ("7Ei", 7 << 60),
         ("1m", 1),
+        ("1e0003", 1000),
+        ("0e1002", 0),
+        ("1e-1002", 1),
+        ("1e1002", 2**63 - 1),
+        ("-1e1002", 1 - 2**63),
+        ("1000Ei", 2**63 - 1),
+        pytest.param("9" * 5000, 2**63 - 1, id="long number"),
+        pytest.param("1e" + "9" * 5000, 2**63 - 1, id="long exponent"),
     ],
 )
 def test_units_are_exact_and_round_up(text, expected):
     assert units(text) == expected
 
 
-@pytest.mark.parametrize("text", ["", "Gi", "1K", "1gi", "1 Gi", "1GB", "1e", "1e99999", "nan"])
+@pytest.mark.parametrize("text", ["", "Gi", "1K", "1gi", "1 Gi", "1GB", "1e", "nan"])
 def test_other_text_is_no_quantity(text):
     with pytest.raises(ValueError, match="not a Kubernetes quantity"):
         parse_quantity(text)

@@ -3,13 +3,15 @@
 import functools
 from collections.abc import Mapping
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
+from typing import Annotated, Any, Generic, Protocol, TypeVar, cast
 
 import msgspec
 
+from app.common.times import LATEST
 from app.kube.resources import GROUP
 
 T = TypeVar("T")
+Time = Annotated[datetime, msgspec.Meta(tz=True)]  # one without a zone could not be compared with others
 
 LONGEST_ANNOTATION = 600
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
@@ -33,7 +35,7 @@ class Owner(Wire, frozen=True):
 class Condition(Wire, frozen=True):
     type: str
     status: str
-    last_transition_time: datetime | None = None
+    last_transition_time: Time | None = None
 
 
 class Metadata(Wire, frozen=True):
@@ -42,8 +44,8 @@ class Metadata(Wire, frozen=True):
     namespace: str = ""
     uid: str = ""
     generation: int = 0
-    creation_timestamp: datetime | None = None
-    deletion_timestamp: datetime | None = None
+    creation_timestamp: Time | None = None
+    deletion_timestamp: Time | None = None
     labels: msgspec.Raw = _EMPTY
     annotations: msgspec.Raw = _EMPTY
     owner_references: tuple[Owner, ...] = ()
@@ -68,7 +70,12 @@ class Managed(Metadata, frozen=True):
         }
 
 
-class Record(msgspec.Struct, frozen=True, gc=False):
+class _Readability(msgspec.Struct, frozen=True, gc=False, kw_only=True):
+    # Why part of the object could not be read. If set, it exists, but only its metadata may be relied on.
+    unreadable: str = ""
+
+
+class Record(_Readability, frozen=True):
     """An object's metadata. Mappings and tuples are shared between records, and must never be changed."""
 
     namespace: str
@@ -101,7 +108,12 @@ class Record(msgspec.Struct, frozen=True, gc=False):
     @property
     def revision(self) -> int:
         """Orders the writes to one kind: resource versions are etcd's counter."""
-        return int(self.resource_version)
+        return revision_of(self.resource_version)
+
+
+def revision_of(resource_version: str) -> int:
+    """An aggregated API server may use other versions than numbers, and those have no order."""
+    return int(resource_version) if resource_version.isdecimal() else 0
 
 
 R = TypeVar("R", bound=Record)
@@ -125,7 +137,7 @@ class WireObject(Wire, Generic[R_co], frozen=True):
             meta.uid,
             meta.resource_version,
             meta.generation,
-            meta.creation_timestamp,
+            meta.creation_timestamp or LATEST,  # so that no rule finds it old enough
             meta.deletion_timestamp,
             shared_strings(bytes(meta.labels)),
             self.annotations(),
@@ -140,18 +152,17 @@ class WireObject(Wire, Generic[R_co], frozen=True):
 
 class WireSecret(WireObject[Record], frozen=True):
     def annotations(self) -> Mapping[str, str]:
-        """Tools copy a Secret's data into annotations of many names, so only known markers are kept."""
+        """Tools copy a Secret's data into annotations of many names, so only known markers are read."""
         everything = _annotations(self.metadata.annotations)
         return {key: value for key, value in everything.items() if key.startswith(_MARKER_PREFIXES)}
 
 
-def share(value: T) -> T:
-    """Return an equal value that is already in memory, if there is a recent one."""
-    return value
+class _Share(Protocol):
+    def __call__(self, value: T, /) -> T:
+        """Return an equal value that is already in memory, if there is a recent one."""
 
 
-if not TYPE_CHECKING:  # the decorator's type would hide that the result is of the argument's type
-    share = functools.lru_cache(maxsize=1 << 15, typed=True)(share)
+share = cast(_Share, functools.lru_cache(maxsize=1 << 15, typed=True)(lambda value: value))
 
 
 @functools.lru_cache(maxsize=1 << 12)

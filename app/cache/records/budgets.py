@@ -45,8 +45,13 @@ class _Status(Wire, frozen=True):
     current_healthy: int = 0
     desired_healthy: int = 0
     expected_pods: int = 0
-    disrupted_pods: dict[str, str] | None = None
+    disrupted_pods: dict[str, str | None] | None = None
     conditions: tuple[_Condition, ...] = ()
+
+
+def _amount(value: int | str | None) -> int | str | None:
+    """The API server allows a percentage any number of leading zeros, and Python's `int` does not."""
+    return f"{int(value.removesuffix('%').lstrip('0') or 0)}%" if isinstance(value, str) else value
 
 
 class WireBudget(WireObject[Budget], frozen=True):
@@ -58,8 +63,8 @@ class WireBudget(WireObject[Budget], frozen=True):
         return Budget(
             *self.common(),
             selector=None if spec.selector is None else spec.selector.compile(),
-            min_available=spec.min_available,
-            max_unavailable=spec.max_unavailable,
+            min_available=_amount(spec.min_available),
+            max_unavailable=_amount(spec.max_unavailable),
             always_allow_unready=spec.unhealthy_pod_eviction_policy == "AlwaysAllow",
             observed=status.observed_generation >= self.metadata.generation,
             allowed=status.disruptions_allowed,

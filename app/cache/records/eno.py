@@ -1,13 +1,11 @@
 """The records of the Compositions and Synthesizers of Azure's eno."""
 
-from datetime import datetime
-
-from app.cache.records.base import Record, Wire, WireObject
+from app.cache.records.base import Record, Time, Wire, WireObject
 
 
 class Synthesis(Wire, frozen=True):
     uuid: str = ""
-    initialized: datetime | None = None
+    initialized: Time | None = None
     canceled: str | bool | None = None  # a time; only that it is set matters
 
 

@@ -2,7 +2,8 @@
 
 from datetime import datetime
 
-from app.cache.records.base import Condition, Record, Wire, WireObject
+from app.cache.records.base import Condition, Record, Time, Wire, WireObject
+from app.common.times import is_plausible
 
 _PHASES = {"Complete": "Succeeded", "Failed": "Failed"}
 
@@ -18,7 +19,7 @@ class Job(Record, frozen=True):
 
 class _Status(Wire, frozen=True):
     conditions: tuple[Condition, ...] = ()
-    completion_time: datetime | None = None
+    completion_time: Time | None = None
 
 
 class WireJob(WireObject[Job], frozen=True):
@@ -27,6 +28,7 @@ class WireJob(WireObject[Job], frozen=True):
     def compact(self) -> Job:
         for condition in self.status.conditions:
             if condition.type in _PHASES and condition.status == "True":
-                finished_at = self.status.completion_time or condition.last_transition_time
+                end = self.status.completion_time or condition.last_transition_time
+                finished_at = end if end and is_plausible(end) else None
                 return Job(*self.common(), phase=_PHASES[condition.type], finished_at=finished_at)
         return Job(*self.common(), phase="", finished_at=None)

@@ -7,7 +7,8 @@ from datetime import datetime
 
 import msgspec
 
-from app.cache.records.base import Condition, Metadata, Record, Wire, WireObject, share, shared_strings
+from app.cache.records.base import Condition, Metadata, Record, Time, Wire, WireObject, share, shared_strings
+from app.common.times import LATEST, is_plausible
 from app.kube.quantities import millis
 from app.kube.selectors import Requirement
 
@@ -47,11 +48,18 @@ class Container(msgspec.Struct, frozen=True, gc=False):
     limits: Mapping[str, str]
 
 
+class Resources(msgspec.Struct, frozen=True, gc=False):
+    """What is set for the pod as a whole. For each resource, it replaces the sum over the containers."""
+
+    requests: Mapping[str, str]
+    limits: Mapping[str, str]
+
+
 class Termination(Wire, frozen=True):
     exit_code: int = 0
     reason: str = ""
     message: str = ""
-    finished_at: datetime | None = None
+    finished_at: Time | None = None
 
 
 class _Waiting(Wire, frozen=True):
@@ -79,6 +87,7 @@ class Pod(Record, frozen=True):
     has_empty_dir: bool
     claims: tuple[str, ...]
     containers: tuple[Container, ...]
+    resources: Resources
     demand: Demand
     statuses: tuple[ContainerStatus, ...]  # init containers first
     placement: Placement
@@ -121,6 +130,8 @@ class _Spec(Wire, frozen=True):
     priority: int = 0
     containers: tuple[_Container, ...] = ()
     init_containers: tuple[_Container, ...] = ()
+    resources: _Resources = _Resources()
+    overhead: msgspec.Raw = _EMPTY
     volumes: tuple[_Volume, ...] = ()
     node_selector: msgspec.Raw = _EMPTY
     affinity: msgspec.Raw = _EMPTY
@@ -137,7 +148,7 @@ class _Status(Wire, frozen=True):
 
 
 class _Write(Wire, frozen=True):
-    time: datetime | None = None
+    time: Time | None = None
 
 
 class _Metadata(Metadata, frozen=True):
@@ -157,6 +168,8 @@ class WirePod(WireObject[Pod], frozen=True):
                 ready = condition.status == "True"
             elif condition.type == "PodScheduled" and condition.status == "True":
                 scheduled_at = condition.last_transition_time
+                if scheduled_at and not is_plausible(scheduled_at):
+                    scheduled_at = LATEST  # so that it is never taken to have waited for long
         has_empty_dir, claims = False, []
         for volume in spec.volumes:
             if volume.empty_dir is not None:
@@ -166,7 +179,9 @@ class WirePod(WireObject[Pod], frozen=True):
             elif volume.ephemeral is not None:
                 claims.append(f"{self.metadata.name}-{volume.name}")
         statuses = status.init_container_statuses + status.container_statuses
-        containers, demand = _containers(_encode((spec.init_containers, spec.containers)))
+        containers, resources, demand = _sizes(
+            _encode((spec.init_containers, spec.containers, spec.resources, spec.overhead))
+        )
         return Pod(
             *self.common(),
             node=share(spec.node_name),
@@ -176,6 +191,7 @@ class WirePod(WireObject[Pod], frozen=True):
             has_empty_dir=has_empty_dir,
             claims=tuple(claims),
             containers=containers,
+            resources=resources,
             demand=demand,
             statuses=share(statuses),
             placement=_placement(
@@ -192,22 +208,24 @@ class WirePod(WireObject[Pod], frozen=True):
     def _finished_at(self, statuses: tuple[ContainerStatus, ...]) -> datetime | None:
         """When its last container ended. An evicted pod may not say, and then its conditions do."""
         ends = [status.state.terminated and status.state.terminated.finished_at for status in statuses]
-        known = [end for end in ends if end and end.year > 1970]
+        known = [end for end in ends if end and end.year != 1970]  # a runtime's way to say "no time"
         if not known or len(known) < len(ends):
             known += [c.last_transition_time for c in self.status.conditions if c.last_transition_time]
         if not known and not statuses and not self.status.conditions:
             # A kubelet refused it, perhaps after a reboot and long after its creation. That was its last write.
             writes = msgspec.json.decode(self.metadata.managed_fields, type=list[_Write])
             known = [write.time for write in writes if write.time]
-        return max(known, default=None)
+        return max(known) if known and all(map(is_plausible, known)) else None
 
 
 _encode = msgspec.json.Encoder().encode
 
 
 @functools.lru_cache(maxsize=1 << 12)
-def _containers(encoded: bytes) -> tuple[tuple[Container, ...], Demand]:
-    initial, main = msgspec.json.decode(encoded, type=tuple[list[_Container], list[_Container]])
+def _sizes(encoded: bytes) -> tuple[tuple[Container, ...], Resources, Demand]:
+    initial, main, whole, overhead = msgspec.json.decode(
+        encoded, type=tuple[list[_Container], list[_Container], _Resources, dict[str, str]]
+    )
     containers = tuple(
         Container(
             share(container.name),
@@ -221,19 +239,27 @@ def _containers(encoded: bytes) -> tuple[tuple[Container, ...], Demand]:
         for init, group in ((True, initial), (False, main))
         for container in group
     )
-    return containers, share(_demand(containers))
+    resources = Resources(shared_strings(bytes(whole.requests)), shared_strings(bytes(whole.limits)))
+    for limits in (resources.limits, *(container.limits for container in containers)):
+        _in_millis(limits)  # so that one which is no quantity fails here, and not when it is summed
+    demand = Counter({**_peak_requests(containers), **_in_millis(resources.requests)}) + _in_millis(overhead)
+    return containers, resources, share(tuple(sorted(demand.items())))
 
 
-def _demand(containers: tuple[Container, ...]) -> Demand:
+def _in_millis(quantities: Mapping[str, str]) -> Counter[str]:
+    return Counter({name: millis(quantity) for name, quantity in quantities.items()})
+
+
+def _peak_requests(containers: tuple[Container, ...]) -> Counter[str]:
     """The most that the pod asks for at any one time: init containers run alone, but for earlier sidecars."""
     running, peak = Counter(pods=1000), Counter[str]()
     for container in containers:
-        asked = Counter({name: millis(quantity) for name, quantity in container.requests.items()})
+        asked = _in_millis(container.requests)
         if container.init and not container.sidecar:
             peak |= running + asked
         else:
             running += asked
-    return tuple(sorted((peak | running).items()))
+    return peak | running
 
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"

@@ -12,7 +12,7 @@ from app.cleanup.kube_rule import KindList, KubeRule
 from app.cleanup.verdicts import Keep, Remove, Unknown, Verdict, remove_at
 from app.cleanup.view import KindName, View
 from app.common.durations import UNIT_SECONDS, parse_duration
-from app.common.times import after, format_time, parse_time
+from app.common.times import LATEST, after, format_time, parse_time
 from app.kube.resources import GROUP
 
 Format = Literal["caretaker", "kubeJanitor", "kyverno"]
@@ -80,6 +80,8 @@ class Ttl(KubeRule):
                 expiries.append((marker.expiry(value, record.created_at), marker.key))
             except (ValueError, OverflowError) as error:
                 return Unknown(f"Its {marker.key} of {value!r:.60} cannot be read: {error}.")
+            if expiries[-1][0] == LATEST:
+                return Unknown(f"Its {marker.key} of {value!r:.60} gives a time that is out of range.")
         due, key = max(expiries, default=(NEVER, ""))  # where markers disagree, the longest wins
         if due == NEVER:
             return Keep("it never expires")
