@@ -63,11 +63,11 @@ from app.kube.errors import WriteRefused
 from app.kube.resources import Resource
 from app.kube.transport import Transport
 from app.operations.expiry import expire
-from app.operations.install import install
 from app.operations.leadership import Leadership
 from app.operations.models import Op
 from app.operations.runner import Executor, Runner
 from app.operations.store import OperationStore
+from app.records.install import install
 from app.settings import Settings, misspelt
 
 log = structlog.get_logger()

@@ -5,7 +5,7 @@ import pytest
 
 from app import main
 from app.common.problems import StartupError
-from app.operations.install import crds
+from app.records.install import crds
 from app.sandbox import manifests
 from app.settings import misspelt
 

@@ -13,7 +13,6 @@ from app.apps.models import Incident, ScalingRecord
 from app.apps.scaling_events import SCALING_EVENTS, Event
 from app.cache import live
 from app.cache.cache import Cache, staleness
-from app.cache.documents import Document, documents, manifest
 from app.cache.records.base import Record
 from app.cache.records.pods import Pod
 from app.cache.records.registry import record_name
@@ -21,7 +20,8 @@ from app.common.tasks import Backoff, Signal, in_slices
 from app.common.times import after, utcnow
 from app.kube.client import KubeClient, decode, retry_delay, until_done
 from app.kube.errors import Conflict, KubeError, ObjectMissing
-from app.kube.resources import own_resource
+from app.kube.resources import manifest, own_resource
+from app.records.documents import Document, documents
 
 log = structlog.get_logger()
 

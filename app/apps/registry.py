@@ -7,12 +7,11 @@ from app.apps.external.objects import MANAGED_BY
 from app.apps.index import AppIndex
 from app.apps.models import NotOurs, RegisterRequest
 from app.cache import kinds, live
-from app.cache.documents import manifest
 from app.cache.records.registry import Registration, record_name
 from app.common.problems import Busy, Invalid, NotFound, Unavailable
 from app.kube.client import KubeClient
 from app.kube.errors import Conflict, ObjectMissing
-from app.kube.resources import ENDPOINT_SLICES, SERVICES
+from app.kube.resources import ENDPOINT_SLICES, SERVICES, manifest
 from app.kube.reviews import Authorize, Right
 
 MAX_REGISTERED = 50_000

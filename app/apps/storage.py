@@ -9,12 +9,11 @@ import structlog
 
 from app.apps.config import StorageClassConfig
 from app.apps.models import VolumeType
-from app.cache.documents import manifest
 from app.cache.records.storage import StorageClass
 from app.cache.store import Store
 from app.kube.client import KubeClient, until_done
 from app.kube.errors import Conflict
-from app.kube.resources import STORAGE_CLASSES
+from app.kube.resources import STORAGE_CLASSES, manifest
 
 log = structlog.get_logger()
 

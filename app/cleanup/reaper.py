@@ -7,7 +7,6 @@ from datetime import datetime
 
 import structlog
 
-from app.cache.documents import Document
 from app.cleanup import guard
 from app.cleanup.engine import Engine
 from app.cleanup.items import Item, Outcome, in_order
@@ -21,6 +20,7 @@ from app.events.event import Actor
 from app.kube.client import until_done
 from app.kube.errors import KubeError, WriteRefused
 from app.operations.leadership import Leadership
+from app.records.documents import Document
 
 log = structlog.get_logger()
 

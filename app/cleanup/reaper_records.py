@@ -4,11 +4,11 @@ import msgspec
 
 from app.cache import live
 from app.cache.cache import Cache
-from app.cache.documents import documents, manifest
 from app.cleanup.models import ReaperTotals
 from app.kube.client import KubeClient
 from app.kube.errors import Conflict, ObjectMissing
-from app.kube.resources import own_resource
+from app.kube.resources import manifest, own_resource
+from app.records.documents import documents
 
 REAPERS = own_resource("reapers", "Reaper")
 

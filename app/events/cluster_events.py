@@ -6,13 +6,12 @@ import hashlib
 
 import structlog
 
-from app.cache.documents import manifest
 from app.common.tasks import Tasks
 from app.common.times import format_time, utcnow
 from app.events.event import Event
 from app.kube.client import KubeClient
 from app.kube.errors import Conflict, KubeError
-from app.kube.resources import EVENTS
+from app.kube.resources import EVENTS, manifest
 
 log = structlog.get_logger()
 

@@ -1,5 +1,6 @@
 """Where each kind of object lives in the API."""
 
+from typing import Any
 from urllib.parse import quote
 
 import msgspec
@@ -45,6 +46,10 @@ def _segment(name: str) -> str:
 
 def own_resource(plural: str, kind: str) -> Resource:
     return Resource(GROUP, "v1", plural, kind)
+
+
+def manifest(resource: Resource, name: str, **fields: object) -> dict[str, Any]:
+    return {"apiVersion": resource.api_version, "kind": resource.kind, "metadata": {"name": name}, **fields}
 
 
 PODS = Resource("", "v1", "pods", "Pod")

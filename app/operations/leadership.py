@@ -11,14 +11,13 @@ import structlog
 
 from app.cache import live
 from app.cache.cache import Cache
-from app.cache.documents import manifest
 from app.cache.kinds import Kind
 from app.cache.records.base import Record, Wire, WireObject
 from app.common.tasks import Signal, Tasks
 from app.common.times import utcnow
 from app.kube.client import JSON_PATCH, KubeClient
 from app.kube.errors import Conflict, KubeError, Rejected, WriteRefused
-from app.kube.resources import LEASES
+from app.kube.resources import LEASES, manifest
 
 log = structlog.get_logger()
 T = TypeVar("T")

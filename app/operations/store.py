@@ -12,14 +12,14 @@ import structlog
 
 from app.cache import live
 from app.cache.cache import Cache, require_fresh
-from app.cache.documents import Document, documents, manifest
 from app.cache.store import CATCH_UP
 from app.common.problems import Busy, Invalid, NotFound, ProblemError
 from app.common.tasks import Signal
 from app.kube.client import JSON_PATCH, KubeClient, decode
 from app.kube.errors import Conflict, ObjectMissing
-from app.kube.resources import Resource
+from app.kube.resources import Resource, manifest
 from app.operations.models import Op, State
+from app.records.documents import Document, documents
 
 log = structlog.get_logger()
 

@@ -8,7 +8,7 @@ import yaml
 
 from app.cleanup.kube_rule import KubeRule
 from app.cleanup.rules import RULES
-from app.operations.install import crds
+from app.records.install import crds
 from app.sandbox import manifests
 from app.sandbox.client import ApiError
 from tests.helm import scenes

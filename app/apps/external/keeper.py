@@ -12,7 +12,6 @@ from app.apps.external.prober import OutOfBounds, Prober
 from app.apps.index import AppIndex, AppKey
 from app.cache import live
 from app.cache.cache import staleness
-from app.cache.documents import manifest
 from app.cache.records.base import R, Record
 from app.cache.records.registry import Registration, record_name
 from app.cache.store import Store
@@ -20,7 +19,7 @@ from app.common.tasks import Backoff, Signal, Tasks
 from app.events.event import Actor, Events
 from app.kube.client import KubeClient
 from app.kube.errors import Conflict, KubeError, ObjectMissing
-from app.kube.resources import SERVICES
+from app.kube.resources import SERVICES, manifest
 
 log = structlog.get_logger()
 

@@ -6,10 +6,9 @@ from typing import Any
 import msgspec
 
 from app.apps.external.models import External, address_of
-from app.cache.documents import manifest
 from app.cache.kinds import Kind
 from app.cache.records.base import Record, Wire, WireObject
-from app.kube.resources import ENDPOINT_SLICES, GROUP, SERVICES
+from app.kube.resources import ENDPOINT_SLICES, GROUP, SERVICES, manifest
 
 MANAGED_BY = f"{GROUP}/external-app-of"  # its value is the namespace of the Caretaker that made the object
 SERVICE_NAME = "kubernetes.io/service-name"

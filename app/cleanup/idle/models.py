@@ -89,20 +89,20 @@ class IdleLeaseView(Output):
 
     @classmethod
     def of(cls, lease: IdleLease, now: datetime) -> Self:
-        terms, clock = lease.terms, lease.clock
-        resting: Literal["active", "idle"] = "active" if now < clock.expires_at else "idle"
+        spec, status = lease.spec, lease.status
+        resting: Literal["active", "idle"] = "active" if now < status.expires_at else "idle"
         return cls(
             name=lease.name,
-            state="reaping" if clock.claimed_at else "scaled" if clock.scaled_at else resting,
-            objects=[PinnedObject.of(pinned) for pinned in terms.objects],
-            idle_after=terms.idle_after,
-            address=terms.address,
-            exempt=terms.exempt,
-            environment=terms.environment and PinnedObject.of(terms.environment),
-            action=terms.action,
-            min_replicas=terms.min_replicas,
-            registered_by=terms.registered_by,
-            expires_at=clock.expires_at,
+            state="reaping" if status.claimed_at else "scaled" if status.scaled_at else resting,
+            objects=[PinnedObject.of(pinned) for pinned in spec.objects],
+            idle_after=spec.idle_after,
+            address=spec.address,
+            exempt=spec.exempt,
+            environment=spec.environment and PinnedObject.of(spec.environment),
+            action=spec.action,
+            min_replicas=spec.min_replicas,
+            registered_by=spec.registered_by,
+            expires_at=status.expires_at,
         )
 
 
@@ -111,6 +111,6 @@ class BeingReaped(ProblemError):
 
 
 def missing_environment(lease: IdleLease) -> str:
-    environment = lease.terms.environment
+    environment = lease.spec.environment
     what = f"{environment.resource.kind} {environment.name}" if environment else ""
     return f"The environment of the idle lease {lease.name}, {what}, no longer exists."

@@ -3,7 +3,7 @@
 from app.cache import live
 from app.cache.kinds import kind_of
 from app.cleanup.idle.models import BeingReaped, IdleLeaseRequest, ObjectReference
-from app.cleanup.idle.records import Pinned, Terms
+from app.cleanup.idle.records import IdleLeaseSpec, Pinned
 from app.cleanup.idle.source import SCALABLE
 from app.cleanup.view import resolve, resolve_target
 from app.common.problems import Invalid, NotFound
@@ -15,7 +15,7 @@ from app.kube.reviews import Authorize, Right
 
 async def pin(
     request: IdleLeaseRequest, user: str, authorize: Authorize, client: KubeClient, discovery: Discovery
-) -> Terms:
+) -> IdleLeaseSpec:
     places = [await _place(reference, discovery, target=True) for reference in request.objects]
     environment = await _place(request.environment, discovery, target=False) if request.environment else None
     if request.action == "delete":
@@ -27,7 +27,7 @@ async def pin(
     if environment:  # the warning tells whether it exists
         rights.append(_right("get", environment))
     await authorize(rights)
-    return Terms(
+    return IdleLeaseSpec(
         tuple([await _with_uid(place, client) for place in dict.fromkeys(places)]),
         request.idle_after,
         request.action,

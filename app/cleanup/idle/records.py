@@ -15,7 +15,7 @@ class Pinned(Wire, frozen=True):
     uid: str = ""
 
 
-class Terms(Wire, frozen=True):
+class IdleLeaseSpec(Wire, frozen=True):
     objects: tuple[Pinned, ...]
     idle_after: float
     action: str
@@ -26,21 +26,21 @@ class Terms(Wire, frozen=True):
     environment: Pinned | None = None
 
 
-class Clock(Wire, frozen=True):
+class IdleLeaseStatus(Wire, frozen=True):
     expires_at: datetime  # never moves back
     claimed_at: datetime | None = None  # a reaper has it, and no touch is acknowledged any more
     scaled_at: datetime | None = None  # it was scaled down, and is left alone until the next touch
 
 
 class IdleLease(Record, frozen=True):
-    terms: Terms
-    clock: Clock
+    spec: IdleLeaseSpec
+    status: IdleLeaseStatus
 
 
 class _WireLease(WireObject[IdleLease], frozen=True):
     # A bookmark has neither. The defaults make a lease that pins nothing.
-    spec: Terms = Terms((), 0, "delete", 0, exempt=True, registered_by="")
-    status: Clock = Clock(datetime.max.replace(tzinfo=UTC))
+    spec: IdleLeaseSpec = IdleLeaseSpec((), 0, "delete", 0, exempt=True, registered_by="")
+    status: IdleLeaseStatus = IdleLeaseStatus(datetime.max.replace(tzinfo=UTC))
 
     def compact(self) -> IdleLease:
         return IdleLease(*self.common(), self.spec, self.status)
@@ -51,15 +51,15 @@ def bare_address(address: str) -> str:
 
 
 def _by_object(lease: IdleLease) -> Iterable[str]:
-    return {pinned.uid for pinned in lease.terms.objects}
+    return {pinned.uid for pinned in lease.spec.objects}
 
 
 def _by_namespace(lease: IdleLease) -> Iterable[str]:
-    return {pinned.namespace for pinned in lease.terms.objects}
+    return {pinned.namespace for pinned in lease.spec.objects}
 
 
 def _by_address(lease: IdleLease) -> Iterable[str]:
-    return [bare_address(lease.terms.address)] if lease.terms.address else []
+    return [bare_address(lease.spec.address)] if lease.spec.address else []
 
 
 IDLE_LEASES = Kind(

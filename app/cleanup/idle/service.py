@@ -11,7 +11,6 @@ from datetime import datetime
 
 from app.cache import live
 from app.cache.cache import Cache, require_fresh
-from app.cache.documents import manifest
 from app.cache.kinds import kind_of
 from app.cleanup.idle.models import (
     BeingReaped,
@@ -22,13 +21,14 @@ from app.cleanup.idle.models import (
     missing_environment,
 )
 from app.cleanup.idle.pinning import pin
-from app.cleanup.idle.records import IDLE_LEASES, Clock, IdleLease, Terms, bare_address
+from app.cleanup.idle.records import IDLE_LEASES, IdleLease, IdleLeaseSpec, IdleLeaseStatus, bare_address
 from app.common.problems import Busy, NotFound, Unavailable
 from app.common.tasks import for_each
 from app.common.times import after, utcnow
 from app.kube.client import KubeClient
 from app.kube.discovery import Discovery
 from app.kube.errors import Conflict, KubeError, ObjectMissing
+from app.kube.resources import manifest
 from app.kube.reviews import Authorize
 
 MAX_LEASES = 20_000
@@ -56,20 +56,20 @@ class IdleLeases:
     async def put(
         self, name: str, request: IdleLeaseRequest, user: str, authorize: Authorize
     ) -> IdleLeaseView:
-        terms = await pin(request, user, authorize, self._client, self._discovery)
+        spec = await pin(request, user, authorize, self._client, self._discovery)
         await require_fresh(self._store)
         for _ in range(_ATTEMPTS):
             earlier = await self._read(name)
             if earlier is None and len(self._store) >= MAX_LEASES:
                 raise Busy(f"There are {MAX_LEASES} idle leases already. Delete some first.")
-            if earlier and earlier.clock.claimed_at:
+            if earlier and earlier.status.claimed_at:
                 raise BeingReaped(
                     f"{name} went idle, and is being reaped. Try again when it is gone, or use a new name."
                 )
-            self._refuse_if_condemned(name, terms, earlier)
-            expires_at = after(utcnow(), terms.idle_after * STORED_AHEAD)
+            self._refuse_if_condemned(name, spec, earlier)
+            expires_at = after(utcnow(), spec.idle_after * STORED_AHEAD)
             with contextlib.suppress(Conflict, ObjectMissing):
-                lease = await self._write(name, terms, expires_at, earlier)
+                lease = await self._write(name, spec, expires_at, earlier)
                 await self._confirm(lease, earlier)
                 return await self._describe(lease)
         raise Unavailable(f"The idle lease {name} kept changing. Try again.")
@@ -109,38 +109,38 @@ class IdleLeases:
         async with self._writing.setdefault(name, asyncio.Lock()):
             lease = self._cached(name) or await self._read(name)
             for _ in range(_ATTEMPTS):
-                if lease is None or lease.clock.claimed_at:
+                if lease is None or lease.status.claimed_at:
                     return None
                 if _lasts(lease):
                     return lease
                 try:
-                    expires_at = after(utcnow(), lease.terms.idle_after * STORED_AHEAD)
-                    lease = await self._write(name, lease.terms, expires_at, lease)
+                    expires_at = after(utcnow(), lease.spec.idle_after * STORED_AHEAD)
+                    lease = await self._write(name, lease.spec, expires_at, lease)
                 except (Conflict, ObjectMissing):
                     lease = await self._read(name)
         raise Unavailable(f"The touch of {name} could not be stored in time. Try again.")
 
     async def _write(
-        self, name: str, terms: Terms, expires_at: datetime, earlier: IdleLease | None
+        self, name: str, spec: IdleLeaseSpec, expires_at: datetime, earlier: IdleLease | None
     ) -> IdleLease:
         resource = self._kind.resource
-        clock = Clock(max(expires_at, earlier.clock.expires_at) if earlier else expires_at)
-        body = manifest(resource, name, spec=terms, status=clock)
+        status = IdleLeaseStatus(max(expires_at, earlier.status.expires_at) if earlier else expires_at)
+        body = manifest(resource, name, spec=spec, status=status)
         if earlier:
             body["metadata"] = {"name": name, "resourceVersion": earlier.resource_version}
             answer = await self._client.replace(resource.path(self._namespace, name), body)
         else:
             answer = await self._client.create(resource.collection(self._namespace), body)
         lease = live.record_from(self._kind, answer)
-        await self._store.until_seen(lease, min(terms.idle_after / 20, 2))
+        await self._store.until_seen(lease, min(spec.idle_after / 20, 2))
         return lease
 
-    def _refuse_if_condemned(self, name: str, terms: Terms, earlier: IdleLease | None) -> None:
+    def _refuse_if_condemned(self, name: str, spec: IdleLeaseSpec, earlier: IdleLease | None) -> None:
         """Once every lease on an object is claimed, its delete may be on its way."""
-        known = {pinned.uid for pinned in earlier.terms.objects} if earlier else set()
-        for pinned in terms.objects:
+        known = {pinned.uid for pinned in earlier.spec.objects} if earlier else set()
+        for pinned in spec.objects:
             others = [lease for lease in self._store.indexed("object", pinned.uid) if lease.name != name]
-            if pinned.uid not in known and others and all(lease.clock.claimed_at for lease in others):
+            if pinned.uid not in known and others and all(lease.status.claimed_at for lease in others):
                 raise BeingReaped(
                     f"The {pinned.resource.kind} {pinned.name} is being reaped under the lease {others[0].name}."
                 )
@@ -149,11 +149,11 @@ class IdleLeases:
         """Take back a write that came just after another lease's claim. The reaper sees one that came before."""
         try:
             await self._store.until_seen(lease)
-            self._refuse_if_condemned(lease.name, lease.terms, earlier)
+            self._refuse_if_condemned(lease.name, lease.spec, earlier)
         except BeingReaped:
             with contextlib.suppress(Conflict, ObjectMissing):
                 if earlier:
-                    await self._write(lease.name, earlier.terms, earlier.clock.expires_at, lease)
+                    await self._write(lease.name, earlier.spec, earlier.status.expires_at, lease)
                 else:
                     await self._client.delete(
                         self._kind.resource.path(self._namespace, lease.name), lease.uid
@@ -162,7 +162,7 @@ class IdleLeases:
 
     async def _describe(self, lease: IdleLease) -> IdleLeaseView:
         view = IdleLeaseView.of(lease, utcnow())
-        if place := lease.terms.environment:
+        if place := lease.spec.environment:
             try:
                 if (
                     await live.read_one(self._client, kind_of(place.resource), place.namespace, place.name)
@@ -188,6 +188,6 @@ class IdleLeases:
 
 def _lasts(lease: IdleLease | None, ahead: float = ENOUGH_AHEAD) -> bool:
     """An old copy will do, because an expiry never moves back and only an expired lease is claimed."""
-    if lease is None or lease.clock.claimed_at:
+    if lease is None or lease.status.claimed_at:
         return False
-    return lease.clock.expires_at >= after(utcnow(), lease.terms.idle_after * ahead)
+    return lease.status.expires_at >= after(utcnow(), lease.spec.idle_after * ahead)

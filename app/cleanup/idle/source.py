@@ -73,16 +73,16 @@ class IdleSource(KubeSource):
         survey = await super().survey()
         survey.warnings += [why for store in self._watched.values() if (why := store.staleness)]
         for lease in filter(self._is_ours, self._leases):
-            if lease.terms.environment and self._is_gone(lease.terms.environment):
+            if lease.spec.environment and self._is_gone(lease.spec.environment):
                 survey.warnings.append(missing_environment(lease))
-            if utcnow() < lease.clock.expires_at and all(map(self._is_gone, lease.terms.objects)):
-                survey.look_again(lease.clock.expires_at)
+            if utcnow() < lease.status.expires_at and all(map(self._is_gone, lease.spec.objects)):
+                survey.look_again(lease.status.expires_at)
             survey.needs_tidying |= self._is_over(lease) or self._is_claimed_in_vain(lease)
         return survey
 
     def in_scope(self, store: Store[Record]) -> Iterator[Record]:
         resource = store.kind.resource.name
-        pins = {pinned.uid: pinned for lease in self._leases for pinned in lease.terms.objects}
+        pins = {pinned.uid: pinned for lease in self._leases for pinned in lease.spec.objects}
         for pinned in pins.values():
             record = store.get(pinned.namespace, pinned.name) if pinned.resource.name == resource else None
             if record and record.uid == pinned.uid:
@@ -103,7 +103,7 @@ class IdleSource(KubeSource):
                 )
         # The cache now holds every lease written before the claims, so one that is new would show here.
         latest = leases_over([record, *descendants(record, self.view)], self.view)
-        if not latest or not all(lease.clock.claimed_at for lease in latest):
+        if not latest or not all(lease.status.claimed_at for lease in latest):
             return Result("pending", "Its idle leases changed at the last moment.", retry=True)
         if verdict.scale_to is not None:
             return await self._scale(store, record, verdict)
@@ -135,16 +135,16 @@ class IdleSource(KubeSource):
         """Forget the leases whose objects are gone, and hand back those whose other objects are to stay."""
         for lease in [lease for lease in self._leases if self._is_ours(lease)]:
             with contextlib.suppress(Conflict, ObjectMissing):
-                if self._is_over(lease) and not any([await self._exists(pin) for pin in lease.terms.objects]):
+                if self._is_over(lease) and not any([await self._exists(pin) for pin in lease.spec.objects]):
                     await self.client.delete(self._path(lease), lease.uid, lease.resource_version)
                 elif self._is_claimed_in_vain(lease):
-                    scaled = lease.terms.action == "scale"
+                    scaled = lease.spec.action == "scale"
                     await self._change(lease, {"claimedAt": None, "scaledAt": utcnow() if scaled else None})
 
     async def _claim(self, lease: IdleLease) -> bool:
         """Always a write, so that even an earlier claim is checked against the stored lease."""
         try:
-            await self._change(lease, {"claimedAt": lease.clock.claimed_at or utcnow()})
+            await self._change(lease, {"claimedAt": lease.status.claimed_at or utcnow()})
         except (Conflict, ObjectMissing):
             return False
         return True
@@ -159,19 +159,19 @@ class IdleSource(KubeSource):
         return IDLE_LEASES.resource.path(lease.namespace, lease.name)
 
     def _pins(self, lease: IdleLease) -> list[Pinned]:
-        return [*lease.terms.objects, *filter(None, [lease.terms.environment])]
+        return [*lease.spec.objects, *filter(None, [lease.spec.environment])]
 
     def _is_ours(self, lease: IdleLease) -> bool:
-        return any(self.covers(pinned.namespace or pinned.name) for pinned in lease.terms.objects)
+        return any(self.covers(pinned.namespace or pinned.name) for pinned in lease.spec.objects)
 
     def _is_over(self, lease: IdleLease) -> bool:
-        return utcnow() >= lease.clock.expires_at and all(map(self._is_gone, lease.terms.objects))
+        return utcnow() >= lease.status.expires_at and all(map(self._is_gone, lease.spec.objects))
 
     def _is_claimed_in_vain(self, lease: IdleLease) -> bool:
         """Whether it still has objects, and none of them is going or about to: scaled, protected or shared."""
-        if lease.clock.claimed_at is None or all(map(self._is_gone, lease.terms.objects)):
+        if lease.status.claimed_at is None or all(map(self._is_gone, lease.spec.objects)):
             return False
-        for pinned in lease.terms.objects:
+        for pinned in lease.spec.objects:
             store, record = self._watched.get(pinned.resource), self._record(pinned)
             if store is None or not store.fresh:
                 return False

@@ -42,20 +42,20 @@ class Idle(KubeRule):
     def judge(self, record: Record, view: View, now: datetime) -> Verdict:
         children = descendants(record, view)
         leases = leases_over([record, *children], view)  # all that would be affected must agree
-        if not leases or any(lease.terms.exempt for lease in leases):
+        if not leases or any(lease.spec.exempt for lease in leases):
             return Keep("it has no lease, or one that exempts it")
-        if all(lease.clock.scaled_at for lease in leases):
+        if all(lease.status.scaled_at for lease in leases):
             return Keep("it has been scaled down already")
         # Callers may have been touching in vain while we were down or cut off, so they get time to be heard.
         heard_since = view[IDLE_LEASES].fresh_since
         due = max(
-            max(lease.clock.expires_at, after(heard_since, min(lease.terms.idle_after, LONGEST_REPRIEVE)))
+            max(lease.status.expires_at, after(heard_since, min(lease.spec.idle_after, LONGEST_REPRIEVE)))
             for lease in leases
         )
         if now >= due and (spared := guard.protected_dependent(record, children, now)):
             return spared
         idle = f"The idle lease {leases[0].name} has been idle since {format_time(due)}"
-        floors = [lease.terms.min_replicas for lease in leases if lease.terms.action == "scale"]
+        floors = [lease.spec.min_replicas for lease in leases if lease.spec.action == "scale"]
         if not floors:
             return remove_at(due, now, Remove("Idle", f"{idle}."))
         if not isinstance(record, Workload) or record.replicas <= max(floors):

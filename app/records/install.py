@@ -8,11 +8,10 @@ import msgspec
 import structlog
 import yaml
 
-from app.cache.documents import manifest
 from app.common.problems import StartupError
 from app.kube.client import KubeClient, decode, until_done
 from app.kube.errors import Conflict, KubeError, ObjectMissing, Rejected, Unreachable
-from app.kube.resources import CRDS, GROUP, LEASES, NAMESPACES, Resource
+from app.kube.resources import CRDS, GROUP, LEASES, NAMESPACES, Resource, manifest
 
 log = structlog.get_logger()
 

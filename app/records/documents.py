@@ -1,7 +1,5 @@
 """The record of one of the service's own custom resources."""
 
-from typing import Any
-
 import msgspec
 
 from app.cache.kinds import Kind
@@ -26,7 +24,3 @@ class WireDocument(WireObject[Document], frozen=True):
 
 def documents(resource: Resource, namespace: str) -> Kind[Document]:
     return Kind(resource, WireDocument, namespace=namespace, page_size=100)
-
-
-def manifest(resource: Resource, name: str, **fields: object) -> dict[str, Any]:
-    return {"apiVersion": resource.api_version, "kind": resource.kind, "metadata": {"name": name}, **fields}

@@ -1,0 +1,1 @@
+"""The one store for the service's own custom resources, and their CRDs."""
