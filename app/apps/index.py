@@ -8,7 +8,7 @@ from typing import Any
 
 from app.apps.config import AppsConfig
 from app.apps.external import objects
-from app.cache import kinds, live
+from app.cache import kinds
 from app.cache.cache import Cache
 from app.cache.records.base import Record
 from app.cache.records.registry import Registration
@@ -16,6 +16,7 @@ from app.cache.store import Store
 from app.kube import resources
 from app.kube.client import KubeClient
 from app.kube.errors import ObjectMissing
+from app.records.store import RecordStore
 
 AppKey = tuple[str, str]  # tenant and id
 WORKLOAD_KINDS = ("Deployment", "StatefulSet", "ReplicaSet")
@@ -93,10 +94,9 @@ class AppIndex:
         return {endpoint: ready for record in slices for endpoint, ready in record.readiness.items()}
 
     async def note(self, client: KubeClient, registration: Registration, status: dict[str, object]) -> None:
-        path = kinds.REGISTRY.resource.path(registration.namespace, registration.name)
+        patch = {"metadata": {"uid": registration.uid}, "status": status}
         with contextlib.suppress(ObjectMissing):
-            body = await client.patch(path, {"metadata": {"uid": registration.uid}, "status": status})
-            await self.registry.until_seen(live.record_from(kinds.REGISTRY, body))
+            await RecordStore(self.registry, client).patch(registration.name, patch)
 
     def _on_change(self, kind: str, old: Record | None, new: Record | None) -> None:
         old_id = old and self.id_of(old)

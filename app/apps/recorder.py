@@ -11,7 +11,6 @@ from app.apps.history import KEPT, History, incidents_of
 from app.apps.index import AppIndex, AppKey
 from app.apps.models import Incident, ScalingRecord
 from app.apps.scaling_events import SCALING_EVENTS, Event
-from app.cache import live
 from app.cache.cache import Cache, staleness
 from app.cache.records.base import Record
 from app.cache.records.pods import Pod
@@ -19,9 +18,10 @@ from app.cache.records.registry import record_name
 from app.common.tasks import Backoff, Signal, in_slices
 from app.common.times import after, utcnow
 from app.kube.client import KubeClient, decode, retry_delay, until_done
-from app.kube.errors import Conflict, KubeError, ObjectMissing
-from app.kube.resources import manifest, own_resource
+from app.kube.errors import KubeError
+from app.kube.resources import own_resource
 from app.records.documents import Document, documents
+from app.records.store import RecordStore
 
 log = structlog.get_logger()
 
@@ -35,6 +35,7 @@ Observation = Incident | ScalingRecord
 class Recorder:
     def __init__(self, index: AppIndex, cache: Cache, client: KubeClient, retention: float) -> None:
         self.store = cache.keep(documents(HISTORIES, index.own_namespace))
+        self._records = RecordStore(self.store, client)
         self._events = {kind: cache.keep(events) for kind, events in SCALING_EVENTS.items()}
         self._index = index
         self._client = client
@@ -43,7 +44,7 @@ class Recorder:
         self._noted = Signal()
 
     def document(self, key: AppKey) -> Document | None:
-        return self.store.get(self._index.own_namespace, record_name(*key))
+        return self._records.get(record_name(*key))
 
     def history(self, key: AppKey) -> History:
         document = self.document(key)
@@ -121,20 +122,12 @@ class Recorder:
                 history.add_scaling(observation)
         if history == before:
             return False
-        namespace, name = self._index.own_namespace, record_name(*key)
-        body = manifest(
-            HISTORIES, name, spec={"tenant": key[0], "id": key[1]}, status=history.model_dump(mode="json")
-        )
+        spec, status = {"tenant": key[0], "id": key[1]}, history.model_dump(mode="json")
         try:
-            if document:
-                body["metadata"]["resourceVersion"] = document.resource_version
-                answer = await self._client.replace(HISTORIES.path(namespace, name), body)
-            else:
-                answer = await self._client.create(HISTORIES.collection(namespace), body)
+            await self._records.put(record_name(*key), document, spec=spec, status=status)
         except KubeError:
             self._pending[key] = observations + self._pending.get(key, [])
             raise
-        await self.store.until_seen(live.record_from(self.store.kind, answer))
         return True
 
     async def expire(self) -> None:
@@ -153,9 +146,7 @@ class Recorder:
                 each.last_at for each in history.scaling_records
             ]
             if after(max(times, default=document.created_at), self._retention) < utcnow():
-                with contextlib.suppress(ObjectMissing, Conflict):
-                    path = HISTORIES.path(document.namespace, document.name)
-                    await self._client.delete(path, document.uid, document.resource_version)
+                await self._records.delete(document)
 
     async def remember_deployments(self) -> None:
         """Store that a registered app has had a workload, which is what tells `closed` from `undeployed`."""

@@ -11,16 +11,16 @@ from app.cache.records.registry import Registration, record_name
 from app.common.problems import Busy, Invalid, NotFound, Unavailable
 from app.kube.client import KubeClient
 from app.kube.errors import Conflict, ObjectMissing
-from app.kube.resources import ENDPOINT_SLICES, SERVICES, manifest
+from app.kube.resources import ENDPOINT_SLICES, SERVICES
 from app.kube.reviews import Authorize, Right
+from app.records.store import RecordStore
 
 MAX_REGISTERED = 50_000
-_RESOURCE = kinds.REGISTRY.resource
 
 
 class Registry:
     def __init__(self, index: AppIndex, client: KubeClient) -> None:
-        self._index = index
+        self._records = RecordStore(index.registry, client)
         self._client = client
         self._namespace = index.own_namespace
 
@@ -33,39 +33,23 @@ class Registry:
         name = record_name(tenant, app_id)
         spec = {"tenant": tenant, "id": app_id, "registeredBy": user, **request.model_dump(mode="json")}
         for _ in range(5):
-            earlier = await self._read(name)
+            earlier = await self._records.read(name)
             if earlier and earlier.external and not request.external:
                 await authorize(_rights(tenant, "delete"))
-            if earlier is None and len(self._index.registry) >= MAX_REGISTERED:
+            if earlier is None and len(self._records.cached) >= MAX_REGISTERED:
                 raise Busy(f"{MAX_REGISTERED} apps are registered already. Unregister some first.")
             with contextlib.suppress(Conflict, ObjectMissing):
-                written = live.record_from(kinds.REGISTRY, await self._write(name, spec, earlier))
-                await self._index.registry.until_seen(written)
-                return written
+                status = {"deployed": bool(earlier and earlier.deployed)}
+                return await self._records.put(name, earlier, spec=spec, status=status)
         raise Unavailable(f"The registration of {app_id} kept changing. Try again.")
 
     async def unregister(self, tenant: str, app_id: str, authorize: Authorize) -> None:
-        stored = await self._read(record_name(tenant, app_id))
+        stored = await self._records.read(record_name(tenant, app_id))
         if stored is None:
             raise NotFound(f"The app {app_id} is not registered in {tenant}.")
         if stored.external:
             await authorize(_rights(tenant, "delete"))
-        with contextlib.suppress(ObjectMissing):
-            await self._client.delete(_RESOURCE.path(self._namespace, stored.name), stored.uid)
-        registry = self._index.registry
-        await registry.until(lambda: registry.get(self._namespace, stored.name) is None, 2)
-
-    async def _write(self, name: str, spec: dict[str, object], earlier: Registration | None) -> bytes:
-        if earlier is None:
-            return await self._client.create(
-                _RESOURCE.collection(self._namespace), manifest(_RESOURCE, name, spec=spec)
-            )
-        body = manifest(_RESOURCE, name, spec=spec, status={"deployed": earlier.deployed})
-        body["metadata"]["resourceVersion"] = earlier.resource_version
-        return await self._client.replace(_RESOURCE.path(self._namespace, name), body)
-
-    async def _read(self, name: str) -> Registration | None:
-        return await live.read_one(self._client, kinds.REGISTRY, self._namespace, name)
+        await self._records.delete(stored, even_if_changed=True)
 
     async def _check_service_name(self, tenant: str, app_id: str) -> None:
         if not re.fullmatch("[a-z](?:[-a-z0-9]*[a-z0-9])?", app_id):

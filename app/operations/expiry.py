@@ -1,6 +1,5 @@
 """Deleting finished operations, because etcd is shared and small."""
 
-import contextlib
 from collections.abc import Iterable
 from datetime import datetime
 from typing import Any
@@ -10,7 +9,7 @@ import structlog
 from app.common.tasks import Signal
 from app.common.times import after, seconds_until, utcnow
 from app.kube.client import KubeClient
-from app.kube.errors import Conflict, KubeError, ObjectMissing
+from app.kube.errors import KubeError
 from app.operations.store import OperationStore, Summary
 
 log = structlog.get_logger()
@@ -36,8 +35,7 @@ async def expire(store: OperationStore[Any], client: KubeClient, retention: floa
             try:
                 for name in names:
                     if store.documents.fresh and (document := store.document(name)):
-                        with contextlib.suppress(ObjectMissing, Conflict):
-                            await client.delete(store.path(name), document.uid, document.resource_version)
+                        await store.records.using(client).delete(document)
             except KubeError as error:
                 log.warning("could not delete an expired operation", why=str(error))
                 pause = 10

@@ -10,16 +10,16 @@ from typing import Any, Generic, NamedTuple
 import msgspec
 import structlog
 
-from app.cache import live
 from app.cache.cache import Cache, require_fresh
 from app.cache.store import CATCH_UP
 from app.common.problems import Busy, Invalid, NotFound, ProblemError
 from app.common.tasks import Signal
-from app.kube.client import JSON_PATCH, KubeClient, decode
+from app.kube.client import KubeClient, decode
 from app.kube.errors import Conflict, ObjectMissing
-from app.kube.resources import Resource, manifest
+from app.kube.resources import Resource
 from app.operations.models import Op, State
 from app.records.documents import Document, documents
+from app.records.store import RecordStore
 
 log = structlog.get_logger()
 
@@ -57,21 +57,14 @@ class OperationStore(Generic[Op]):
     ) -> None:
         self.noun = resource.kind.lower()
         self.documents = cache.keep(documents(resource, namespace))
+        self.records = RecordStore(self.documents, client)
+        self.document = self.records.get
         self.unfinished: dict[str, Op] = {}
         self.summaries: dict[str, Summary] = {}
         self._model = model
-        self._resource = resource
-        self._client = client
-        self._namespace = namespace
         self._max_unfinished = max_unfinished
         self._arriving: list[str] = []
         self.documents.follow(self._on_change)
-
-    def path(self, operation_id: str) -> str:
-        return self._resource.path(self._namespace, operation_id)
-
-    def document(self, operation_id: str) -> Document | None:
-        return self.documents.get(self._namespace, operation_id)
 
     def parse(self, document: Document) -> Op:
         try:
@@ -103,7 +96,7 @@ class OperationStore(Generic[Op]):
                     return await self._create(await build(operation_id))
             except (Conflict, ProblemError):
                 # The refusal may be caused by this very request, sent to another replica a moment ago.
-                if not key or (document := await self._read(operation_id)) is None:
+                if not key or (document := await self.records.read(operation_id)) is None:
                     raise
                 await self.documents.until_seen(document)
         operation = self.parse(document)
@@ -114,9 +107,7 @@ class OperationStore(Generic[Op]):
         return operation.model_copy(update={"replayed": True})
 
     async def get(self, operation_id: str) -> Op:
-        document = self.document(operation_id) if self.documents.fresh else None
-        # A miss may only mean that another replica accepted it a moment ago.
-        document = document or await self._read(operation_id)
+        document = await self.records.find(operation_id)
         if document is None:
             raise NotFound(f"There is no {self.noun} {operation_id}. It may have expired.")
         return self.parse(document)
@@ -153,28 +144,22 @@ class OperationStore(Generic[Op]):
         operation = await self.get(operation_id)
         if not operation.finished and operation.cancelled_by is None:
             with contextlib.suppress(ObjectMissing):
-                await self._client.patch(self.path(operation_id), {"spec": {"cancelledBy": user}})
+                await self.records.patch(operation_id, {"spec": {"cancelledBy": user}})
         return await self.wait(operation_id, 5)
 
     async def withdraw(self, operation_id: str) -> bool:
         """Delete an operation that is still queued, and return whether that was in time."""
         document = self.document(operation_id)
-        if document is not None:
-            if self.parse(document).state != "queued":
-                return False
-            try:
-                await self._client.delete(self.path(operation_id), document.uid, document.resource_version)
-            except Conflict:
-                return False
-            except ObjectMissing:
-                pass
-            await self.documents.until(lambda: self.document(operation_id) is None, CATCH_UP)
-        return True
+        return document is None or (
+            self.parse(document).state == "queued" and await self.records.delete(document)
+        )
 
     async def attachment(self, operation_id: str) -> str:
         """Read the bulky part of a record, which the cache does not hold."""
         try:
-            return decode(await self._client.get(self.path(operation_id)), _Attached).attachment
+            return decode(
+                await self.records.client.get(self.records.path(operation_id)), _Attached
+            ).attachment
         except ObjectMissing:
             raise NotFound(f"There is no {self.noun} {operation_id}. It may have expired.") from None
 
@@ -188,7 +173,7 @@ class OperationStore(Generic[Op]):
         patch.append({"op": "add", "path": "/status", "value": self.status_of(operation)})
         if attachment is not None:
             patch.append({"op": "add", "path": "/attachment", "value": attachment})
-        await client.patch(self.path(operation.id), patch, JSON_PATCH)
+        await self.records.using(client).patch(operation.id, patch, catch_up=0)
 
     @contextlib.contextmanager
     def _place_for(self, operation_id: str) -> Iterator[None]:
@@ -204,13 +189,8 @@ class OperationStore(Generic[Op]):
 
     async def _create(self, operation: Op) -> Op:
         spec = operation.model_dump(mode="json", include=set(operation.INTENT), exclude_defaults=True)
-        body = manifest(self._resource, operation.id, spec=spec, status=self.status_of(operation))
-        created = await self._client.create(self._resource.collection(self._namespace), body)
-        await self.documents.until_seen(live.record_from(self.documents.kind, created))
+        await self.records.put(operation.id, None, spec=spec, status=self.status_of(operation))
         return operation
-
-    async def _read(self, operation_id: str) -> Document | None:
-        return await live.read_one(self._client, self.documents.kind, self._namespace, operation_id)
 
     def _on_change(self, old: Document | None, new: Document | None) -> None:
         if old is not None:

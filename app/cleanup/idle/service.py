@@ -28,8 +28,8 @@ from app.common.times import after, utcnow
 from app.kube.client import KubeClient
 from app.kube.discovery import Discovery
 from app.kube.errors import Conflict, KubeError, ObjectMissing
-from app.kube.resources import manifest
 from app.kube.reviews import Authorize
+from app.records.store import RecordStore
 
 MAX_LEASES = 20_000
 STORED_AHEAD = 1.25  # of idleAfter, so that most touches need no write
@@ -39,11 +39,10 @@ _ATTEMPTS = 8
 
 class IdleLeases:
     def __init__(self, cache: Cache, client: KubeClient, discovery: Discovery, namespace: str) -> None:
-        self._kind = IDLE_LEASES.within(namespace)
-        self._store = cache.keep(self._kind)
+        self._store = cache.keep(IDLE_LEASES.within(namespace))
+        self._records = RecordStore(self._store, client)
         self._client = client
         self._discovery = discovery
-        self._namespace = namespace
         self._writing: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
 
     async def all(self) -> list[IdleLease]:
@@ -59,7 +58,7 @@ class IdleLeases:
         spec = await pin(request, user, authorize, self._client, self._discovery)
         await require_fresh(self._store)
         for _ in range(_ATTEMPTS):
-            earlier = await self._read(name)
+            earlier = await self._records.read(name)
             if earlier is None and len(self._store) >= MAX_LEASES:
                 raise Busy(f"There are {MAX_LEASES} idle leases already. Delete some first.")
             if earlier and earlier.status.claimed_at:
@@ -75,10 +74,7 @@ class IdleLeases:
         raise Unavailable(f"The idle lease {name} kept changing. Try again.")
 
     async def delete(self, name: str) -> None:
-        lease = await self._find(name)
-        with contextlib.suppress(ObjectMissing, Conflict):
-            await self._client.delete(self._kind.resource.path(self._namespace, name), lease.uid)
-        await self._store.until_changed(lease)
+        await self._records.delete(await self._find(name), even_if_changed=True)
 
     async def touch(self, request: TouchRequest) -> Touched:
         await require_fresh(self._store)
@@ -86,7 +82,7 @@ class IdleLeases:
         for address in request.addresses:
             leases = self._store.indexed("address", bare_address(address))
             wanted[address] = [*wanted.get(address, ()), *(lease.name for lease in leases)]
-        held = {name: self._cached(name) for names in wanted.values() for name in names}
+        held = {name: self._records.get(name) for names in wanted.values() for name in names}
 
         async def extend(name: str) -> None:
             held[name] = await self._extend(name)
@@ -107,7 +103,7 @@ class IdleLeases:
     async def _extend(self, name: str) -> IdleLease | None:
         # One writer for each lease; the touches that queue behind it find the expiry already moved.
         async with self._writing.setdefault(name, asyncio.Lock()):
-            lease = self._cached(name) or await self._read(name)
+            lease = self._records.get(name) or await self._records.read(name)
             for _ in range(_ATTEMPTS):
                 if lease is None or lease.status.claimed_at:
                     return None
@@ -117,23 +113,15 @@ class IdleLeases:
                     expires_at = after(utcnow(), lease.spec.idle_after * STORED_AHEAD)
                     lease = await self._write(name, lease.spec, expires_at, lease)
                 except (Conflict, ObjectMissing):
-                    lease = await self._read(name)
+                    lease = await self._records.read(name)
         raise Unavailable(f"The touch of {name} could not be stored in time. Try again.")
 
     async def _write(
         self, name: str, spec: IdleLeaseSpec, expires_at: datetime, earlier: IdleLease | None
     ) -> IdleLease:
-        resource = self._kind.resource
         status = IdleLeaseStatus(max(expires_at, earlier.status.expires_at) if earlier else expires_at)
-        body = manifest(resource, name, spec=spec, status=status)
-        if earlier:
-            body["metadata"] = {"name": name, "resourceVersion": earlier.resource_version}
-            answer = await self._client.replace(resource.path(self._namespace, name), body)
-        else:
-            answer = await self._client.create(resource.collection(self._namespace), body)
-        lease = live.record_from(self._kind, answer)
-        await self._store.until_seen(lease, min(spec.idle_after / 20, 2))
-        return lease
+        catch_up = min(spec.idle_after / 20, 2)
+        return await self._records.put(name, earlier, catch_up=catch_up, spec=spec, status=status)
 
     def _refuse_if_condemned(self, name: str, spec: IdleLeaseSpec, earlier: IdleLease | None) -> None:
         """Once every lease on an object is claimed, its delete may be on its way."""
@@ -155,9 +143,7 @@ class IdleLeases:
                 if earlier:
                     await self._write(lease.name, earlier.spec, earlier.status.expires_at, lease)
                 else:
-                    await self._client.delete(
-                        self._kind.resource.path(self._namespace, lease.name), lease.uid
-                    )
+                    await self._records.delete(lease, even_if_changed=True)
             raise
 
     async def _describe(self, lease: IdleLease) -> IdleLeaseView:
@@ -174,16 +160,10 @@ class IdleLeases:
         return view
 
     async def _find(self, name: str) -> IdleLease:
-        lease = (self._cached(name) if self._store.fresh else None) or await self._read(name)
+        lease = await self._records.find(name)
         if lease is None:
             raise NotFound(f"There is no idle lease {name}.")
         return lease
-
-    def _cached(self, name: str) -> IdleLease | None:
-        return self._store.get(self._namespace, name)
-
-    async def _read(self, name: str) -> IdleLease | None:
-        return await live.read_one(self._client, self._kind, self._namespace, name)
 
 
 def _lasts(lease: IdleLease | None, ahead: float = ENOUGH_AHEAD) -> bool:

@@ -18,6 +18,7 @@ from app.common.times import utcnow
 from app.events.event import Actor
 from app.kube.errors import Conflict, KubeError, ObjectMissing, WriteRefused
 from app.kube.resources import Resource
+from app.records.store import RecordStore
 
 if TYPE_CHECKING:
     from app.cleanup.kube_rule import KubeRule
@@ -50,6 +51,7 @@ class IdleSource(KubeSource):
         super().__init__(rule, view, surroundings, observer)
         self._cache = surroundings.cache
         self._leases = view[IDLE_LEASES]
+        self._records = RecordStore(self._leases, self.client)
         self._watched: dict[Resource, Store[Record]] = {}
 
     async def ready(self) -> None:
@@ -136,7 +138,7 @@ class IdleSource(KubeSource):
         for lease in [lease for lease in self._leases if self._is_ours(lease)]:
             with contextlib.suppress(Conflict, ObjectMissing):
                 if self._is_over(lease) and not any([await self._exists(pin) for pin in lease.spec.objects]):
-                    await self.client.delete(self._path(lease), lease.uid, lease.resource_version)
+                    await self._records.delete(lease)
                 elif self._is_claimed_in_vain(lease):
                     scaled = lease.spec.action == "scale"
                     await self._change(lease, {"claimedAt": None, "scaledAt": utcnow() if scaled else None})
@@ -151,12 +153,7 @@ class IdleSource(KubeSource):
 
     async def _change(self, lease: IdleLease, status: dict[str, object]) -> None:
         patch = {"metadata": {"resourceVersion": lease.resource_version}, "status": status}
-        await self._leases.until_seen(
-            live.record_from(IDLE_LEASES, await self.client.patch(self._path(lease), patch))
-        )
-
-    def _path(self, lease: IdleLease) -> str:
-        return IDLE_LEASES.resource.path(lease.namespace, lease.name)
+        await self._records.patch(lease.name, patch)
 
     def _pins(self, lease: IdleLease) -> list[Pinned]:
         return [*lease.spec.objects, *filter(None, [lease.spec.environment])]
