@@ -8,12 +8,12 @@ from app.cleanup.items import Item, unpack
 from app.cleanup.models import Cleanup, CleanupRequest, NotAPreview, PreviewOutdated, ReaperView
 from app.cleanup.reaper import Reaper
 from app.cleanup.reaper_records import ReaperRecords
-from app.cleanup.source import Rule, Surroundings
+from app.cleanup.source import Surroundings
 from app.common.metrics import Metrics
 from app.common.problems import Invalid, NotFound, ReadOnly
 from app.kube.discovery import UnknownKind
 from app.kube.resources import own_resource
-from app.kube.reviews import Authorize
+from app.kube.reviews import API_GROUP, Authorize, Right
 from app.operations.store import OperationStore
 
 CLEANUPS = own_resource("cleanups", "Cleanup")
@@ -44,10 +44,20 @@ class CleanupService:
     async def start(
         self, request: CleanupRequest, user: str, key: str | None, authorize: Authorize
     ) -> Cleanup:
-        rule = request.rule or self._reaper(request.reaper or "").config.rule
-        return await self._accept(request, rule, None, user, key, authorize)
+        async def build(cleanup_id: str) -> Cleanup:
+            return await self._authorized(cleanup_id, request, None, user, authorize)
+
+        return await self.store.accept(user, key, lambda c: (c.request, c.preview) == (request, None), build)
 
     async def apply(self, preview_id: str, user: str, key: str | None, authorize: Authorize) -> Cleanup:
+        async def build(cleanup_id: str) -> Cleanup:
+            preview = await self._applicable(preview_id)
+            request = preview.request.model_copy(update={"dry_run": False})
+            return await self._authorized(cleanup_id, request, preview, user, authorize)
+
+        return await self.store.accept(user, key, lambda cleanup: cleanup.preview == preview_id, build)
+
+    async def _applicable(self, preview_id: str) -> Cleanup:
         preview = await self.store.get(preview_id)
         if not preview.dry_run:
             raise NotAPreview(f"{preview_id} was not a preview.")
@@ -56,38 +66,43 @@ class CleanupService:
         name = preview.request.reaper
         if name and (name not in self._reapers or self._reapers[name].config.rule != preview.rule):
             raise PreviewOutdated(f"The reaper {name} has changed since {preview_id}. Make a new preview.")
-        request = preview.request.model_copy(update={"dry_run": False})
-        return await self._accept(request, preview.rule, preview_id, user, key, authorize)
+        return preview
 
-    async def _accept(
+    async def _authorized(
         self,
+        cleanup_id: str,
         request: CleanupRequest,
-        rule: Rule,
-        preview: str | None,
+        preview: Cleanup | None,
         user: str,
-        key: str | None,
         authorize: Authorize,
     ) -> Cleanup:
-        async def build(cleanup_id: str) -> Cleanup:
-            if self._surroundings.read_only and not request.dry_run:
-                raise ReadOnly
-            if request.rule:
-                try:
-                    await authorize(await rule.rights(self._surroundings.discovery))
-                except UnknownKind as error:
-                    raise Invalid(f"The rule cannot run: {error}.") from error
-            return Cleanup(
-                id=cleanup_id,
-                request=request,
-                rule=rule,
-                dry_run=request.dry_run,
-                preview=preview,
-                requested_by=user,
-            )
-
-        return await self.store.accept(
-            user, key, lambda c: (c.request, c.preview) == (request, preview), build
+        """The cleanup to store, if the caller's own rights cover it."""
+        rule = request.rule or self._reaper(request.reaper or "").config.rule
+        if self._surroundings.read_only and not request.dry_run:
+            raise ReadOnly
+        if request.reaper is None:
+            try:
+                await authorize(await rule.rights(self._surroundings.discovery))
+            except UnknownKind as error:
+                raise Invalid(f"The rule cannot run: {error}.") from error
+        elif not request.dry_run and self._overrides_reaper(request.reaper, preview):
+            await authorize([Right("update", API_GROUP, "reapers", name=request.reaper)])
+        return Cleanup(
+            id=cleanup_id,
+            request=request,
+            rule=rule,
+            dry_run=request.dry_run,
+            preview=preview.id if preview else None,
+            requested_by=user,
         )
+
+    def _overrides_reaper(self, name: str, preview: Cleanup | None) -> bool:
+        """Whether the cleanup could delete what the reaper would not delete by itself."""
+        reaper = self._reapers[name]
+        if not reaper.config.armed or not self._records.store.fresh or self._records.paused_by(name):
+            return True
+        # Applying a preview overrides the limits. One that met a limit has a warning.
+        return preview is not None and bool(preview.warnings or reaper.halt_reason)
 
     async def items(self, cleanup_id: str) -> list[Item]:
         return await asyncio.to_thread(unpack, await self.store.attachment(cleanup_id))

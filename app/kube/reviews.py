@@ -7,6 +7,8 @@ import msgspec
 from app.kube.client import KubeClient, decode
 from app.kube.errors import Unreachable
 
+API_GROUP = "api.caretaker.internal"  # of the rights to call our own routes
+
 
 class User(msgspec.Struct, frozen=True):
     username: str = ""
