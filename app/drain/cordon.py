@@ -1,6 +1,7 @@
 """A drain's cordon and taint. Who set each is written in the same patch, so no crash can lose what must be undone."""
 
 import contextlib
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +11,7 @@ from app.common.tasks import uninterrupted
 from app.events.event import Action, Actor
 from app.kube.client import KubeClient
 from app.kube.errors import Conflict, KubeError, ObjectMissing
+from app.kube.managed_fields import edit_managers, hand_over
 from app.kube.resources import GROUP, NODES
 from app.kube.transport import FIELD_MANAGER
 
@@ -72,7 +74,9 @@ async def set_cordon(
         changing = node if when(node) else None
         notes = {CORDONED_BY: actor.requested_by, CORDON_REASON: reason, CORDON_DRAIN: actor.operation}
         if changing is None:
-            return None
+            # `kubectl uncordon` leaves our annotations behind.
+            stale = [] if cordoned or node.cordoned else node.annotations.keys() & {*notes, _VERSION_BUMP}
+            return {"metadata": {"annotations": dict.fromkeys(stale)}} if stale else None
         return {
             "metadata": {"annotations": notes if cordoned else dict.fromkeys(notes)},
             "spec": {"unschedulable": cordoned or None},
@@ -100,11 +104,15 @@ async def set_cordon(
             )
 
 
+def drain_taint(drain_id: str) -> Taint:
+    return Taint(DRAINING, "PreferNoSchedule", drain_id)
+
+
 async def set_taint(
     client: KubeClient, name: str, drain_id: str, *, present: bool, guess: Node | None
 ) -> None:
     """The soft taint steers replacements away from the nodes whose turn is still to come."""
-    ours = Taint(DRAINING, "PreferNoSchedule", drain_id)
+    ours = drain_taint(drain_id)
 
     def decide(node: Node) -> Patch | None:
         if (ours in node.taints) == present:
@@ -112,4 +120,8 @@ async def set_taint(
         others = [taint for taint in node.taints if taint.key != DRAINING]
         return {"spec": {"taints": [*others, ours] if present else others}}
 
-    await change_node(client, name, decide, guess)
+    node = await change_node(client, name, decide, guess)
+    if node and node.taints and not present:
+        # The list is one field, so our patch has made us the owner of everyone else's taints.
+        release = functools.partial(hand_over, field="taints", away_from={FIELD_MANAGER})
+        await edit_managers(client, NODES.path("", name), release)

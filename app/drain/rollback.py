@@ -1,19 +1,34 @@
 """Putting back what must not outlast a drain, however it ended."""
 
+from collections.abc import Awaitable, Callable, Iterable
+
+import structlog
+
 from app.cache.records.nodes import Node
 from app.common.clock import Clock
 from app.common.tasks import for_each
 from app.drain.cluster import Cluster
-from app.drain.cordon import CORDON_DRAIN, bump_version, cordon_note, set_cordon, set_taint
-from app.drain.models import Drain, NodeProgress, Surge
+from app.drain.cordon import (
+    CORDON_DRAIN,
+    DRAINING,
+    bump_version,
+    cordon_note,
+    drain_taint,
+    set_cordon,
+    set_taint,
+)
+from app.drain.models import Drain, NodeProgress, Surge, listed
+from app.drain.retries import Retries
 from app.drain.surge.scaling import Scaler
-from app.kube.client import KubeClient, until_done
-from app.kube.errors import KubeError, Rejected
-from app.operations.models import State
+from app.kube.client import KubeClient
+from app.kube.errors import KubeError
+from app.operations.models import MAX_WARNINGS, State
 from app.operations.run import Run
 
+log = structlog.get_logger()
+
 AT_ONCE = 16  # for steps that touch every node
-REFUSED_FOR = 20.0
+_SURGES_AT_ONCE = 8
 
 
 def report_turn(run: Run[Drain], node: NodeProgress, outcome: str, message: str) -> None:
@@ -39,92 +54,114 @@ class Rollback:
         self._cluster = cluster
         self._clock = clock
         self.unanswered_taints: set[str] = set()  # nodes whose taint was asked for, and may yet arrive
-        self._untainted: set[str] = set()
-
-    async def end_surges(self, node: str | None = None) -> None:
-        scaler = Scaler(self._client, self._cluster, self.run.actor)
-
-        async def restore(surge: Surge) -> None:
-            began = self._clock.monotonic()
-
-            def report(error: KubeError) -> None:
-                # A policy that forbids the old count would otherwise hold the drain, and its nodes, for ever.
-                if (
-                    isinstance(error, Rejected)
-                    and not error.passing
-                    and self._clock.monotonic() - began > REFUSED_FOR
-                ):
-                    raise error
-                self._report(error)
-
-            try:
-                await until_done(lambda: scaler.restore(surge), report)
-            except Rejected as error:
-                self.run.warn(_left_surged(surge, error))
-            self._drain.surges.remove(surge)
-            self.run.changed()
-
-        surges = [surge for surge in self._drain.surges if node in (None, surge.node)]
-        await for_each(surges, restore, at_once=min(AT_ONCE, len(surges)))
+        self._tainted = {node.name for node in self._drain.nodes} if len(self._drain.nodes) > 1 else set()
+        self._has_retried = False
 
     async def finish(self, ending: State) -> None:
-        drain, unanswered = self._drain, self.unanswered_taints
-        self._untainted -= unanswered
-        await self.end_surges()
-        await for_each(unanswered, self._bump_version, at_once=min(AT_ONCE, len(unanswered)))
-        await for_each(
-            drain.nodes, lambda node: self._restore_node(node, ending), at_once=min(AT_ONCE, len(drain.nodes))
-        )
+        drain = self._drain
+        # Side by side, so that a refusal of one neither holds up the other nor adds to its time.
+        parts: list[Callable[[], Awaitable[None]]] = [self.end_surges, lambda: self._restore_nodes(ending)]
+        await for_each(parts, lambda part: part(), at_once=len(parts))
         for node in drain.nodes:
+            had_a_turn = node.state == "running" or (node.state == "queued" and node.error)
+            if had_a_turn and ending == "cancelled":
+                report_turn(self.run, node, "cancelled", "cancelled.")
             node.volumes = []
             if node.state not in ("succeeded", "failed"):
                 node.state, node.error = ending, None
         if ending != "failed":
             drain.blockers, drain.blockers_omitted = [], 0
 
+    async def end_surges(self, node: str | None = None) -> None:
+        scaler = Scaler(self._client, self._cluster, self.run.actor)
+
+        async def restore(surge: Surge) -> None:
+            await scaler.restore(surge)
+            self._drain.surges.remove(surge)
+            self.run.changed()
+
+        surges = [surge for surge in self._drain.surges if node in (None, surge.node)]
+        left, refusal = await Retries(surges, restore, self._clock, self._on_failure).run(_SURGES_AT_ONCE)
+        for surge in left:
+            self._drain.surges.remove(surge)
+            self._warn_of_leftover(_left_surged(surge), refusal)
+
     async def remove_taints(self) -> None:
-        await for_each(self._drain.nodes, self._remove_taint, at_once=min(AT_ONCE, len(self._drain.nodes)))
+        await self._restore_nodes("succeeded")
 
-    async def _remove_taint(self, node: NodeProgress) -> None:
-        if len(self._drain.nodes) > 1 and node.name not in self._untainted:
-            guess = self._cluster.nodes.get("", node.name)
-            await until_done(
-                lambda: set_taint(self._client, node.name, self._drain.id, present=False, guess=guess),
-                self._report,
-            )
-            self._untainted.add(node.name)
+    async def _restore_nodes(self, ending: State) -> None:
+        drain = self._drain
+        uncordons = ending == "cancelled" or (ending == "failed" and drain.request.uncordon_on_failure)
+        # A step for each mark: a policy that protects the taints may well allow the uncordon.
+        steps: list[tuple[str, NodeProgress]] = []
+        for node in drain.nodes:
+            steps += [("taint", node)] if node.name in self._tainted else []
+            steps += [("cordon", node)] if uncordons and node.state != "succeeded" else []
 
-    async def _restore_node(self, node: NodeProgress, ending: State) -> None:
-        drain, client = self._drain, self._client
+        async def undo(step: tuple[str, NodeProgress]) -> None:
+            mark, node = step
+            await (self._remove_taint(node.name) if mark == "taint" else self._uncordon(node, ending))
 
-        def is_ours(current: Node) -> bool:
-            return cordon_note(current, CORDON_DRAIN) == drain.id
+        left, refusal = await Retries(steps, undo, self._clock, self._on_failure).run(AT_ONCE)
+        self._tainted = set()
+        for leftover in self._left_on_nodes([(mark, node.name) for mark, node in left]):
+            self._warn_of_leftover(leftover, refusal)
 
-        await self._remove_taint(node)
-        if node.state != "succeeded" and (ending == "cancelled" or drain.request.uncordon_on_failure):
-            cached = self._cluster.nodes.get("", node.name)
-            if node.state != "queued" and not (cached and cached.cordoned):
-                await self._bump_version(node.name)
-            why = f"the drain ended as {ending}"
-            await until_done(
-                lambda: set_cordon(client, node.name, self.run.actor, why, cordoned=False, when=is_ours),
-                self._report,
-            )
-        had_a_turn = node.state == "running" or (node.state == "queued" and node.error)
-        if had_a_turn and ending == "cancelled":
-            report_turn(self.run, node, "cancelled", "cancelled.")
+    async def _remove_taint(self, name: str) -> None:
+        if name in self.unanswered_taints:
+            await bump_version(self._client, name)
+        guess = self._cluster.nodes.get("", name)
+        await set_taint(self._client, name, self._drain.id, present=False, guess=guess)
 
-    async def _bump_version(self, name: str) -> None:
-        await until_done(lambda: bump_version(self._client, name), self._report)
+    async def _uncordon(self, node: NodeProgress, ending: State) -> None:
+        cached = self._cluster.nodes.get("", node.name)
+        if node.state != "queued" and not (cached and cached.cordoned):
+            await bump_version(self._client, node.name)
+        why = f"the drain ended as {ending}"
+        await set_cordon(
+            self._client, node.name, self.run.actor, why, cordoned=False, when=self._is_our_cordon
+        )
 
-    def _report(self, error: KubeError) -> None:
-        self.run.warn(f"Still trying to put things back, because {error}")
+    def _is_our_cordon(self, node: Node) -> bool:
+        return cordon_note(node, CORDON_DRAIN) == self._drain.id
+
+    def _left_on_nodes(self, steps: list[tuple[str, str]]) -> Iterable[str]:
+        """A refused step need not have left anything: the mark itself may have been refused too."""
+        cordoned, tainted, unconfirmed = [], [], []
+        for mark, name in steps:
+            node = self._cluster.nodes.get("", name)
+            if node and mark == "cordon" and self._is_our_cordon(node):
+                cordoned.append(name)
+            elif node and mark == "taint" and drain_taint(self._drain.id) in node.taints:
+                tainted.append(name)
+            elif name not in unconfirmed:
+                unconfirmed.append(name)
+        if cordoned:
+            yield f"Run kubectl uncordon on the nodes that are left cordoned: {listed(cordoned, 5)}."
+        if tainted:
+            yield f"Remove the taint {DRAINING} from the nodes that are left tainted: {listed(tainted, 5)}."
+        if unconfirmed := [name for name in unconfirmed if name not in cordoned + tainted]:
+            yield f"No cordon or taint of this drain shows on {listed(unconfirmed, 5)}, but that is not confirmed."
+
+    def _on_failure(self, error: KubeError) -> None:
+        if not self._has_retried:  # once, or every node would get a warning of its own
+            self._has_retried = True
+            self.run.warn(f"Putting things back has to be retried, because {error}")
+
+    def _warn_of_leftover(self, leftover: str, refusal: str) -> None:
+        """It goes first, so that a full list of warnings cannot hide it. The log outlasts a deleted record."""
+        warning, drain = f"{leftover} Caretaker was refused: {refusal}", self._drain
+        log.warning("could not put something back", operation=drain.id, what=leftover, why=refusal)
+        drain.warnings.insert(0, warning[:600])
+        drain.warnings_omitted += len(drain.warnings[MAX_WARNINGS:])
+        del drain.warnings[MAX_WARNINGS:]
+        self.run.changed()
 
 
-def _left_surged(surge: Surge, error: Rejected) -> str:
+def _left_surged(surge: Surge) -> str:
     saved = surge.autoscaler
     bounds = f", and its autoscaler to {saved.min_replicas} to {saved.max_replicas}" if saved else ""
     return (
         f"Deployment {surge.namespace}/{surge.name} is left surged. "
-        f"Set it back to {surge.replicas} replicas{bounds}. Caretaker was refused: {error.message}"
+        f"Set it back to {surge.replicas} replicas{bounds}."
     )

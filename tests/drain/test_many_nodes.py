@@ -3,8 +3,7 @@
 import asyncio
 import json
 
-from app.drain.taints import DRAINING
-
+from app.drain.cordon import DRAINING
 from app.sandbox import manifests
 from tests.support import drains
 from tests.support.drains import evicted, is_cordoned, name_of, node_with_pods

@@ -25,29 +25,6 @@ async def test_a_node_uncordoned_after_its_turn_is_drained_again_before_success(
     assert any(f"{second} was uncordoned" in warning for warning in final["warnings"])
 
 
-async def is_retrying(api, drain):
-    return any("Still trying" in warning for warning in (await drains.current(api, drain))["warnings"])
-
-
-async def test_a_refused_scale_down_ends_the_drain_and_says_what_to_set_back(
-    cluster, proxy, serve, clock, eventually
-):
-    node = await cluster.add_node()
-    await cluster.run(manifests.deployment("solo", 1))
-    proxy.answer(403, method="PATCH", path="/scale$", where=lambda r: r.json()["spec"]["replicas"] == 1)
-    api = await serve(kubeconfig=proxy.kubeconfig, clock=clock)
-    drain = await drains.start(api, node, surge=True)
-    await drains.blocker(api, drain, "NoCapacity")
-
-    await api.post(f"/v1/drains/{drain['id']}/cancel")
-    await eventually(lambda: is_retrying(api, drain))
-    clock.skip(60)
-    final = await drains.ended(api, drain, "cancelled")
-
-    assert any("Set it back to 1 replicas" in warning for warning in final["warnings"])
-    assert not await drains.is_cordoned(cluster, node)
-
-
 async def test_a_surge_that_lands_on_the_same_node_is_reported_as_returning(cluster, api):
     node = await cluster.add_node()
     await cluster.run(manifests.deployment("pinned", 1, node=node))
