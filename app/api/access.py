@@ -1,12 +1,12 @@
 """Each route names the right that it needs, and that is checked before its input is even read."""
 
 import functools
+from collections.abc import Callable, Coroutine
 from typing import Any, cast
 
 from fastapi import APIRouter, Request, Response
 from fastapi.routing import APIRoute
 
-from app.api.direct import Handler, direct_if_possible
 from app.api.problems import documented
 from app.api.reviewer import Caller
 from app.api.services import services
@@ -27,11 +27,12 @@ def needs(verb: str, resource: str, *, errors: tuple[int, ...] = ()) -> dict[str
 
 
 class _GuardedRoute(APIRoute):
-    def get_route_handler(self) -> Handler:
-        handle = direct_if_possible(self, super().get_route_handler())
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
         declared = (self.openapi_extra or {})["x-right"]  # a route that names none cannot be added
         verb, resource = declared["verb"], declared["resource"]
-        parameters = [parameter.alias for parameter in self.dependant.query_params]
+        dependants = [self.dependant, *self.dependant.dependencies]
+        parameters = [parameter.alias for each in dependants for parameter in each.query_params]
         by_query = "tenant" in parameters
         takes_body = self.body_field is not None
 

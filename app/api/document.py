@@ -42,6 +42,8 @@ def for_clients(generated: dict[str, Any]) -> dict[str, Any]:
         for operation in operations.values():
             for parameter in operation.get("parameters", ()):
                 parameter["schema"] = _without_null(parameter["schema"])
+            stream = operation["responses"].get("200", {}).get("content", {}).get("text/event-stream", {})
+            stream.pop("itemSchema", None)  # FastAPI adds it, but it is not part of OpenAPI 3.1
     return document
 
 

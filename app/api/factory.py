@@ -15,7 +15,7 @@ from app.api.routes import apps, cleanups, drains, health, idle_leases, nodes, r
 from app.api.services import Services
 
 # Routes are tried in turn, so those that are called by the thousand come first.
-_ROUTERS = (
+ROUTERS = (
     apps.frequent_router,
     idle_leases.router,
     drains.router,
@@ -49,7 +49,7 @@ def describe_app() -> FastAPI:
         # The default validator badge would send the document's address to another host.
         swagger_ui_parameters={"validatorUrl": None, "tryItOutEnabled": True, "showExtensions": True},
     )
-    for router in _ROUTERS:
+    for router in ROUTERS:
         app.include_router(router)
     app.add_api_route("/", _to_docs, include_in_schema=False)
     install_handlers(app)

@@ -7,7 +7,6 @@ import sys
 from collections import Counter
 from pathlib import Path
 
-from app.api.streams import Streams
 from app.sandbox import manifests
 from app.sandbox.processes import ProcessGroup
 
@@ -78,10 +77,8 @@ def command(url, token):
 
 
 async def test_generated_requests_get_no_5xx_and_only_documented_answers(
-    serve, cluster, sandbox, eventually, monkeypatch, tmp_path
+    serve, cluster, sandbox, eventually, tmp_path
 ):
-    streams = Streams()
-    monkeypatch.setattr("app.main.Streams", lambda: streams)
     rule = {"type": "finishedPods", "namespaces": [cluster.namespace], "olderThan": "1h"}
     api = await serve(config={"reapers": [{"name": "finished", "rule": rule}]})
     await confine_operator(cluster)
@@ -101,9 +98,8 @@ async def test_generated_requests_get_no_5xx_and_only_documented_answers(
     group = ProcessGroup()
     try:
         run = group.start("schemathesis", command(api.url, sandbox.token("operator")), environment)
-        while run.poll() is None:
-            streams.end_all()  # as a shutdown does: no `wait` or stream holds an answer for long
-            await asyncio.sleep(0.05)
+        api.service.services.streams.end_all()  # as a shutdown does, so that no `wait` or stream stays open
+        await asyncio.to_thread(run.wait)
         print(group.log_file("schemathesis").read_text())
         assert run.returncode == 0, "schemathesis found something; its report is in the output"
     finally:

@@ -1,12 +1,10 @@
 """The stream of a tenant's pod changes."""
 
 import asyncio
-import itertools
 import json
 import socket
 from contextlib import asynccontextmanager
 
-from app.api import streams
 from app.apps import pod_events
 from app.sandbox import manifests
 from tests.support.app_view import APP, VERSION, metric
@@ -86,53 +84,21 @@ async def test_a_reader_hears_the_changes_of_its_tenant_or_app_and_no_others(clu
         assert await response.aread() == b""  # a cut connection would raise
 
 
-async def test_a_reader_that_stops_reading_is_dropped_and_nothing_is_kept_for_it(cluster, api, monkeypatch):
-    tenant, versions = cluster.namespace, itertools.count()
-    # Large events fill the sockets' buffers in few changes.
-    containers = [{"name": "main", "image": "sandbox.invalid/" + "x" * 250_000}]
-    pod = await cluster.create(
-        manifests.pod("big", node="absent", manual=True, spec={"containers": containers})
-    )
-    monkeypatch.setattr(streams, "PARTING_TIMEOUT", 120)
-
+async def test_a_reader_that_falls_behind_is_told_to_resync_and_others_go_on(cluster, api):
+    tenant = cluster.namespace
     async with following(api, tenant) as heard:
         readers = api.service.services.apps._pod_events._readers[tenant]
         (healthy,) = readers
-
-        async def change():
-            version = str(next(versions))
-            await cluster.patch(pod, {"metadata": {"labels": {VERSION: version}}})
-            await eventually(lambda: heard and heard[-1]["pod"]["version"] == version)
-
-        async def change_until(condition):
-            for _ in range(300):
-                await change()
-                if condition():
-                    return
-            raise AssertionError("The stalled reader was never dropped.")
-
-        monkeypatch.setattr(pod_events, "MOST_QUEUED", 5)
-        monkeypatch.setattr(streams, "SEND_TIMEOUT", 120)
         async with stalled(api, tenant) as rest:
             await readers_are(api, 2)
             (slow,) = set(readers) - {healthy}
-            await change_until(lambda: len(slow._queue) > 5 or slow.dropped)
-            for _ in range(3):
-                await change()
-                assert slow.dropped and not slow._queue
+            pod = await cluster.create(manifests.pod("one", node="absent", manual=True))
+            await eventually(lambda: heard)
+            record = api.service.services.apps.index.pods.get(tenant, "one")
+            for _ in range(pod_events.MOST_QUEUED + 1):
+                slow.offer(None, record)
+            assert slow.dropped and not slow._queue
             assert b"event: resync" in (await rest())[-300:]
         await readers_are(api, 1)
-
-        # With too few changes to overflow its queue, it is dropped for taking none.
-        monkeypatch.setattr(pod_events, "MOST_QUEUED", 2000)
-        async with stalled(api, tenant) as rest:
-            await readers_are(api, 2)
-            (slow,) = set(readers) - {healthy}
-            monkeypatch.setattr(streams, "SEND_TIMEOUT", 1)
-            await change_until(lambda: slow._queue)
-            await change_until(lambda: len(slow._queue) > 2 or slow not in readers)
-            await readers_are(api, 1)
-            assert b"event: resync" in (await rest())[-300:]
-
-    told = [each["pod"]["version"] for each in heard if each["pod"]["version"]]
-    assert told == [str(version) for version in range(next(versions))]
+        await cluster.patch(pod, {"metadata": {"labels": {VERSION: "2"}}})
+        await eventually(lambda: heard[-1]["pod"]["version"] == "2")

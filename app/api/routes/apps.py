@@ -1,12 +1,13 @@
 """Apps, tenants and volume types."""
 
 import contextlib
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncIterator
 from dataclasses import replace
 from typing import Annotated
 
 import msgspec
-from fastapi import Body, Path, Query, Request, Response
+from fastapi import Body, Depends, Path, Query, Request, Response
+from fastapi.sse import ServerSentEvent
 
 from app.api import streams
 from app.api.access import authorizer, caller, guarded_router, needs, refuse_if_read_only
@@ -146,24 +147,26 @@ async def get_tenant_resources(request: Request, tenant: Tenant) -> Response:
     return _json(msgspec.json.encode({"tenant": tenant, "schedulable": schedulable, "cordoned": cordoned}))
 
 
+async def _open_pod_changes(
+    request: Request, tenant: Tenant, app: models.AppId | None = None
+) -> AsyncIterator[AsyncIterator[models.PodChange]]:
+    async with contextlib.aclosing(await _apps(request).pod_changes(tenant, app)) as changes:
+        yield services(request).streams.relay(changes)
+
+
 @router.get(
     "/tenants/{tenant}/pod-events",
     **streams.documented(_READ, models.PodChange, {"properties": {"type": {"const": "resync"}}}),
 )
-async def follow_pod_events(request: Request, tenant: Tenant, app: models.AppId | None = None) -> Response:
+async def follow_pod_events(
+    changes: Annotated[AsyncIterator[models.PodChange], Depends(_open_pod_changes)],
+) -> AsyncIterator[ServerSentEvent]:
     """Each event has `type` (`added`, `modified` or `deleted`) and `pod`. A slow reader is told to `resync`."""
-    changes = await _apps(request).pod_changes(tenant, app)
-    resync = streams.event(_RESYNC, "resync")
-
-    async def events() -> AsyncGenerator[bytes, None]:
-        try:
-            async with contextlib.aclosing(changes):
-                async for change in changes:
-                    yield streams.event(change.model_dump_json())
-        except FellBehind:
-            yield resync
-
-    return streams.EventStream(services(request).streams, events(), if_dropped=resync)
+    try:
+        async for change in changes:
+            yield ServerSentEvent(data=change)
+    except FellBehind:
+        yield ServerSentEvent(raw_data=_RESYNC, event="resync")
 
 
 @router.get("/volume-types", **needs("list", "apps", errors=(404,)))

@@ -1,10 +1,11 @@
 """The routes that drains and cleanups share."""
 
 import contextlib
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncIterator, Callable
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Header, Query, Request, Response
+from fastapi import APIRouter, Depends, Header, Query, Request
+from fastapi.sse import ServerSentEvent
 
 from app.api import streams
 from app.api.access import caller, needs
@@ -62,22 +63,19 @@ def add_life_cycle(
             return await store.wait(id, min(wait, LONGEST_WAIT))
         return await store.get(id)
 
-    @router.get(
-        f"/{plural}/{{id}}/events",
-        name=f"follow_{noun}",
-        **streams.documented(reading, model),
-    )
-    async def follow_operation(request: Request, id: Name) -> Response:
-        """Each event is the whole operation: as it is now, and then after each change, until it ends."""
+    # A stream's handler runs after its 200 has been sent, so what may fail is done in a dependency.
+    async def open_changes(request: Request, id: Name) -> AsyncIterator[AsyncIterator[Operation]]:
         store = store_of(services(request))
-        current = await store.get(id)
+        async with contextlib.aclosing(store.changes(id, await store.get(id))) as changes:
+            yield services(request).streams.relay(changes)
 
-        async def events() -> AsyncGenerator[bytes, None]:
-            async with contextlib.aclosing(store.changes(id, current)) as changes:
-                async for operation in changes:
-                    yield streams.event(operation.model_dump_json())
-
-        return streams.EventStream(services(request).streams, events())
+    @router.get(f"/{plural}/{{id}}/events", name=f"follow_{noun}", **streams.documented(reading, model))
+    async def follow_operation(
+        changes: Annotated[AsyncIterator[Operation], Depends(open_changes)],
+    ) -> AsyncIterator[ServerSentEvent]:
+        """Each event is the whole operation: as it is now, and then after each change, until it ends."""
+        async for operation in changes:
+            yield ServerSentEvent(data=operation)
 
     @router.post(
         f"/{plural}/{{id}}/cancel",
