@@ -92,7 +92,9 @@ class _Assembly:
         self.metrics = metrics = Metrics()
         self.client = KubeClient(transport, metrics, settings.max_in_flight, settings.rate_limit)
         self.discovery = Discovery(self.client)
-        self.cache = Cache(self.client, tasks, settings.watch_silence, metrics)
+        self.cache = Cache(
+            self.client, tasks, settings.watch_silence, metrics, settings.cache_verify_every, clock
+        )
         identity = f"{settings.pod_name}_{secrets.token_hex(4)}"
         self.leadership = Leadership(
             KubeClient(lease_transport, metrics),

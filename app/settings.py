@@ -42,6 +42,7 @@ class Settings(BaseSettings):
     rate_limit: PositiveFloat | None = None
     kube_strict_tls: bool = True
     watch_silence: Annotated[PositiveDuration, Field(ge=2)] = 90
+    cache_verify_every: Annotated[PositiveDuration, Field(ge=1)] = 1800
     lease_duration: Annotated[PositiveDuration, Field(ge=1)] = 15
     auth_cache_ttl: PositiveDuration = 10
 

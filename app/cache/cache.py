@@ -9,7 +9,9 @@ from typing import Any
 from app.cache.kinds import Kind
 from app.cache.records.base import R
 from app.cache.reflector import Reflector
-from app.cache.store import Store
+from app.cache.store import WHOLE_KIND, Store
+from app.cache.verifier import Verifier
+from app.common.clock import Clock
 from app.common.metrics import Metrics
 from app.common.problems import Unavailable
 from app.common.tasks import Tasks
@@ -19,7 +21,18 @@ _PATIENCE = 3.0  # how long a caller waits for a list that is under way
 
 
 class Cache:
-    def __init__(self, client: KubeClient, tasks: Tasks, silence: float, metrics: Metrics) -> None:
+    def __init__(
+        self,
+        client: KubeClient,
+        tasks: Tasks,
+        silence: float,
+        metrics: Metrics,
+        verify_every: float,
+        clock: Clock,
+    ) -> None:
+        self._verify_every = verify_every
+        self._clock = clock
+        self._verifying = asyncio.Lock()
         self._client = client
         self._tasks = tasks
         self._silence = silence
@@ -39,6 +52,14 @@ class Cache:
             ["kind"],
             lambda: [([name], all(s.fresh for s in stores)) for name, stores in self.by_name().items()],
         )
+        metrics.computed(
+            "cache_unreadable_objects",
+            "Cached objects that could be read only in part.",
+            ["kind"],
+            lambda: [
+                ([name], sum(len(s.unreadable) for s in stores)) for name, stores in self.by_name().items()
+            ],
+        )
 
     def start(self) -> None:
         """Let the watches begin, once the service's own kinds exist."""
@@ -48,6 +69,11 @@ class Cache:
         await self._started.wait()
         await reflector.run()
 
+    def _verify_all(self) -> None:
+        """What made one kind wrong has most likely done the same to the others."""
+        for store, _ in self._running.values():
+            store.suspect(WHOLE_KIND)
+
     def by_name(self) -> dict[str, list[Store[Any]]]:
         """A kind has several stores when features watch different slices of it."""
         grouped: dict[str, list[Store[Any]]] = {}
@@ -55,11 +81,21 @@ class Cache:
             grouped.setdefault(store.kind.resource.name, []).append(store)
         return dict(sorted(grouped.items()))
 
+    def unreadable(self) -> Iterator[str]:
+        """A sentence for each object that cannot be read."""
+        return (
+            store.why_unreadable(each) for store, _ in self._running.values() for each in store.unreadable
+        )
+
     def watch(self, kind: Kind[R]) -> Store[R]:
         """Watch a kind for as long as the service runs."""
         if kind.key not in self._running:
             store = Store(kind, self._silence)
-            reflector = Reflector(self._client, store, self._silence, self._metrics)
+            verifier = Verifier(self._client, store, self._verify_every, self._clock, self._verifying)
+            reflector = Reflector(
+                self._client, store, self._silence, self._metrics, verifier, self._verify_all
+            )
+            self._client.stores.setdefault(kind.resource, []).append(store)
             self._running[kind.key] = (
                 store,
                 self._tasks.supervise(f"watch {kind.resource.name}", lambda: self._reflect(reflector)),
@@ -76,7 +112,9 @@ class Cache:
             self._users[kind.key] -= 1
             if not self._users[kind.key]:
                 del self._users[kind.key]
-                self._running.pop(kind.key)[1].cancel()
+                store, task = self._running.pop(kind.key)
+                self._client.stores[kind.resource].remove(store)
+                task.cancel()
 
     keep, hold = watch, watching
 

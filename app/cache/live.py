@@ -1,19 +1,24 @@
-"""Live reads into the same records that the cache holds, for when the cache's word is not enough."""
+"""Live reads into the same records that the cache holds, for when the cache may be behind."""
 
 import asyncio
-from collections.abc import AsyncIterator, Mapping
+import contextlib
+from collections.abc import AsyncGenerator, Iterator, Mapping
 from typing import Any, Generic, TypeVar
 
 import msgspec
 
+from app.cache.comparison import Comparison
 from app.cache.decoding import ODDITIES, decode, decode_record
 from app.cache.kinds import Kind
 from app.cache.records.base import R, revision_of
 from app.kube.client import JSON, KubeClient
-from app.kube.errors import ObjectMissing, Unreachable
+from app.kube.errors import ObjectMissing, TooLarge, Unreachable
 from app.kube.resources import is_addressable
 
 W = TypeVar("W")
+
+PAGE_BYTES = 3 << 20  # what a page aims at; one of twice the size is given up, and asked for again in parts
+_FIRST_PAGE = 40  # objects, while their size is unknown
 
 
 class _ListMetadata(msgspec.Struct, rename="camel"):
@@ -42,56 +47,98 @@ def record_from(kind: Kind[R], body: bytes) -> R:
     return decode_record(kind.wire, body)
 
 
+@contextlib.contextmanager
+def _compared_with_cache(client: KubeClient, kind: Kind[Any]) -> Iterator[list[Comparison]]:
+    with contextlib.ExitStack() as stack:
+        stores = [store for store in client.stores.get(kind.resource, ()) if store.fresh]
+        yield [stack.enter_context(Comparison(store, same_selection=False).during_read()) for store in stores]
+
+
 async def read_one(client: KubeClient, kind: Kind[R], namespace: str, name: str) -> R | None:
     """Return None only when the API server says that this very object does not exist, or it cannot."""
     if name and not is_addressable(name):  # an owner reference may name anything
         return None
-    try:
-        return record_from(kind, await client.get(kind.resource.path(namespace, name), accept=accept(kind)))
-    except ObjectMissing:
-        return None
-
-
-def _decode_page(kind: Kind[R], body: bytes) -> tuple[list[R], _ListMetadata]:
-    try:
-        page = msgspec.json.decode(body, type=_Page[kind.wire])  # type: ignore[name-defined]
-        return [item.compact() for item in page.items or ()], page.metadata
-    except ODDITIES:
-        raw = decode(body, _Page[msgspec.Raw])
-        return [record_from(kind, bytes(item)) for item in raw.items or ()], raw.metadata
-
-
-async def read_pages(
-    client: KubeClient, kind: Kind[R], namespace: str | None = None, query: Mapping[str, str] | None = None
-) -> AsyncIterator[tuple[list[R], str]]:
-    """Yield each page of a consistent list, with the list's resource version."""
-    path = kind.resource.collection(namespace or kind.namespace)
-    query = {**base_query(kind), "limit": str(kind.page_size), **(query or {})}
-    body = await client.get(path, query, accept(kind, "List"))
-    while True:
-        records, metadata = _decode_page(kind, body)
-        if not metadata.resource_version:
-            raise Unreachable(f"the list of {kind.resource.name} has no resource version")
-        if not metadata.continue_token:
-            yield records, metadata.resource_version
-            return
-        # The server prepares the next page while the caller works through this one.
-        query["continue"] = metadata.continue_token
-        following = asyncio.create_task(client.get(path, query, accept(kind, "List")))
+    with _compared_with_cache(client, kind) as comparisons:
         try:
-            await asyncio.sleep(0)
-            yield records, metadata.resource_version
-            body = await following
-        finally:
-            following.cancel()
+            body = await client.get(kind.resource.path(namespace, name), accept=accept(kind))
+        except ObjectMissing:
+            for comparison in comparisons:
+                comparison.missing(namespace, name)
+            return None
+        record = record_from(kind, body)
+        for comparison in comparisons:
+            comparison.found(record)
+        return record
 
 
 async def read_all(
     client: KubeClient, kind: Kind[R], namespace: str | None = None, query: Mapping[str, str] | None = None
 ) -> tuple[list[R], int]:
     """Return every match, and the revision at which that was true."""
-    records: list[R] = []
+    matches: list[R] = []
     version = "0"
-    async for items, version in read_pages(client, kind, namespace, query):  # noqa: B007
-        records += items
-    return records, revision_of(version)
+    with _compared_with_cache(client, kind) as comparisons:
+        async for records, version in read_pages(client, kind, namespace, query):
+            matches += records
+            for comparison in comparisons:
+                comparison.went_backwards(version)
+                for record in records:
+                    comparison.found(record)
+    return matches, revision_of(version)
+
+
+async def read_pages(
+    client: KubeClient, kind: Kind[R], namespace: str | None = None, query: Mapping[str, str] | None = None
+) -> AsyncGenerator[tuple[list[R], str], None]:
+    """Yield each page of a consistent list, with the list's resource version."""
+    path = kind.resource.collection(namespace or kind.namespace)
+    # A narrow list, such as a node's pods, should take one request.
+    limit = kind.page_size if query else min(kind.page_size, _FIRST_PAGE)
+    query = {**base_query(kind), **(query or {})}
+
+    async def fetch(limit: int) -> tuple[bytes, int]:
+        """The API server limits a page only by count, so its size is unknown until it arrives."""
+        while True:
+            try:
+                most_bytes = 2 * PAGE_BYTES if limit > 1 else None
+                page_query = {**query, "limit": str(limit)}
+                return await client.get(path, page_query, accept(kind, "List"), most_bytes=most_bytes), limit
+            except TooLarge:
+                limit = max(1, limit // 8)
+
+    body, limit = await fetch(limit)
+    while True:
+        items, metadata = _decode_page(kind, body)
+        if not metadata.resource_version:
+            raise Unreachable(f"the list of {kind.resource.name} has no resource version")
+        if not metadata.continue_token:
+            yield _records(kind, items, body), metadata.resource_version
+            return
+        # The server prepares the next page while this one is worked through.
+        query["continue"] = metadata.continue_token
+        fitting = PAGE_BYTES * (len(items) or limit) // len(body)
+        following = asyncio.create_task(fetch(max(1, min(fitting, limit * 4, kind.page_size))))
+        try:
+            await asyncio.sleep(0)
+            yield _records(kind, items, body), metadata.resource_version
+            body, limit = await following
+        finally:
+            following.cancel()
+
+
+def _decode_page(kind: Kind[R], body: bytes) -> tuple[list[Any], _ListMetadata]:
+    try:
+        page = msgspec.json.decode(body, type=_Page[kind.wire])  # type: ignore[name-defined]
+    except ODDITIES:
+        page = decode(body, _Page[msgspec.Raw])
+    return page.items or [], page.metadata
+
+
+def _records(kind: Kind[R], items: list[Any], body: bytes) -> list[R]:
+    """If any object is odd, those of its page are decoded one by one."""
+    if items and not isinstance(items[0], msgspec.Raw):
+        try:
+            return [item.compact() for item in items]
+        except ODDITIES:
+            items = decode(body, _Page[msgspec.Raw]).items or []
+    return [record_from(kind, bytes(item)) for item in items]

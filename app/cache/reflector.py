@@ -3,6 +3,7 @@
 import asyncio
 import random
 import time
+from collections.abc import Callable
 from typing import Generic
 
 import msgspec
@@ -10,11 +11,12 @@ import structlog
 
 from app.cache import live
 from app.cache.decoding import ODDITIES, decode, decode_record
-from app.cache.records.base import R, WireObject
+from app.cache.records.base import R, WireObject, revision_of
 from app.cache.store import Store
 from app.cache.table import Table
+from app.cache.verifier import Verifier
 from app.common.metrics import Metrics
-from app.common.tasks import Backoff
+from app.common.tasks import Backoff, unless
 from app.kube.client import KubeClient, retry_delay
 from app.kube.errors import Expired, KubeError, Rejected, Unreachable, rejection
 
@@ -29,60 +31,88 @@ class _Event(msgspec.Struct, Generic[live.W], gc=False):
 
 
 class Reflector(Generic[R]):
-    def __init__(self, client: KubeClient, store: Store[R], silence: float, metrics: Metrics) -> None:
+    def __init__(
+        self,
+        client: KubeClient,
+        store: Store[R],
+        silence: float,
+        metrics: Metrics,
+        verifier: Verifier,
+        on_wrong: Callable[[], None],
+    ) -> None:
         self._client = client
         self._store = store
         self._kind = store.kind
         self._silence = silence
+        self._verifier = verifier
+        self._on_wrong = on_wrong
         self._lists = metrics.cache_lists.labels(store.kind.resource.name)
         self._decode_event = msgspec.json.Decoder(_Event[store.kind.wire]).decode  # type: ignore[name-defined]
-        self._version = ""
+        self._resumable = False  # a watch from the store's version would miss nothing
+        self._failures = 0  # of watches, in a row
 
     async def run(self) -> None:
         backoff = Backoff(0.2, 10)
+        self._resumable = False
         while True:
-            listed_at = None
+            watching_since = None
             try:
-                await self._list()
-                listed_at = time.monotonic()
-                while True:
-                    await self._watch()
+                if not self._resumable:
+                    await self._list()
+                watching_since = time.monotonic()
+                await unless(self._verifier.until_wrong(), self._follow())
+                self._on_wrong()
+                raise KubeError("it differed from a live list; was etcd restored?")
             except KubeError as error:
-                if isinstance(error, Expired) and self._kind.replayed and self._version:
-                    continue
-                if isinstance(error, Rejected) and error.status == 404:
-                    error = KubeError("the cluster does not serve this kind (404); is its CRD installed?")
-                if str(error) != self._store.failure:
-                    log.warning("cache is not fresh", kind=self._kind.resource.name, why=str(error))
-                self._store.distrust(str(error))
-                if listed_at and time.monotonic() - listed_at > 10:
+                if watching_since and time.monotonic() - watching_since > 10:
                     backoff.reset()
-                await asyncio.sleep(retry_delay(error, backoff))
+                    self._failures = 0
+                self._failures += 1
+                self._resumable = self._resumable and _may_resume(error, self._failures)
+                if not (isinstance(error, Expired) and self._kind.replayed and self._store.version):
+                    self._distrust(error)
+                    await asyncio.sleep(retry_delay(error, backoff))
             except BaseException:
                 self._store.distrust("its watch has stopped")
                 raise
 
+    def _distrust(self, error: KubeError) -> None:
+        why = str(error)
+        if isinstance(error, Rejected) and error.status == 404:
+            why = "the cluster does not serve this kind (404); is its CRD installed?"
+        if why != self._store.failure:
+            log.warning("cache is not fresh", kind=self._kind.resource.name, why=why)
+        self._store.distrust(why)
+
     async def _list(self) -> None:
         table: Table[R] = Table(self._kind.indexes)
-        if self._kind.replayed:
-            self._version = ""
-            await self._store.swap(table)
-            return
-        async for records, version in live.read_pages(self._client, self._kind):
-            self._version = version
-            for record in records:
-                # Reusing what is unchanged keeps a second list from doubling memory. Versions would not
-                # do to compare by, because a restored etcd hands out the same ones again.
-                cached = self._store.get(record.namespace, record.name)
-                table.put(cached if cached is not None and cached == record else record)
+        version = ""
+        if not self._kind.replayed:
+            async for records, version in live.read_pages(self._client, self._kind):  # noqa: B007
+                for record in records:
+                    # Reusing what is unchanged keeps a second list from doubling memory. Versions would not
+                    # do to compare by, because a restored etcd hands out the same ones again.
+                    cached = self._store.get(record.namespace, record.name)
+                    table.put(cached if cached is not None and cached == record else record)
+            if revision_of(version) < revision_of(self._store.version):
+                self._on_wrong()
+            self._lists.inc()
+        # A replay is not in the order of versions, so it cannot be resumed before its watch has ended.
+        self._store.version, self._resumable, self._failures = version, not self._kind.replayed, 0
         await self._store.swap(table)
-        self._lists.inc()
+        if not self._kind.replayed or self._store.lists == 1:  # replays may follow each other without end
+            self._verifier.schedule()
+
+    async def _follow(self) -> None:
+        while True:
+            await self._watch()
+            self._resumable, self._failures = bool(self._store.version), 0
 
     async def _watch(self) -> None:
         """Follow one watch, and return if another can take up where it ended."""
         query = {
             **live.base_query(self._kind),
-            "resourceVersion": self._version,
+            "resourceVersion": self._store.version,
             "allowWatchBookmarks": "true",
             # Bookmarks are not promised. A server that ends the watch on time proves that it is alive.
             "timeoutSeconds": str(max(1, int(self._silence * random.uniform(0.55, 0.75)))),
@@ -100,20 +130,21 @@ class Reflector(Generic[R]):
                         self._apply(line)
                     self._store.heard()
         except TimeoutError:
-            raise Unreachable(f"its watch was silent for {self._silence:g}s") from None
+            raise KubeError(f"its watch was silent for {self._silence:g}s") from None
         except Unreachable:
             # Load balancers cut long connections. That loses nothing, so it is not worth a list.
             if opened_at is None or time.monotonic() - opened_at < _HEALTHY_WATCH:
                 raise
             if self._kind.replayed and not query["resourceVersion"]:
-                await self._list()  # a replay is not in the order of versions, so it cannot be resumed
+                await self._list()
         if opened_at is None or time.monotonic() - opened_at < _HEALTHY_WATCH or not self._store.fresh:
             raise Unreachable("its watch keeps ending at once")
 
     def _apply(self, line: bytes) -> None:
         try:
             event = self._decode_event(line)
-            change, record = event.type, event.object.compact()
+            change, item = event.type, event.object
+            record = item.metadata if change == "DELETED" else item.compact()
         except ODDITIES:
             envelope = decode(line, _Event[msgspec.Raw])
             change, body = envelope.type, bytes(envelope.object)
@@ -127,4 +158,15 @@ class Reflector(Generic[R]):
             self._store.remove(record.namespace, record.name)
         elif change != "BOOKMARK":
             raise KubeError(f"the watch sent an event of type {change}")
-        self._version = record.resource_version
+        self._store.version = record.resource_version
+
+
+def _may_resume(error: KubeError, failures: int) -> bool:
+    """Whether to watch again from the same version. A list is the last thing that a busy server needs."""
+    if isinstance(error, Rejected):
+        if "ResourceVersionTooLarge" in error.causes:
+            return False
+        # Some errors come back at the same event for ever, and only a list gets past it.
+        return error.status == 429 or (error.passing and failures < 8)
+    # A server that stays out of reach may come back with a restored etcd.
+    return isinstance(error, Unreachable) and failures < 3

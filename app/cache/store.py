@@ -16,7 +16,10 @@ from app.common.times import utcnow
 log = structlog.get_logger()
 T = TypeVar("T")
 
-CATCH_UP = 2.0
+Key = tuple[str, str]  # namespace and name
+
+CATCH_UP = 2.0  # a healthy watch shows a change within this time
+WHOLE_KIND: Key = ("", "")  # a suspect that no event clears
 
 
 class Store(Generic[R]):
@@ -26,6 +29,10 @@ class Store(Generic[R]):
         self.kind = kind
         self.table: Table[R] = Table(kind.indexes)
         self.lists = 0  # completed lists; a change means that events may have been missed
+        self.version = ""  # the resource version that the watch has reached
+        # Objects that a live read saw otherwise, each with the revision by which the watch should tell of it.
+        self.suspects: dict[Key, int] = {}
+        self.suspected = Signal()
         self.failure: str | None = None
         self.fresh_since = utcnow()
         self._silence = silence
@@ -112,7 +119,8 @@ class Store(Generic[R]):
             cached = self.get(written.namespace, written.name)
             return cached is not None and cached.revision >= written.revision
 
-        await self.until(is_seen, timeout)
+        if not await self.until(is_seen, timeout):
+            self.suspect((written.namespace, written.name), written.revision)
 
     async def until_changed(self, before: R) -> None:
         """The same, for a write whose answer is not the object: a scale or a delete."""
@@ -122,14 +130,22 @@ class Store(Generic[R]):
         """Wait until the first list has either worked or failed."""
         await self.until(lambda: self.fresh or self.failure)
 
+    def suspect(self, key: Key, revision: int = 0) -> None:
+        """Have the kind verified, unless the watch soon brings news of this object."""
+        self.suspects[key] = revision
+        self.suspected()
+
     # What follows is for the reflector.
 
     def put(self, record: R) -> None:
         if record.unreadable:
             self._log_if_new(record)
+        if self.suspects:
+            self.suspects.pop((record.namespace, record.name), None)
         self._announce(self.table.put(record), record)
 
     def remove(self, namespace: str, name: str) -> None:
+        self.suspects.pop((namespace, name), None)
         if (old := self.table.remove(namespace, name)) is not None:
             self._announce(old, None)
 
@@ -139,6 +155,7 @@ class Store(Generic[R]):
             self._log_if_new(record)
         before, self.table = self.table, table
         self.lists += 1
+        self.suspects.clear()
         if not self._on_change:
             return
         async for records in in_slices(before):

@@ -8,12 +8,14 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from typing import Any, TypeVar
 from urllib.parse import urlencode
 
+import aiohttp
 import msgspec
 
 from app.common.metrics import Metrics
 from app.common.tasks import Backoff
-from app.kube.errors import KubeError, Rejected, Unreachable
+from app.kube.errors import KubeError, Rejected, TooLarge, Unreachable
 from app.kube.lines import read_batches
+from app.kube.resources import Resource
 from app.kube.transport import Transport
 
 T = TypeVar("T")
@@ -37,6 +39,8 @@ class KubeClient:
         self._lane: contextlib.AbstractAsyncContextManager[None] = contextlib.nullcontext()
         self._pace = _Pace(rate_limit) if rate_limit else None
         self._fences: tuple[Callable[[], None], ...] = ()
+        # The cache lists its stores here, so that a live read through any view is compared with them.
+        self.stores: dict[Resource, list[Any]] = {}
 
     def fenced(self, fence: Callable[[], None]) -> "KubeClient":
         """A view that also calls `fence` at the last moment before each write; it raises to stop the write."""
@@ -55,8 +59,16 @@ class KubeClient:
         view._lane = self._bulk_slots
         return view
 
-    async def get(self, path: str, query: Mapping[str, str] | None = None, accept: str = JSON) -> bytes:
-        return await self._request("GET", f"{path}?{urlencode(query)}" if query else path, {"Accept": accept})
+    async def get(
+        self,
+        path: str,
+        query: Mapping[str, str] | None = None,
+        accept: str = JSON,
+        *,
+        most_bytes: int | None = None,
+    ) -> bytes:
+        target = f"{path}?{urlencode(query)}" if query else path
+        return await self._request("GET", target, {"Accept": accept}, most_bytes=most_bytes)
 
     async def create(self, path: str, body: object) -> bytes:
         return await self._write("POST", path, body)
@@ -97,7 +109,12 @@ class KubeClient:
         return await self._request(method, path, headers, msgspec.json.encode(body))
 
     async def _request(
-        self, method: str, target: str, headers: dict[str, str], body: bytes | None = None
+        self,
+        method: str,
+        target: str,
+        headers: dict[str, str],
+        body: bytes | None = None,
+        most_bytes: int | None = None,
     ) -> bytes:
         fences = () if method == "GET" else self._fences
         async with self._lane, self._slots:
@@ -110,7 +127,7 @@ class KubeClient:
                     self._transport.open(method, target, headers, body, fences) as response,
                 ):
                     code = str(response.status)
-                    return await response.read()
+                    return await (_read_up_to(response, most_bytes) if most_bytes else response.read())
             except Rejected as error:
                 code = str(error.status)
                 raise
@@ -118,6 +135,15 @@ class KubeClient:
                 raise Unreachable(f"the API server did not answer in {REQUEST_TIMEOUT:g}s") from error
             finally:
                 self._metrics.kube_request_seconds.labels(method, code).observe(time.monotonic() - started)
+
+
+async def _read_up_to(response: aiohttp.ClientResponse, most_bytes: int) -> bytes:
+    chunks, size = [], 0
+    async for chunk in response.content.iter_any():
+        chunks.append(chunk)
+        if (size := size + len(chunk)) > most_bytes:
+            raise TooLarge(f"the answer is longer than {most_bytes} bytes")
+    return b"".join(chunks)
 
 
 class _Pace:

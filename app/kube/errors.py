@@ -16,6 +16,10 @@ class Unreachable(KubeError):
     """No usable answer came. A write may or may not have been applied."""
 
 
+class TooLarge(KubeError):
+    """The answer was longer than its reader allowed, and the rest was not read."""
+
+
 class WriteRefused(KubeError):
     """This process may not write now, so nothing was sent."""
 

@@ -1,8 +1,9 @@
 """The service's client and cache on their own, with no service around them."""
 
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 
 from app.cache.cache import Cache
+from app.common.clock import Clock
 from app.common.metrics import Metrics
 from app.common.tasks import Tasks
 from app.kube.client import KubeClient
@@ -20,8 +21,22 @@ async def kube_client(kubeconfig, **limits):
 
 
 @asynccontextmanager
-async def running_cache(kubeconfig, silence=30):
-    async with kube_client(kubeconfig) as client, Tasks() as tasks:
-        cache = Cache(client, tasks, silence, Metrics())
+async def running_cache(source, silence=30, clock=None):
+    """`source` is a kubeconfig or a client."""
+    connected = nullcontext(source) if isinstance(source, KubeClient) else kube_client(source)
+    async with connected as client, Tasks() as tasks:
+        cache = Cache(client, tasks, silence, Metrics(), 1800, clock or Clock())
         cache.start()
         yield cache
+
+
+async def shows(store, *names):
+    """Waits until the store is fresh and has just these objects."""
+
+    def cached():
+        return sorted(record.name for record in store)
+
+    assert await store.until(lambda: store.fresh and cached() == sorted(names), 60), (
+        store.staleness,
+        cached(),
+    )

@@ -1,5 +1,6 @@
 """The service's own condition."""
 
+import itertools
 from typing import Literal
 
 from fastapi import APIRouter, Request, Response
@@ -38,6 +39,8 @@ class Status(Output):
     """True on the replica that executes."""
     read_only: bool
     caches: list[CacheStatus]
+    unreadable: list[str]
+    """Names up to 100 objects that cannot be read, and says why. They are never deleted or evicted."""
 
 
 @open_router.get("/healthz")
@@ -73,4 +76,5 @@ async def get_status(request: Request) -> Status:
             for kind, stores in service.cache.by_name().items()
             for why in [staleness(*stores)]
         ],
+        unreadable=list(itertools.islice(service.cache.unreadable(), 100)),
     )
