@@ -18,7 +18,7 @@ from app.drain.cluster import Cluster
 from app.drain.context import DrainContext
 from app.drain.cordon import set_taint
 from app.drain.holds import earlier_holder
-from app.drain.models import BeyondHelp, BlockerReason, Drain, NodeGone, NodeProgress, NodesFailed, TimedOut
+from app.drain.models import BlockerReason, Drain, NodeBlocked, NodeGone, NodeProgress, NodesFailed, TimedOut
 from app.drain.node import evict
 from app.drain.node.loop import NodeDrain
 from app.drain.report import Report
@@ -121,7 +121,7 @@ class DrainExecutor:
                 await self._drain_node(context, node, turns)
             except ProblemError as error:
                 node.error = error.problem.type
-                if isinstance(error, BeyondHelp) and not last_chance:
+                if isinstance(error, NodeBlocked) and not last_chance:
                     node.state, node.started_at = "queued", None  # the others' turns are not on its clock
                 else:
                     errors.append(error)
@@ -159,7 +159,7 @@ class DrainExecutor:
             ]
             if not reopened or len(drain.nodes) == 1 or any(node.state == "failed" for node in drain.nodes):
                 return
-        error = BeyondHelp(reopened[0].name, explain.never_stays_drained(reopened[0].name))
+        error = NodeBlocked(reopened[0].name, explain.never_stays_drained(reopened[0].name))
         for node in reopened:
             node.state, node.error = "failed", error.problem.type
         raise NodesFailed([node.name for node in reopened], error)

@@ -194,7 +194,7 @@ class TimedOut(ProblemError):
     status, code, title = 504, "drain-timed-out", "The node was not empty in time"
 
 
-class BeyondHelp(ProblemError):
+class NodeBlocked(ProblemError):
     status, code, title = 409, "node-blocked", "Waiting will not empty the node"
 
     def __init__(self, node: str, blocker: Blocker) -> None:

@@ -3,17 +3,17 @@
 from app.cache.records.pods import Pod
 from app.drain.cluster import Cluster
 from app.drain.models import Drain
-from app.drain.node.budgets import Turnstile
+from app.drain.node.budget_gate import BudgetGate
 from app.operations.store import OperationStore
 
 
 class Shared:
     def __init__(self, store: OperationStore[Drain], cluster: Cluster) -> None:
-        self.turnstile = Turnstile()
+        self.budget_gate = BudgetGate()
         self.outgoing: set[str] = set()  # UIDs of pods whose eviction the cache may not show yet
         self.running: dict[str, Drain] = {}  # working copies, which are ahead of the stored ones
         self._store = store
-        cluster.budgets.follow(self.turnstile.on_budget_change)
+        cluster.budgets.follow(self.budget_gate.on_budget_change)
         cluster.pods.follow(self._on_pod_change)
 
     def is_surging(self, deployment_uid: str) -> bool:

@@ -48,7 +48,7 @@ async def test_a_closed_budget_is_waited_for_and_only_what_it_allows_is_sent(clu
 
 
 async def test_the_slow_timer_finds_an_opening_that_the_cache_missed(cluster, api, proxy, monkeypatch):
-    monkeypatch.setattr("app.drain.node.budgets.PROBE_EVERY", 0.5)
+    monkeypatch.setattr("app.drain.node.budget_gate.PROBE_EVERY", 0.5)
     node, (pod,) = await node_with_pods(cluster, "db", labels={"app": "db"})
     budget = await cluster.run(manifests.pdb("db", min_available=1))
     drain = await drains.start(api, node)

@@ -8,10 +8,10 @@ import pytest
 from app.common.times import utcnow
 from app.drain.models import (
     MAX_NODES,
-    BeyondHelp,
     Blocker,
     Drain,
     DrainRequest,
+    NodeBlocked,
     NodeProgress,
     NodesFailed,
     SavedAutoscaler,
@@ -51,7 +51,7 @@ def fullest_drain(node_count):
         report.set_progress(node, 250, 249)
         run.warn(f"{number} {pod * 3}")
         volumes.remember(drain, node, set(map(long_name, range(25))))
-        cause = BeyondHelp(node.name, blocker)
+        cause = NodeBlocked(node.name, blocker)
         node.state, node.error = "failed", cause.problem.type
     drain.error = NodesFailed(names, cause).problem
     autoscaler = SavedAutoscaler(name=names[0], uid=uid, min_replicas=1000, max_replicas=1000)

@@ -15,11 +15,11 @@ from app.common.times import utcnow
 from app.drain import explain
 from app.drain.context import DrainContext
 from app.drain.cordon import set_cordon
-from app.drain.models import BeyondHelp, Blocker, NodeGone, NodeProgress, PodsRefused
+from app.drain.models import Blocker, NodeBlocked, NodeGone, NodeProgress, PodsRefused
 from app.drain.node.classify import classify
-from app.drain.node.departures import Departures
-from app.drain.node.outlook import REVIEW_EVERY, SLOW_TO_SETTLE, Outlook, is_beyond_help
-from app.drain.node.residents import Residents
+from app.drain.node.dead_ends import REVIEW_EVERY, SLOW_TO_SETTLE, DeadEndDetector, is_beyond_help
+from app.drain.node.evictions import EvictionScheduler
+from app.drain.node.pods import NodePods
 from app.drain.node.volumes import Volumes
 from app.drain.report import storable
 from app.drain.surge.node_surges import NodeSurges
@@ -34,7 +34,7 @@ class NodeDrain:
         self._turns = turns  # many nodes may be confirmed at once, but only so many be emptied
         self._has_turn = False
         self._wake = Signal()
-        self._residents = Residents(node.name, context.cluster.pods, self._wake)
+        self._residents = NodePods(node.name, context.cluster.pods, self._wake)
         self._cordoned_at: int | None = None  # the node's revision when we last saw it cordoned
         self._surges = NodeSurges(
             node.name,
@@ -44,7 +44,7 @@ class NodeDrain:
             context.shared.is_surging,
             context.shared.outgoing,
         )
-        self._outlook = Outlook(context)
+        self._outlook = DeadEndDetector(context)
         self._volumes: Volumes | None = None
         self._waiting_in: set[str] = set()  # namespaces whose budgets and workloads our pods may wait for
         self._daemon_sets: dict[
@@ -70,7 +70,9 @@ class NodeDrain:
                 listening.enter_context(attachments.subscribed(self._wake, self._wake))
                 self._volumes = Volumes(self._context, self._node, attachments)
             async with Tasks() as evictions:
-                departures = Departures(self._context, self._residents, self._surges, evictions, self._wake)
+                departures = EvictionScheduler(
+                    self._context, self._residents, self._surges, evictions, self._wake
+                )
                 while not await until_done(lambda: self._pass(departures), self._report_failure):
                     self._refused_since = None
                 await evictions.finish(1)  # so that the audit log has their answers
@@ -79,7 +81,7 @@ class NodeDrain:
         if self._has_turn:
             self._turns.release()
 
-    async def _pass(self, departures: Departures) -> bool:
+    async def _pass(self, departures: EvictionScheduler) -> bool:
         if why := staleness(self._context.cluster.pods, self._context.cluster.nodes):
             self._report_failure(KubeError(why))
             await self._wake.wait()
@@ -107,7 +109,9 @@ class NodeDrain:
             self._node.state, self._node.started_at = "running", utcnow()
             self._context.run.changed()
 
-    async def _advance(self, leaving: list[Pod], refused: list[Blocker], departures: Departures) -> None:
+    async def _advance(
+        self, leaving: list[Pod], refused: list[Blocker], departures: EvictionScheduler
+    ) -> None:
         self._waiting_in = {pod.namespace for pod in leaving}
         if self._volumes:
             await self._volumes.note(leaving)
@@ -121,10 +125,10 @@ class NodeDrain:
             return
         # Alone, a node may as well wait for a person until its timeout. Here it would hold up the others.
         if len(self._context.node_names) > 1 and is_beyond_help(blockers, departures.in_turn(leaving), now):
-            raise BeyondHelp(self._node.name, min(blockers, key=lambda each: each.waiting_helps))
+            raise NodeBlocked(self._node.name, min(blockers, key=lambda each: each.waiting_helps))
         await self._wake.wait(min(pause or REVIEW_EVERY, REVIEW_EVERY) if blockers else pause)
 
-    async def _conclude(self, departures: Departures) -> bool:
+    async def _conclude(self, departures: EvictionScheduler) -> bool:
         await self._surges.reconcile([])
         attached = await self._volumes.blockers(self._residents.pods.values()) if self._volumes else []
         self._context.report.set_blockers(self._node.name, attached)
@@ -139,7 +143,7 @@ class NodeDrain:
             return True
         return not cached.cordoned and cached.revision > self._cordoned_at
 
-    async def _cordon(self, departures: Departures) -> None:
+    async def _cordon(self, departures: EvictionScheduler) -> None:
         context = self._context
         if self._cordoned_at is None:
             _, refused = await self._sort(context.cluster.pods_on(self._node.name), departures)
@@ -164,7 +168,9 @@ class NodeDrain:
             await context.cluster.nodes.until_seen(node)
         self._residents.doubt()
 
-    async def _sort(self, pods: Iterable[Pod], departures: Departures) -> tuple[list[Pod], list[Blocker]]:
+    async def _sort(
+        self, pods: Iterable[Pod], departures: EvictionScheduler
+    ) -> tuple[list[Pod], list[Blocker]]:
         """Split into the pods that must leave and the blockers of those that the options refuse."""
         context, pods = self._context, list(pods)
         missing = await context.cluster.missing_daemon_sets(pods, context.client, self._daemon_sets)
@@ -194,7 +200,7 @@ class NodeDrain:
         total = self._left_before + len(self._counted)
         self._context.report.set_progress(self._node, total, total - len(leaving))
 
-    async def _confirm(self, departures: Departures) -> bool:
+    async def _confirm(self, departures: EvictionScheduler) -> bool:
         client = self._context.client
         await self._residents.list_live(client)
         node = await live.read_one(client, kinds.NODES, "", self._node.name)
@@ -211,7 +217,7 @@ class NodeDrain:
         self._refused_since = None if blocker.waiting_helps else self._refused_since or time.monotonic()
         lasted = time.monotonic() - (self._refused_since or time.monotonic())
         if len(self._context.node_names) > 1 and lasted > SLOW_TO_SETTLE["Forbidden"]:
-            raise BeyondHelp(name, blocker)
+            raise NodeBlocked(name, blocker)
 
     def _on_node_change(self, old: Node | None, new: Node | None) -> None:
         if (node := new or old) and node.name == self._node.name:

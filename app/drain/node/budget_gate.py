@@ -22,7 +22,7 @@ class _Turn:
     refused_version: str | None = None
 
 
-class Turnstile:
+class BudgetGate:
     """Lets one eviction at a time through each budget, over all nodes and drains.
 
     One at a time is also the fastest: the server charges a budget by compare-and-swap, and sleeps

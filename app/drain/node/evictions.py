@@ -12,8 +12,8 @@ from app.drain import budgets, explain
 from app.drain.context import DrainContext
 from app.drain.models import Blocker
 from app.drain.node.classify import given_up_at
+from app.drain.node.pods import NodePods
 from app.drain.node.replacements import Replacements
-from app.drain.node.residents import Residents
 from app.drain.node.returning import Returns
 from app.drain.surge.node_surges import NodeSurges
 from app.kube.client import retry_delay
@@ -31,9 +31,9 @@ class _Attempts:
     backoff: Backoff = field(default_factory=lambda: Backoff(0.25, 5))
 
 
-class Departures:
+class EvictionScheduler:
     def __init__(
-        self, context: DrainContext, residents: Residents, surges: NodeSurges, tasks: Tasks, wake: Signal
+        self, context: DrainContext, residents: NodePods, surges: NodeSurges, tasks: Tasks, wake: Signal
     ) -> None:
         self._context = context
         self._residents = residents
@@ -99,13 +99,13 @@ class Departures:
             blocker = explain.several_budgets(pod, covering)
         elif budget and budgets.is_free(pod, budget):
             budget = None
-        elif budget and self._context.shared.turnstile.closed(budget):
+        elif budget and self._context.shared.budget_gate.closed(budget):
             blocker = explain.closed_budget(pod, budget)
         if attempts.in_flight:
             return blocker
         pause = attempts.retry_at - time.monotonic()
         if pause <= 0 and budget:
-            pause = self._context.shared.turnstile.enter(budget, pod, shut=len(covering) > 1)
+            pause = self._context.shared.budget_gate.enter(budget, pod, shut=len(covering) > 1)
         if pause > 0:
             self._pauses.append(pause)
         else:
@@ -132,7 +132,7 @@ class Departures:
             return
         attempts.refused_by_budget = explain.rejected_by_budget(error)
         if attempts.refused_by_budget and budget:
-            return  # the turnstile now waits for that budget to change
+            return  # the budget_gate now waits for that budget to change
         attempts.retry_at = time.monotonic() + retry_delay(error, attempts.backoff)
         if explain.seems_gone(error):
             # This UID is probably gone. Asking again could spend the budget of its namesake.
@@ -147,5 +147,7 @@ class Departures:
         if not attempts.accepted or cached is None or cached.uid != pod.uid or cached.terminating:
             shared.outgoing.discard(pod.uid)
         if budget:
-            shared.turnstile.leave(budget, pod, charged=attempts.accepted, refused=attempts.refused_by_budget)
+            shared.budget_gate.leave(
+                budget, pod, charged=attempts.accepted, refused=attempts.refused_by_budget
+            )
         self._wake()

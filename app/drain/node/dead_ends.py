@@ -15,7 +15,7 @@ _SETTLES_WITHIN = 5.0  # controllers pass through states that look hopeless for 
 SLOW_TO_SETTLE = {"Finalizer": 60.0, "Forbidden": 60.0}
 
 
-class Outlook:
+class DeadEndDetector:
     def __init__(self, context: DrainContext) -> None:
         self._context = context
         self._dead_ends: dict[str | None, Blocker] = {}

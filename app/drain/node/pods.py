@@ -8,7 +8,7 @@ from app.cache.store import Store
 from app.kube.client import KubeClient
 
 
-class Residents:
+class NodePods:
     def __init__(self, node: str, store: Store[Pod], changed: Callable[[], None]) -> None:
         self.pods: dict[str, Pod] = {}  # by UID
         self._node = node
