@@ -1,29 +1,29 @@
-"""Running a stored drain, node by node, and putting nodes back when it does not succeed."""
+"""Running a stored drain: which node's turn it is. `node/loop.py` has what happens in a turn."""
 
 import asyncio
 from collections import Counter
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
+from itertools import chain
 from typing import get_args
 
 import structlog
 
 from app.common.clock import Clock
-from app.common.durations import format_duration
 from app.common.metrics import Metrics, Samples
 from app.common.problems import ProblemError
 from app.common.tasks import for_each
-from app.common.times import after, seconds_until, utcnow
 from app.drain import explain
 from app.drain.cluster import Cluster
-from app.drain.context import DrainContext
 from app.drain.cordon import set_taint
 from app.drain.holds import earlier_holder
-from app.drain.models import BlockerReason, Drain, NodeBlocked, NodeGone, NodeProgress, NodesFailed, TimedOut
-from app.drain.node import evict
+from app.drain.models import Blocker, BlockerReason, Drain, NodeBlocked, NodeProgress, NodesFailed
+from app.drain.node.budget_gate import BudgetGate
+from app.drain.node.evictions import RESULTS, EvictionScheduler, Evictor
 from app.drain.node.loop import NodeDrain
-from app.drain.report import Report
+from app.drain.node.pods import NodePods
+from app.drain.report import NodeReport
 from app.drain.rollback import AT_ONCE, Rollback, report_turn
-from app.drain.shared import Shared
+from app.drain.surge.node_surges import NodeSurges
 from app.drain.surge.scaling import Scaler
 from app.kube.client import KubeClient, until_done
 from app.kube.discovery import Discovery
@@ -58,10 +58,13 @@ class DrainExecutor:
         self._discovery = discovery
         self._own_pod = f"{settings.namespace}/{settings.pod_name}"
         self._read_only = settings.read_only
-        self._reports: set[Report] = set()
+        self._running: dict[str, Drain] = {}  # working copies, which are ahead of the stored records
+        self._blockers: dict[str, dict[str, list[Blocker]]] = {}  # by running drain, then by node
         self._rollbacks: dict[str, Rollback] = {}  # by drain; each remembers what its run has left to undo
-        self._shared = Shared(store, cluster)
-        for result in evict.RESULTS:
+        self._gate = BudgetGate(clock)
+        cluster.budgets.follow(self._gate.on_budget_change)
+        cluster.pods.follow(self._gate.on_pod_change)
+        for result in RESULTS:
             metrics.evictions.labels(result)
         metrics.computed(
             "drain_blocked_pods", "Pods that hold up a running drain.", ["reason"], self._blocked_pods
@@ -73,106 +76,50 @@ class DrainExecutor:
         return bool(operation.cancelled_by) or earlier_holder(self._store, operation.id) is None
 
     async def execute(self, run: Run[Drain]) -> None:
-        drain, actor = run.operation, run.actor
+        drain, client, cluster, clock = run.operation, self._client, self._cluster, self._clock
         delete = drain.request.disable_eviction or await self._lacks_eviction(drain.request.timeout)
-        evictor = evict.Evictor(self._client.bulk(), drain.request, actor, delete=delete)
-        rollback = self._rollbacks[drain.id] = Rollback(run, self._client, self._cluster, self._clock)
-        context = DrainContext(
-            run,
-            Report(run),
-            actor,
-            self._client,
-            self._cluster,
-            evictor,
-            Scaler(self._client, self._cluster, actor),
-            rollback,
-            self._shared,
-            self._own_pod,
-            frozenset(node.name for node in drain.nodes),
-        )
-        self._shared.running[drain.id] = drain
-        self._reports.add(context.report)
+        evictor, scaler = Evictor(client, run, delete=delete), Scaler(client, cluster, run.actor)
+        blockers: dict[str, list[Blocker]] = {}
+        for blocker in drain.blockers:
+            blockers.setdefault(blocker.node, []).append(blocker)
+
+        def new_turn(node: NodeProgress) -> NodeDrain:
+            report, pods = NodeReport(run, node, blockers, clock), NodePods(node.name, cluster.pods)
+            evictions = EvictionScheduler(evictor, self._gate, pods, cluster, clock, self._own_pod)
+            surges = NodeSurges(node.name, run, cluster, scaler, self._is_surging, self._gate.evicted)
+            return NodeDrain(report, pods, evictions, surges, cluster, client, clock)
+
+        rollback = self._rollbacks[drain.id] = Rollback(run, client, cluster, clock)
+        self._running[drain.id], self._blockers[drain.id] = drain, blockers
         try:
-            errors = await self._drain_all(context)
+            if len(drain.nodes) > 1:
+                await self._taint(run, rollback.unanswered_taints)
+            await _NodeTurns(run, rollback, new_turn).take_all()
         finally:
-            self._reports.discard(context.report)
-            del self._shared.running[drain.id]
-        if len(drain.nodes) == 1 and errors:
-            raise errors[0]
-        if failed := [node.name for node in drain.nodes if node.state == "failed"]:
-            raise NodesFailed(failed, errors[0] if errors else None)
+            del self._running[drain.id], self._blockers[drain.id]
+
+    async def tidy(self, run: Run[Drain], ending: State) -> None:
+        rollback = self._rollbacks.pop(run.operation.id, None)
+        if rollback is None or rollback.run is not run:
+            rollback = Rollback(run, self._client, self._cluster, self._clock)
+        await rollback.finish(ending)
 
     async def _lacks_eviction(self, timeout: float) -> bool:
         try:
-            async with asyncio.timeout(_part_of(timeout, _DISCOVERY_PATIENCE)):
+            async with self._clock.timeout(_part_of(timeout, _DISCOVERY_PATIENCE)):
                 return await self._discovery.lacks_eviction()
         except TimeoutError:
             return False
 
-    async def _drain_all(self, context: DrainContext) -> list[ProblemError]:
-        drain = context.run.operation
-        errors: list[ProblemError] = []
-        at_once = min(drain.request.max_parallel_nodes, len(drain.nodes))
-        turns = asyncio.Semaphore(at_once)
-        rollback = context.rollback
-
-        async def attempt(node: NodeProgress, *, last_chance: bool = True) -> None:
-            try:
-                await self._drain_node(context, node, turns)
-            except ProblemError as error:
-                node.error = error.problem.type
-                if isinstance(error, NodeBlocked) and not last_chance:
-                    node.state, node.started_at = "queued", None  # the others' turns are not on its clock
-                else:
-                    errors.append(error)
-                    node.state, node.volumes = "failed", []
-                    report_turn(context.run, node, "failed", error.problem.detail)
-            await rollback.end_surges(node.name)
-            context.run.changed()
-
-        for node in drain.nodes[:at_once]:
-            if not _is_set_aside(node):  # the drain's start is stored already, so no restart moves this
-                node.started_at = node.started_at or drain.started_at
-        waiting = [node for node in drain.nodes if node.state in ("queued", "running")]
-        if len(drain.nodes) > 1:
-            await self._taint(context, waiting)
-        first_round = [node for node in waiting if not _is_set_aside(node)]
-        first_round.sort(key=lambda node: node.state != "running")
-        await for_each(first_round, lambda node: attempt(node, last_chance=False), at_once=at_once)
-        # Someone may have helped meanwhile.
-        await for_each(list(filter(_is_set_aside, waiting)), attempt, at_once=at_once)
-        # `succeeded` speaks for every node at that moment, and some were confirmed a while ago.
-        if (len(drain.nodes) > 1 or not waiting) and all(node.state == "succeeded" for node in drain.nodes):
-            await rollback.remove_taints()  # first, so that nothing slow comes after the confirmation
-            await self._confirm_together(drain, attempt)
-        return errors
-
-    async def _confirm_together(
-        self, drain: Drain, attempt: Callable[[NodeProgress], Awaitable[None]]
-    ) -> None:
-        """While one node is emptied again, the others' confirmations grow old. So a whole round must be clean."""
-        for _ in range(_CONFIRMATION_ROUNDS):
-            starts = [node.started_at for node in drain.nodes]
-            await for_each(drain.nodes, attempt, at_once=AT_ONCE)
-            reopened = [
-                node for node, start in zip(drain.nodes, starts, strict=True) if node.started_at != start
-            ]
-            if not reopened or len(drain.nodes) == 1 or any(node.state == "failed" for node in drain.nodes):
-                return
-        error = NodeBlocked(reopened[0].name, explain.never_stays_drained(reopened[0].name))
-        for node in reopened:
-            node.state, node.error = "failed", error.problem.type
-        raise NodesFailed([node.name for node in reopened], error)
-
-    async def _taint(self, context: DrainContext, nodes: list[NodeProgress]) -> None:
+    async def _taint(self, run: Run[Drain], unanswered: set[str]) -> None:
         """Without the taint a pod may move twice, which is no reason to fail the drain."""
+        drain = run.operation
 
         async def taint(node: NodeProgress) -> None:
-            drain_id, guess = context.run.operation.id, self._cluster.nodes.get("", node.name)
-            unanswered = context.rollback.unanswered_taints
+            guess = self._cluster.nodes.get("", node.name)
             unanswered.add(node.name)
             await until_done(
-                lambda: set_taint(self._client, node.name, drain_id, present=True, guess=guess), report
+                lambda: set_taint(self._client, node.name, drain.id, present=True, guess=guess), report
             )
             unanswered.discard(node.name)
 
@@ -180,53 +127,84 @@ class DrainExecutor:
             log.info("could not taint a node", why=str(error))
 
         try:
-            async with asyncio.timeout(_part_of(context.request.timeout, _TAINT_PATIENCE)):
-                await for_each(nodes, taint, at_once=AT_ONCE)
+            async with self._clock.timeout(_part_of(drain.request.timeout, _TAINT_PATIENCE)):
+                await for_each(_unfinished(drain), taint, at_once=AT_ONCE)
         except TimeoutError:
-            context.run.warn("Not every node could be tainted first, so some pods may move twice.")
+            run.warn("Not every node could be tainted first, so some pods may move twice.")
 
-    async def _drain_node(self, context: DrainContext, node: NodeProgress, turns: asyncio.Semaphore) -> None:
-        timeout = context.request.timeout
-        again = node.state == "succeeded"
-        began = utcnow() if again else node.started_at or utcnow()
-        left = seconds_until(after(began, timeout)) if timeout else None
-        if not again:
-            node.state, node.started_at, node.error = "running", began, None
-            context.run.changed()
-            report_turn(context.run, node, "started", "draining.")
-        try:
-            if left is not None and left <= 0:
-                raise TimeoutError
-            async with asyncio.timeout(left):
-                await NodeDrain(context, node, turns).empty()
-        except NodeGone as gone:
-            context.report.set_blockers(node.name, [])
-            if gone.replaced or not again:
-                raise
-            # Autoscalers remove empty nodes, and need not wait for the rest of the drain.
-            context.run.warn(f"{node.name} was deleted after it was drained.")
-        except TimeoutError:
-            reasons = sorted({blocker.reason for blocker in context.report.blockers(node.name)})
-            raise TimedOut(
-                f"After {format_duration(timeout)}, {node.name} still had "
-                f"{node.progress.total - node.progress.done} of {node.progress.total} pods"
-                + (f", held up by: {', '.join(reasons)}." if reasons else ".")
-            ) from None
-        node.state, node.volumes = "succeeded", []
-        if not again:
-            report_turn(context.run, node, "succeeded", "the node is drained.")
-
-    async def tidy(self, run: Run[Drain], ending: State) -> None:
-        rollback = self._rollbacks.pop(run.operation.id, None)
-        await (
-            rollback
-            if rollback and rollback.run is run
-            else Rollback(run, self._client, self._cluster, self._clock)
-        ).finish(ending)
+    def _is_surging(self, deployment_uid: str) -> bool:
+        """One surge of a Deployment at a time, so that each starts from, and restores, the owner's count."""
+        drains = (self._store.unfinished | self._running).values()
+        return any(surge.uid == deployment_uid for drain in drains for surge in drain.surges)
 
     def _blocked_pods(self) -> Samples:
-        counts = sum((report.blocked_pods() for report in self._reports), Counter[str]())
+        blockers = (each for by_node in self._blockers.values() for each in chain(*by_node.values()))
+        counts = Counter(blocker.reason for blocker in blockers if blocker.pod)
         return [([reason], counts[reason]) for reason in get_args(BlockerReason)]
+
+
+class _NodeTurns:
+    """Gives each node of one drain a turn, and a blocked node a second one after the others."""
+
+    def __init__(
+        self, run: Run[Drain], rollback: Rollback, new_turn: Callable[[NodeProgress], NodeDrain]
+    ) -> None:
+        self._run = run
+        self._nodes = run.operation.nodes
+        self._rollback = rollback
+        self._new_turn = new_turn
+        self._at_once = min(run.operation.request.max_parallel_nodes, len(self._nodes))
+        self._slots = asyncio.Semaphore(self._at_once)
+        self._first_error: ProblemError | None = None
+
+    async def take_all(self) -> None:
+        nodes, waiting = self._nodes, _unfinished(self._run.operation)
+        for node in nodes[: self._at_once]:
+            if not _is_set_aside(node):  # the drain's start is stored already, so no restart moves this
+                node.started_at = node.started_at or self._run.operation.started_at
+        first_round = [node for node in waiting if not _is_set_aside(node)]
+        first_round.sort(key=lambda node: node.state != "running")
+        await for_each(first_round, lambda node: self._take(node, last=False), at_once=self._at_once)
+        await for_each(list(filter(_is_set_aside, waiting)), self._take, at_once=self._at_once)
+        # `succeeded` speaks for every node at that moment, and some were confirmed a while ago.
+        if (len(nodes) > 1 or not waiting) and all(node.state == "succeeded" for node in nodes):
+            await self._rollback.remove_taints()  # first, so that nothing slow comes after the confirmation
+            await self._confirm_together()
+        if len(nodes) == 1 and self._first_error:
+            raise self._first_error
+        if failed := [node.name for node in nodes if node.state == "failed"]:
+            raise NodesFailed(failed, self._first_error)
+
+    async def _take(self, node: NodeProgress, *, last: bool = True) -> None:
+        try:
+            await self._new_turn(node).drain(self._slots)
+        except ProblemError as error:
+            node.error = error.problem.type
+            if isinstance(error, NodeBlocked) and not last:
+                node.state, node.started_at = "queued", None  # its second turn has a new timeout
+            else:
+                self._first_error = self._first_error or error
+                node.state, node.volumes = "failed", []
+                report_turn(self._run, node, "failed", error.problem.detail)
+        await self._rollback.end_surges(node.name)
+        self._run.changed()
+
+    async def _confirm_together(self) -> None:
+        """While one node is emptied again, the others may change. So a whole round must find no work."""
+        nodes = self._nodes
+        for _ in range(_CONFIRMATION_ROUNDS):
+            starts = {node.name: node.started_at for node in nodes}
+            await for_each(nodes, self._take, at_once=AT_ONCE)
+            reopened = [node for node in nodes if node.started_at != starts[node.name]]
+            if not reopened or len(nodes) == 1 or any(node.state == "failed" for node in nodes):
+                return
+        self._first_error = NodeBlocked(explain.never_stays_drained(reopened[0].name))
+        for node in reopened:
+            node.state, node.error = "failed", self._first_error.problem.type
+
+
+def _unfinished(drain: Drain) -> list[NodeProgress]:
+    return [node for node in drain.nodes if node.state in ("queued", "running")]
 
 
 def _is_set_aside(node: NodeProgress) -> bool:

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, StrictBool, StrictInt, field_validator, model_validator
 
-from app.common.durations import Duration
+from app.common.durations import Duration, format_duration
 from app.common.models import Input, Line, Name, Output
 from app.common.problems import ProblemError
 from app.common.times import utcnow
@@ -193,12 +193,20 @@ class NodeGone(ProblemError):
 class TimedOut(ProblemError):
     status, code, title = 504, "drain-timed-out", "The node was not empty in time"
 
+    def __init__(self, node: NodeProgress, timeout: float, blockers: list[Blocker]) -> None:
+        reasons = ", ".join(sorted({blocker.reason for blocker in blockers}))
+        super().__init__(
+            f"After {format_duration(timeout)}, {node.name} still had "
+            f"{node.progress.total - node.progress.done} of {node.progress.total} pods"
+            + (f", held up by: {reasons}." if reasons else ".")
+        )
+
 
 class NodeBlocked(ProblemError):
     status, code, title = 409, "node-blocked", "Waiting will not empty the node"
 
-    def __init__(self, node: str, blocker: Blocker) -> None:
-        super().__init__(f"{node} was set aside. {blocker.pod or node}: {blocker.message}")
+    def __init__(self, blocker: Blocker) -> None:
+        super().__init__(f"{blocker.node} was set aside. {blocker.pod or blocker.node}: {blocker.message}")
 
 
 class NodesFailed(ProblemError):

@@ -1,53 +1,59 @@
-"""A running drain's progress and blockers, gathered from its nodes."""
+"""A running drain's progress and blockers, as its nodes report them."""
 
 import json
-from collections import Counter
-from collections.abc import Iterable
-from itertools import accumulate
+from itertools import accumulate, chain
 
+from app.cache.records.pods import Pod
+from app.common.clock import Clock
 from app.drain.models import MAX_BLOCKER_BYTES, MAX_BLOCKERS, Blocker, Drain, NodeProgress
 from app.operations.models import Progress
 from app.operations.run import Run
 
 
-class Report:
-    def __init__(self, run: Run[Drain]) -> None:
-        self._run = run
-        self._by_node: dict[str, list[Blocker]] = {}
-        for blocker in run.operation.blockers:
-            self._by_node.setdefault(blocker.node, []).append(blocker)
+class NodeReport:
+    """Writes one turn of one node into the drain's record."""
 
-    def blockers(self, node: str) -> list[Blocker]:
-        return self._by_node.get(node, [])
+    def __init__(
+        self, run: Run[Drain], node: NodeProgress, by_node: dict[str, list[Blocker]], clock: Clock
+    ) -> None:
+        self.run = run
+        self.node = node
+        self._by_node = by_node  # every blocker of the drain, of which the record may have only some
+        self._clock = clock
+        self._counted: set[str] = set()
+        self._done_before: int | None = None
 
-    def blocked_pods(self) -> Counter[str]:
-        return Counter(
-            blocker.reason for blockers in self._by_node.values() for blocker in blockers if blocker.pod
-        )
+    @property
+    def blockers(self) -> list[Blocker]:
+        return self._by_node.get(self.node.name, [])
 
-    def set_progress(self, node: NodeProgress, total: int, done: int) -> None:
-        if (total, done) != (node.progress.total, node.progress.done):
-            overall = self._run.operation.progress
-            overall.total += total - node.progress.total
-            overall.done += done - node.progress.done
-            node.progress = Progress(total=total, done=done)
-            self._run.changed()
+    def count(self, leaving: list[Pod]) -> None:
+        """Update the progress, given the pods that have yet to leave."""
+        before, overall = self.node.progress, self.run.operation.progress
+        if self._done_before is None:
+            gone_unseen = before.total - len(leaving) if self.run.resumed else 0
+            self._done_before = max(before.done, gone_unseen)
+        self._counted.update(pod.uid for pod in leaving)
+        total = self._done_before + len(self._counted)
+        done = total - len(leaving)
+        if (total, done) != (before.total, before.done):
+            overall.total += total - before.total
+            overall.done += done - before.done
+            self.node.progress = Progress(total=total, done=done)
+            self.run.changed()
 
-    def set_blockers(self, node: str, blockers: Iterable[Blocker]) -> None:
-        before = self.blockers(node)
-        began = {_identity(blocker): blocker.since for blocker in before}
-        current = list(blockers)
-        for blocker in current:
-            blocker.since = began.get(_identity(blocker), blocker.since)
-        if current != before:
-            self._by_node[node] = current
+    def set_blockers(self, blockers: list[Blocker]) -> None:
+        """A blocker that was there before retains its `since`."""
+        began, now = {_identity(blocker): blocker.since for blocker in self.blockers}, self._clock.now()
+        for blocker in blockers:
+            blocker.since = began.get(_identity(blocker), now)
+        if blockers != self.blockers:
+            self._by_node[self.node.name] = blockers
             # When not all fit, those that need a person come first.
-            everything = sorted(
-                (b for group in self._by_node.values() for b in group), key=lambda b: b.waiting_helps
-            )
-            stored = self._run.operation.blockers = storable(everything)
-            self._run.operation.blockers_omitted = len(everything) - len(stored)
-            self._run.changed()
+            everything = sorted(chain(*self._by_node.values()), key=lambda each: each.waiting_helps)
+            stored = self.run.operation.blockers = storable(everything)
+            self.run.operation.blockers_omitted = len(everything) - len(stored)
+            self.run.changed()
 
 
 def storable(blockers: list[Blocker]) -> list[Blocker]:

@@ -11,7 +11,7 @@ from app.cache import kinds, live
 from app.cache.records.base import Owner
 from app.drain import budgets, explain
 from app.drain.models import DrainRequest
-from app.drain.node import budget_gate as gate
+from app.drain.node.budget_gate import PROBE_EVERY, BudgetGate
 from app.drain.node.classify import MIRROR, classify
 from app.kube.errors import Conflict, ObjectMissing, Rejected, Unreachable
 from app.sandbox import manifests
@@ -104,19 +104,19 @@ def test_an_unready_pod_may_cost_its_budget_nothing(ready, fields, free):
     assert budgets.is_free(pod(ready=ready), budget(**fields)) == free
 
 
-def test_the_budget_gate_waits_for_a_charge_to_show_and_for_a_refusing_budget_to_change(monkeypatch):
-    monkeypatch.setattr(gate, "time", SimpleNamespace(monotonic=lambda: 100.0))
-    budget_gate, before, first, second = gate.BudgetGate(), budget(), pod(name="a"), pod(name="b")
-    assert budget_gate.enter(before, first) == 0
-    assert budget_gate.enter(before, second) > 0
-    budget_gate.leave(before, first, charged=True, refused=False)
-    assert budget_gate.enter(before, second) > 0
+def test_the_budget_gate_waits_for_a_charge_to_show_and_for_a_refusing_budget_to_change():
+    clock = SimpleNamespace(monotonic=lambda: 100.0)
+    gate, before, first, second = BudgetGate(clock), budget(), pod(name="a"), pod(name="b")
+    assert gate.enter(before, first) == 0
+    assert gate.enter(before, second) > 0
+    gate.leave(before, first, charged=True, refused=False)
+    assert gate.enter(before, second) > 0
     charged = budget(resource_version="2", disrupted=frozenset("a"))
-    budget_gate.on_budget_change(before, charged)
-    assert budget_gate.enter(charged, second) == 0
-    budget_gate.leave(charged, second, charged=False, refused=True)
-    assert budget_gate.enter(charged, second) == gate.PROBE_EVERY
-    assert budget_gate.enter(budget(resource_version="3"), second) == 0
+    gate.on_budget_change(before, charged)
+    assert gate.enter(charged, second) == 0
+    gate.leave(charged, second, charged=False, refused=True)
+    assert gate.enter(charged, second) == PROBE_EVERY
+    assert gate.enter(budget(resource_version="3"), second) == 0
 
 
 @pytest.mark.parametrize(

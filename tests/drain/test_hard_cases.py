@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 
+from app.drain.models import MAX_VOLUMES
 from app.sandbox import manifests
 from app.sandbox.client import ApiError
 from tests.support import drains
@@ -40,27 +41,23 @@ async def test_an_unreachable_node_says_so_and_the_option_it_names_ends_the_wait
     assert await cluster.exists(pod)
 
 
-async def attached_pod(cluster, node, name):
-    volume = cluster.unique("volume")
-    claim = {
-        "accessModes": ["ReadWriteOnce"],
-        "resources": {"requests": {"storage": "1Gi"}},
-        "volumeName": volume,
-    }
-    await cluster.create(manifests.manifest("v1", "PersistentVolumeClaim", name, spec=claim))
-    mount = {"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": name}}]}
-    pod = await cluster.run(manifests.pod(name, node=node, spec=mount, labels={"app": name}))
-    spec = {"attacher": "csi.example.com", "nodeName": node, "source": {"persistentVolumeName": volume}}
+async def attached_pod(cluster, node, name, claim_count=1):
+    """A pod with that many claims, and the attachment of the first one's volume."""
+    volumes = [cluster.unique("volume") for _ in range(claim_count)]
+    claim = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
+    await cluster.create_all(
+        manifests.manifest("v1", "PersistentVolumeClaim", each, spec=claim | {"volumeName": each})
+        for each in volumes
+    )
+    mounts = {"volumes": [{"name": each, "persistentVolumeClaim": {"claimName": each}} for each in volumes]}
+    pod = await cluster.run(manifests.pod(name, node=node, spec=mounts, labels={"app": name}))
+    spec = {"attacher": "csi.example.com", "nodeName": node, "source": {"persistentVolumeName": volumes[0]}}
     return pod, await cluster.create(
-        manifests.manifest("storage.k8s.io/v1", "VolumeAttachment", volume, spec=spec)
+        manifests.manifest("storage.k8s.io/v1", "VolumeAttachment", volumes[0], spec=spec)
     )
 
 
-@pytest.mark.parametrize("room_for_names", [300, 0])
-async def test_only_the_volumes_of_evicted_pods_are_waited_for_even_after_a_restart(
-    cluster, serve, monkeypatch, room_for_names
-):
-    monkeypatch.setattr("app.drain.node.volumes.MAX_VOLUMES", room_for_names)
+async def test_only_the_volumes_of_evicted_pods_are_waited_for_even_after_a_restart(cluster, serve):
     node = await cluster.add_node()
     pod, attachment = await attached_pod(cluster, node, "db")
     await attached_pod(cluster, node, "stays")
@@ -76,6 +73,18 @@ async def test_only_the_volumes_of_evicted_pods_are_waited_for_even_after_a_rest
     assert (held["state"], held["blockers"]) == ("running", [found])
     await cluster.delete(attachment)
     assert (await drains.ended(api, drain))["blockers"] == []
+
+
+async def test_a_node_whose_volume_names_do_not_fit_waits_for_any_that_no_pod_uses(cluster, serve):
+    node = await cluster.add_node()
+    _, attachment = await attached_pod(cluster, node, "db", MAX_VOLUMES + 1)
+    await attached_pod(cluster, node, "stays")
+    api = await serve()
+    drain = await drains.start(api, node, podSelector="app=db", waitForVolumeDetach=True)
+    await drains.blocker(api, drain, "VolumeAttached")
+    assert (await drains.current(api, drain))["nodes"][0]["volumes"] == ["*"]
+    await cluster.delete(attachment)
+    await drains.ended(api, drain)
 
 
 async def test_a_cancel_leaves_no_cordon_when_the_patch_lands_just_after_it(

@@ -2,6 +2,7 @@
 
 import pytest
 
+from app.drain.node.budget_gate import PROBE_EVERY
 from app.sandbox import manifests
 from tests.support import drains
 from tests.support.drains import EVICTIONS, evicted, full_name, is_untouched, node_with_pods
@@ -47,14 +48,15 @@ async def test_a_closed_budget_is_waited_for_and_only_what_it_allows_is_sent(clu
     assert await drains.metric(api, "caretaker_drain_blocked_pods", reason="DisruptionBudget") == 0
 
 
-async def test_the_slow_timer_finds_an_opening_that_the_cache_missed(cluster, api, proxy, monkeypatch):
-    monkeypatch.setattr("app.drain.node.budget_gate.PROBE_EVERY", 0.5)
+async def test_the_slow_timer_finds_an_opening_that_the_cache_missed(cluster, serve, proxy, clock):
+    api = await serve(kubeconfig=proxy.kubeconfig, clock=clock)
     node, (pod,) = await node_with_pods(cluster, "db", labels={"app": "db"})
     budget = await cluster.run(manifests.pdb("db", min_available=1))
     drain = await drains.start(api, node)
     await drains.blocker(api, drain, "DisruptionBudget")
     assert proxy.silence_watches(path="/poddisruptionbudgets$")
     await cluster.delete(budget)
+    clock.skip(PROBE_EVERY)
     await drains.ended(api, drain)
     assert not await cluster.exists(pod)
 

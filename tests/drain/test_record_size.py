@@ -2,9 +2,11 @@
 
 import json
 import uuid
+from types import SimpleNamespace
 
 import pytest
 
+from app.common.clock import Clock
 from app.common.times import utcnow
 from app.drain.models import (
     MAX_NODES,
@@ -18,8 +20,9 @@ from app.drain.models import (
     Surge,
 )
 from app.drain.node import volumes
-from app.drain.report import Report
+from app.drain.report import NodeReport
 from app.drain.surge.node_surges import MOST_AT_ONCE
+from app.operations.models import Progress
 from app.operations.run import Run
 
 ETCD_LIMIT = 1536 * 1024
@@ -36,8 +39,8 @@ def fullest_drain(node_count):
     )
     nodes = [NodeProgress(name=name, uid=uid, started_at=utcnow()) for name in names]
     drain = Drain(id="drain-1", requested_by="u" * 253, request=request, nodes=nodes)
-    run = Run(drain, uid, store=None, client=None)
-    report, pod = Report(run), f"{namespace}/{long_name(0)}"
+    run = Run(drain, uid, store=SimpleNamespace(noun="drain"), client=None, events=None)
+    by_node, pod = {}, f"{namespace}/{long_name(0)}"
     for number, node in enumerate(nodes):
         blocker = Blocker(
             node=node.name,
@@ -47,11 +50,11 @@ def fullest_drain(node_count):
             waiting_helps=False,
             message="<é" * 300,
         )
-        report.set_blockers(node.name, [blocker])
-        report.set_progress(node, 250, 249)
+        NodeReport(run, node, by_node, Clock()).set_blockers([blocker])
+        node.progress = Progress(total=250, done=249)
         run.warn(f"{number} {pod * 3}")
         volumes.remember(drain, node, set(map(long_name, range(25))))
-        cause = NodeBlocked(node.name, blocker)
+        cause = NodeBlocked(blocker)
         node.state, node.error = "failed", cause.problem.type
     drain.error = NodesFailed(names, cause).problem
     autoscaler = SavedAutoscaler(name=names[0], uid=uid, min_replicas=1000, max_replicas=1000)

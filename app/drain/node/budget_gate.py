@@ -1,17 +1,13 @@
 """Taking turns at a disruption budget."""
 
-import time
 from dataclasses import dataclass
 
 from app.cache.records.budgets import Budget
 from app.cache.records.pods import Pod
+from app.common.clock import Clock
 
-PROBE_EVERY = 15.0  # the slow timer, in case the cache and the server disagree
+PROBE_EVERY = 15.0  # a closed budget is tried this often, in case the cache has missed its opening
 _CHARGE_SHOWS_WITHIN = 1.0
-
-
-def is_open(budget: Budget) -> bool:
-    return budget.observed and budget.allowed > 0
 
 
 @dataclass
@@ -29,30 +25,37 @@ class BudgetGate:
     half a second after each conflict.
     """
 
-    def __init__(self) -> None:
-        self._turns: dict[str, _Turn] = {}
+    def __init__(self, clock: Clock) -> None:
+        self.evicted: set[str] = set()  # UIDs of pods whose eviction the cache may not show yet
+        self._clock = clock
+        self._turns: dict[str, _Turn] = {}  # by budget UID
+
+    def on_pod_change(self, old: Pod | None, new: Pod | None) -> None:
+        if old and (new is None or new.deleted_at):
+            self.evicted.discard(old.uid)
 
     def on_budget_change(self, old: Budget | None, new: Budget | None) -> None:
         if new is None:
             self._turns.pop(old.uid if old else "", None)
         elif turn := self._turns.get(new.uid):
-            turn.probe_at = time.monotonic() + PROBE_EVERY
+            turn.probe_at = self._clock.monotonic() + PROBE_EVERY
             if turn.pod in new.disrupted:
                 turn.pod = None
 
-    def closed(self, budget: Budget) -> bool:
+    def is_closed(self, budget: Budget) -> bool:
         turn = self._turns.get(budget.uid)
-        return not is_open(budget) or bool(turn and turn.refused_version == budget.resource_version)
+        refused = turn is not None and turn.refused_version == budget.resource_version
+        return refused or not budget.observed or budget.allowed <= 0
 
-    def enter(self, budget: Budget, pod: Pod, *, shut: bool = False) -> float:
+    def enter(self, budget: Budget, pod: Pod, *, overlapping: bool = False) -> float:
         """Take the turn and return 0, or return the longest to wait before asking again."""
-        now = time.monotonic()
+        now = self._clock.monotonic()
         turn = self._turns.setdefault(budget.uid, _Turn(probe_at=now + PROBE_EVERY))
         if turn.pod is not None:
             left = (turn.answered_at or now) + _CHARGE_SHOWS_WITHIN - now
             if left > 0:
                 return left
-        if (shut or self.closed(budget)) and now < turn.probe_at:
+        if (overlapping or self.is_closed(budget)) and now < turn.probe_at:
             return turn.probe_at - now
         turn.pod, turn.answered_at, turn.probe_at = pod.name, None, now + PROBE_EVERY
         return 0
@@ -61,6 +64,6 @@ class BudgetGate:
         """`budget` is the one that was passed to `enter`."""
         turn = self._turns.get(budget.uid)
         if turn and turn.pod == pod.name:
-            turn.answered_at = time.monotonic()
+            turn.answered_at = self._clock.monotonic()
             turn.pod = pod.name if charged else None
             turn.refused_version = budget.resource_version if refused else None

@@ -43,7 +43,7 @@ def owner_of(pod: Pod) -> tuple[str, ...]:
     return (f"{owner.kind} {pod.namespace}/{owner.name}",) if (owner := pod.controller) else ()
 
 
-def given_up_at(pod: Pod, request: DrainRequest) -> datetime | None:
+def wait_ends_at(pod: Pod, request: DrainRequest) -> datetime | None:
     if pod.deleted_at and request.skip_wait_for_delete_timeout:
         return after(pod.deleted_at, request.skip_wait_for_delete_timeout)
     return None
@@ -55,7 +55,7 @@ def classify(
     name = pod.full_name
     if request.pod_selector and not parse_selector(request.pod_selector).matches(pod.labels):
         return Decision("skip", ("NotSelected",))
-    if (limit := given_up_at(pod, request)) and now > limit:
+    if (limit := wait_ends_at(pod, request)) and now > limit:
         warning = f"{name} is not confirmed stopped: it has been terminating past skipWaitForDeleteTimeout."
         return Decision("skip", ("Terminating",), warnings=(warning,))
 

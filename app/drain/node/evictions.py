@@ -1,24 +1,70 @@
-"""Getting each pod to leave: when to ask, when to wait, and what stands in the way."""
+"""Sending evictions: at once where possible, in turns at a budget, and with backoff after a failure."""
 
-import time
+from collections import defaultdict
 from dataclasses import dataclass, field
-from datetime import datetime
 
 from app.cache.records.budgets import Budget
 from app.cache.records.pods import Pod
-from app.common.tasks import Backoff, Signal, Tasks, uninterrupted
-from app.common.times import after
+from app.common.clock import Clock
+from app.common.tasks import Backoff, Tasks, uninterrupted
 from app.drain import budgets, explain
-from app.drain.context import DrainContext
-from app.drain.models import Blocker
-from app.drain.node.classify import given_up_at
+from app.drain.cluster import Cluster
+from app.drain.models import Blocker, Drain
+from app.drain.node.budget_gate import BudgetGate
 from app.drain.node.pods import NodePods
-from app.drain.node.replacements import Replacements
-from app.drain.node.returning import Returns
-from app.drain.surge.node_surges import NodeSurges
-from app.kube.client import retry_delay
+from app.kube.client import KubeClient, retry_delay
+from app.kube.errors import KubeError
+from app.kube.resources import PODS
+from app.operations.run import Run
 
 SYSTEM_CRITICAL = 2_000_000_000
+RESULTS = ("evicted", "deleted", "alreadyGone", "blocked", "denied", "throttled", "failed", "interrupted")
+_RESULT_OF_REASON = {"DisruptionBudget": "blocked", "AdmissionWebhook": "denied", "Throttled": "throttled"}
+
+
+class Evictor:
+    """Sends one drain's evictions, or its deletions, and reports each."""
+
+    def __init__(self, client: KubeClient, run: Run[Drain], *, delete: bool) -> None:
+        self.deletes = delete
+        self._client = client.bulk()
+        self._run = run
+        grace = run.operation.request.grace_period_seconds
+        self.options = {} if grace is None or grace < 0 else {"gracePeriodSeconds": grace}
+
+    async def remove(self, pod: Pod) -> KubeError | None:
+        """Ask for this UID's removal. A pod's failure is data, so it is returned."""
+        result, message, path = "interrupted", None, PODS.path(pod.namespace, pod.name)
+        eviction = {
+            "apiVersion": "policy/v1",
+            "kind": "Eviction",
+            "metadata": {"name": pod.name, "namespace": pod.namespace},
+            "deleteOptions": {"preconditions": {"uid": pod.uid}, **self.options},
+        }
+        try:
+            if self.deletes:
+                await self._client.delete(path, pod.uid, None, **self.options)
+            else:
+                await self._client.create(f"{path}/eviction", eviction)
+            result = "deleted" if self.deletes else "evicted"
+            return None
+        except KubeError as error:
+            reason = explain.failed_request(pod.node, pod.full_name, error).reason
+            gone = explain.seems_gone(error)
+            result, message = _RESULT_OF_REASON.get(reason, "alreadyGone" if gone else "failed"), str(error)
+            return error
+        finally:
+            self._run.actor.report(
+                "delete" if self.deletes else "evict",
+                kind="Pod",
+                namespace=pod.namespace,
+                name=pod.name,
+                uid=pod.uid,
+                reason=self._run.operation.request.reason or f"draining {pod.node}",
+                outcome=result,
+                node=pod.node,
+                message=message,
+            )
 
 
 @dataclass
@@ -31,123 +77,93 @@ class _Attempts:
     backoff: Backoff = field(default_factory=lambda: Backoff(0.25, 5))
 
 
-class EvictionScheduler:
+class EvictionScheduler(Tasks):
+    """The evictions of one node's turn. Leaving its block cancels those that have no answer yet."""
+
     def __init__(
-        self, context: DrainContext, residents: NodePods, surges: NodeSurges, tasks: Tasks, wake: Signal
+        self, evictor: Evictor, gate: BudgetGate, pods: NodePods, cluster: Cluster, clock: Clock, own_pod: str
     ) -> None:
-        self._context = context
-        self._residents = residents
-        self._surges = surges
-        self._returns = Returns(context.cluster)
-        self._replacements = Replacements(context)
-        self._tasks = tasks
-        self._wake = wake
-        self._attempts: dict[str, _Attempts] = {}
+        super().__init__()
+        self.sets_grace = bool(evictor.options)
+        self.evicted = gate.evicted
+        self._evictor = evictor
+        self._gate = gate
+        self._pods = pods
+        self._cluster = cluster
+        self._clock = clock
+        self._own_pod = own_pod
+        self._attempts: defaultdict[str, _Attempts] = defaultdict(_Attempts)  # by pod UID
         self._pauses: list[float] = []
 
-    @property
-    def started(self) -> bool:
-        return bool(self._attempts)
+    def was_accepted(self, pod: Pod) -> bool:
+        return self._attempts[pod.uid].accepted
 
-    def under_way(self, pod: Pod) -> bool:
-        attempts = self._attempts.get(pod.uid)
-        return bool(attempts and attempts.accepted)
+    def is_in_flight(self, pod: Pod) -> bool:
+        return self._attempts[pod.uid].in_flight
 
-    def advance(self, pods: list[Pod], now: datetime) -> tuple[list[Blocker], float | None]:
-        """Send what may be sent. Return the blockers, and how long to wait if nothing changes."""
-        self._pauses = []
-        self._returns.note(pods)
-        first = {pod.uid for pod in self.in_turn(pods)}
-        blockers = [self._advance(pod, now, its_turn=pod.uid in first) for pod in pods]
-        return [blocker for blocker in blockers if blocker], min(self._pauses, default=None)
+    def take_pauses(self) -> list[float]:
+        """The seconds until each eviction that `request` has put off may be asked for again."""
+        pauses, self._pauses = self._pauses, []
+        return pauses
 
-    def in_turn(self, pods: list[Pod]) -> list[Pod]:
-        first = min(map(self._rank, pods), default=0)
-        return [pod for pod in pods if self._rank(pod) == first]
+    def first_in_line(self, pods: list[Pod]) -> list[Pod]:
+        """Ordinary pods need the system-critical ones in order to stop cleanly, and all need this service."""
+        ranks = [2 if pod.full_name == self._own_pod else pod.priority >= SYSTEM_CRITICAL for pod in pods]
+        first = min(ranks)
+        return [pod for pod, rank in zip(pods, ranks, strict=True) if rank == first]
 
-    def _rank(self, pod: Pod) -> int:
-        """Other pods need the system-critical ones in order to stop cleanly, and all need us."""
-        return 2 if pod.full_name == self._context.own_pod else int(pod.priority >= SYSTEM_CRITICAL)
-
-    def _advance(self, pod: Pod, now: datetime, *, its_turn: bool) -> Blocker | None:
-        attempts = self._attempts.get(pod.uid) or self._attempts.setdefault(pod.uid, _Attempts())
-        # Evicting a pod that is already terminating can only shorten its grace.
-        wanted = not attempts.accepted and (not pod.terminating or self._context.evictor.sets_grace)
-        blocker = (
-            (self._hold(pod, attempts, now) or self._ask(pod, attempts)) if wanted and its_turn else None
-        )
-        if pod.deleted_at is None:
-            return blocker
-        moments = (
-            pod.deleted_at,
-            after(pod.deleted_at, explain.KUBELET_SLACK),
-            given_up_at(pod, self._context.request),
-        )
-        self._pauses += [(moment - now).total_seconds() for moment in moments if moment and moment >= now]
-        return explain.not_stopping(pod, self._context.cluster.nodes.get("", pod.node), now)
-
-    def _hold(self, pod: Pod, attempts: _Attempts, now: datetime) -> Blocker | None:
-        if attempts.in_flight or pod.terminating:
+    def request(self, pod: Pod, *, surged: bool = False) -> Blocker | None:
+        """Send the eviction if its budget and its backoff allow that now. Return what is in its way."""
+        attempts = self._attempts[pod.uid]
+        if attempts.accepted:
             return None
-        return self._returns.hold(pod) or self._surges.blocker(pod, now) or self._replacements.hold(pod, now)
-
-    def _ask(self, pod: Pod, attempts: _Attempts) -> Blocker | None:
-        covering = self._covering(pod)
-        budget = covering[0] if covering else None
-        blocker = attempts.failure
+        # Without a view of the budgets, just ask: the server enforces them either way.
+        known = not self._evictor.deletes and self._cluster.budgets.fresh
+        covering = self._cluster.budgets_of(pod) if known else []
+        budget, blocker = covering[0] if covering else None, attempts.failure
         if len(covering) > 1:
             blocker = explain.several_budgets(pod, covering)
         elif budget and budgets.is_free(pod, budget):
             budget = None
-        elif budget and self._context.shared.budget_gate.closed(budget):
+        elif budget and self._gate.is_closed(budget):
             blocker = explain.closed_budget(pod, budget)
         if attempts.in_flight:
             return blocker
-        pause = attempts.retry_at - time.monotonic()
+        pause = attempts.retry_at - self._clock.monotonic()
         if pause <= 0 and budget:
-            pause = self._context.shared.budget_gate.enter(budget, pod, shut=len(covering) > 1)
+            pause = self._gate.enter(budget, pod, overlapping=len(covering) > 1)
         if pause > 0:
             self._pauses.append(pause)
         else:
             attempts.in_flight = True
-            self._context.shared.outgoing.add(pod.uid)
-            task = self._tasks.spawn(f"evict {pod.full_name}", self._send(pod, attempts, budget))
+            self.evicted.add(pod.uid)
+            task = self.spawn(f"evict {pod.full_name}", self._send(pod, attempts, budget, surged))
             # Not in the task's own `finally`, which never runs if it is cancelled before its first step.
-            task.add_done_callback(lambda _: self._sent(pod, attempts, budget))
+            task.add_done_callback(lambda _: self._after_sending(pod, attempts, budget))
         return blocker
 
-    def _covering(self, pod: Pod) -> list[Budget]:
-        # Without a view of the budgets, just ask: the server enforces them either way.
-        if self._context.evictor.bypasses_budgets or not self._context.cluster.budgets.fresh:
-            return []
-        return self._context.cluster.budgets_of(pod)
-
-    async def _send(self, pod: Pod, attempts: _Attempts, budget: Budget | None) -> None:
-        # The delay stands only if this attempt dies of something unforeseen.
-        attempts.refused_by_budget, attempts.retry_at = False, time.monotonic() + 5
+    async def _send(self, pod: Pod, attempts: _Attempts, budget: Budget | None, surged: bool) -> None:
+        # This delay applies only if the attempt ends in an unexpected error.
+        attempts.refused_by_budget, attempts.retry_at = False, self._clock.monotonic() + 5
         # An eviction that landed after a surge was undone could take the last Ready pod.
-        error = await uninterrupted(self._context.evictor.remove(pod), 3 if self._surges.own() else 0)
+        error = await uninterrupted(self._evictor.remove(pod), 3 if surged else 0)
         attempts.accepted, attempts.failure, attempts.retry_at = error is None, None, 0
         if error is None:
             return
         attempts.refused_by_budget = explain.rejected_by_budget(error)
         if attempts.refused_by_budget and budget:
-            return  # the budget_gate now waits for that budget to change
-        attempts.retry_at = time.monotonic() + retry_delay(error, attempts.backoff)
+            return  # the gate waits for that budget to change
+        attempts.retry_at = self._clock.monotonic() + retry_delay(error, attempts.backoff)
         if explain.seems_gone(error):
-            # This UID is probably gone. Asking again could spend the budget of its namesake.
-            self._residents.doubt()
+            self._pods.doubt()  # asking again could spend the budget of a new pod with the same name
         else:
             attempts.failure = explain.failed_request(pod.node, pod.full_name, error)
 
-    def _sent(self, pod: Pod, attempts: _Attempts, budget: Budget | None) -> None:
-        shared = self._context.shared
+    def _after_sending(self, pod: Pod, attempts: _Attempts, budget: Budget | None) -> None:
         attempts.in_flight = False
-        cached = self._context.cluster.pods.get(pod.namespace, pod.name)
+        cached = self._cluster.pods.get(pod.namespace, pod.name)
         if not attempts.accepted or cached is None or cached.uid != pod.uid or cached.terminating:
-            shared.outgoing.discard(pod.uid)
+            self.evicted.discard(pod.uid)
         if budget:
-            shared.budget_gate.leave(
-                budget, pod, charged=attempts.accepted, refused=attempts.refused_by_budget
-            )
-        self._wake()
+            self._gate.leave(budget, pod, charged=attempts.accepted, refused=attempts.refused_by_budget)
+        self._pods.changed()

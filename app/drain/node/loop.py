@@ -1,152 +1,133 @@
-"""Emptying one node: a pass over its present pods after every change, until a live read finds none."""
+"""One node's drain, top to bottom: cordon, list, classify, evict, wait and confirm."""
 
 import asyncio
 import contextlib
-import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from datetime import datetime
 
 from app.cache import kinds, live
 from app.cache.cache import staleness
 from app.cache.records.base import Record
 from app.cache.records.nodes import Node
 from app.cache.records.pods import Pod
-from app.common.tasks import Signal, Tasks
-from app.common.times import utcnow
+from app.common.clock import Clock
+from app.common.times import after
 from app.drain import explain
-from app.drain.context import DrainContext
+from app.drain.cluster import Cluster
 from app.drain.cordon import set_cordon
-from app.drain.models import Blocker, NodeBlocked, NodeGone, NodeProgress, PodsRefused
-from app.drain.node.classify import classify
-from app.drain.node.dead_ends import REVIEW_EVERY, SLOW_TO_SETTLE, DeadEndDetector, is_beyond_help
+from app.drain.models import Blocker, NodeGone, PodsRefused, TimedOut
+from app.drain.node.classify import classify, wait_ends_at
+from app.drain.node.dead_ends import REVIEW_EVERY, DeadEndDetector
 from app.drain.node.evictions import EvictionScheduler
 from app.drain.node.pods import NodePods
+from app.drain.node.replacements import Replacements
+from app.drain.node.returning import ReturningPods
 from app.drain.node.volumes import Volumes
-from app.drain.report import storable
+from app.drain.report import NodeReport, storable
+from app.drain.rollback import report_turn
 from app.drain.surge.node_surges import NodeSurges
-from app.kube.client import until_done
+from app.kube.client import KubeClient, until_done
 from app.kube.errors import KubeError
 
 
 class NodeDrain:
-    def __init__(self, context: DrainContext, node: NodeProgress, turns: asyncio.Semaphore) -> None:
-        self._context = context
-        self._node = node
-        self._turns = turns  # many nodes may be confirmed at once, but only so many be emptied
-        self._has_turn = False
-        self._wake = Signal()
-        self._residents = NodePods(node.name, context.cluster.pods, self._wake)
-        self._cordoned_at: int | None = None  # the node's revision when we last saw it cordoned
-        self._surges = NodeSurges(
-            node.name,
-            context.run,
-            context.cluster,
-            context.scaler,
-            context.shared.is_surging,
-            context.shared.outgoing,
-        )
-        self._outlook = DeadEndDetector(context)
+    """One turn of one node. It remembers little: each pass works from the node's present pods."""
+
+    def __init__(
+        self,
+        report: NodeReport,
+        pods: NodePods,
+        evictions: EvictionScheduler,
+        surges: NodeSurges,
+        cluster: Cluster,
+        client: KubeClient,
+        clock: Clock,
+    ) -> None:
+        self._report = report
+        self._run, self._node, self._request = report.run, report.node, report.run.operation.request
+        self._pods = pods
+        self._evictions = evictions
+        self._surges = surges
+        self._cluster = cluster
+        self._client = client
+        self._clock = clock
+        self._wake = pods.changed
+        self._returning = ReturningPods(cluster)
+        self._replacements = Replacements(self._run.operation, cluster, evictions.evicted)
+        self._dead_ends = DeadEndDetector(self._run, cluster, clock)
         self._volumes: Volumes | None = None
-        self._waiting_in: set[str] = set()  # namespaces whose budgets and workloads our pods may wait for
-        self._daemon_sets: dict[
-            tuple[str, str], tuple[float, bool]
-        ] = {}  # when each was read, and if missing
-        self._refused_since: float | None = None
-        self._counted: set[str] = set()
-        self._left_before: int | None = None
+        self._cordoned_at: int | None = None  # the node's revision when it was last seen cordoned
+        self._namespaces: set[str] = set()  # whose budgets and workloads the pods may be waiting for
+        self._daemon_set_reads: dict[tuple[str, str], tuple[float, bool]] = {}
+        self._forbidden_since: datetime | None = None  # since when every pass has been refused
+        self._has_slot = self._has_begun = False
 
-    async def empty(self) -> None:
-        """Return only when live reads show the node cordoned, and without a pod that must leave."""
-        cluster = self._context.cluster
-        with contextlib.ExitStack() as listening:
-            listening.callback(self._end_turn)
-            listening.enter_context(cluster.pods.subscribed(self._residents.on_change, self._wake))
-            listening.enter_context(cluster.nodes.subscribed(self._on_node_change, self._wake))
-            listening.enter_context(cluster.budgets.subscribed(self._on_change_nearby, self._wake))
-            if self._context.request.surge or self._context.request.wait_for_replacements:
-                for store in (cluster.pods, *cluster.workload_stores):
-                    listening.enter_context(store.subscribed(self._on_change_nearby, self._wake))
-            if self._context.request.wait_for_volume_detach:
-                attachments = listening.enter_context(cluster.cache.hold(kinds.ATTACHMENTS))
-                listening.enter_context(attachments.subscribed(self._wake, self._wake))
-                self._volumes = Volumes(self._context, self._node, attachments)
-            async with Tasks() as evictions:
-                departures = EvictionScheduler(
-                    self._context, self._residents, self._surges, evictions, self._wake
-                )
-                while not await until_done(lambda: self._pass(departures), self._report_failure):
-                    self._refused_since = None
-                await evictions.finish(1)  # so that the audit log has their answers
+    async def drain(self, slots: asyncio.Semaphore) -> None:
+        """Empty the node within its timeout, or raise the problem. A drained node is only confirmed again."""
+        node, timeout, now = self._node, self._request.timeout, self._clock.now()
+        confirming = node.state == "succeeded"
+        began = now if confirming else node.started_at or now
+        if not confirming:
+            node.state, node.started_at, node.error = "running", began, None
+            self._run.changed()
+            report_turn(self._run, node, "started", "draining.")
+        left = self._clock.seconds_until(after(began, timeout)) if timeout else None
+        try:
+            if left is not None and left <= 0:
+                raise TimeoutError
+            async with self._clock.timeout(left), self._evictions:
+                with self._watching():
+                    while not await until_done(lambda: self._pass(slots), self._report_failure):
+                        self._forbidden_since = None
+                await self._evictions.finish(1)  # so that the audit log has their answers
+        except NodeGone as gone:
+            self._report.set_blockers([])
+            if gone.replaced or not confirming:
+                raise
+            # Autoscalers remove empty nodes, and need not wait for the rest of the drain.
+            self._run.warn(f"{node.name} was deleted after it was drained.")
+        except TimeoutError:
+            raise TimedOut(node, timeout, self._report.blockers) from None
+        finally:
+            if self._has_slot:
+                slots.release()
+        node.state, node.volumes = "succeeded", []
+        if not confirming:
+            report_turn(self._run, node, "succeeded", "the node is drained.")
 
-    def _end_turn(self) -> None:
-        if self._has_turn:
-            self._turns.release()
-
-    async def _pass(self, departures: EvictionScheduler) -> bool:
-        if why := staleness(self._context.cluster.pods, self._context.cluster.nodes):
+    async def _pass(self, slots: asyncio.Semaphore) -> bool:
+        """Do what can be done now, then wait for a change. Return whether the node is drained."""
+        if why := staleness(self._cluster.pods, self._cluster.nodes):
             self._report_failure(KubeError(why))
             await self._wake.wait()
             return False
         if self._cordon_in_doubt():
-            await self._cordon(departures)
-        if self._residents.in_doubt:
-            await self._residents.list_live(self._context.client)
-        leaving, refused = await self._sort(self._residents.pods.values(), departures)
-        self._count(leaving)
-        if refused and (not leaving or not departures.started):
+            await self._cordon()
+        if self._pods.in_doubt:
+            await self._pods.list_live(self._client)
+        leaving, refused = await self._classify(self._pods)
+        self._report.count(leaving)
+        if refused and (not leaving or not self._has_begun):
             self._refuse(refused)
         if not leaving:
-            return await self._conclude(departures)
+            return await self._confirm()
         self._reopen()
-        if self._has_turn:
-            await self._advance(leaving, refused, departures)
-        else:
-            self._has_turn = await self._turns.acquire()  # and look again, since that may have taken long
+        if self._has_slot:
+            await self._evict_and_wait(leaving, refused)
+        else:  # Many nodes are confirmed at once, but only `maxParallelNodes` are emptied.
+            self._has_slot = await slots.acquire()
         return False
 
-    def _reopen(self) -> None:
-        """A node that was done has work again."""
-        if self._node.state == "succeeded":
-            self._node.state, self._node.started_at = "running", utcnow()
-            self._context.run.changed()
-
-    async def _advance(
-        self, leaving: list[Pod], refused: list[Blocker], departures: EvictionScheduler
-    ) -> None:
-        self._waiting_in = {pod.namespace for pod in leaving}
-        if self._volumes:
-            await self._volumes.note(leaving)
-        now = utcnow()
-        blockers, pause = departures.advance(leaving, now)
-        blockers = self._outlook.refine(blockers, leaving, self._surges.own(), now)
-        if self._context.request.skip_wait_for_delete_timeout:
-            blockers = [_until_given_up(blocker) for blocker in blockers]
-        self._context.report.set_blockers(self._node.name, refused + blockers)
-        if await self._surges.reconcile(leaving):
-            return
-        # Alone, a node may as well wait for a person until its timeout. Here it would hold up the others.
-        if len(self._context.node_names) > 1 and is_beyond_help(blockers, departures.in_turn(leaving), now):
-            raise NodeBlocked(self._node.name, min(blockers, key=lambda each: each.waiting_helps))
-        await self._wake.wait(min(pause or REVIEW_EVERY, REVIEW_EVERY) if blockers else pause)
-
-    async def _conclude(self, departures: EvictionScheduler) -> bool:
-        await self._surges.reconcile([])
-        attached = await self._volumes.blockers(self._residents.pods.values()) if self._volumes else []
-        self._context.report.set_blockers(self._node.name, attached)
-        if attached:
-            await self._wake.wait()
-            return False
-        return await self._confirm(departures)
-
     def _cordon_in_doubt(self) -> bool:
-        cached = self._context.cluster.nodes.get("", self._node.name)
+        cached = self._cluster.nodes.get("", self._node.name)
         if self._cordoned_at is None or cached is None or cached.uid != self._node.uid:
             return True
         return not cached.cordoned and cached.revision > self._cordoned_at
 
-    async def _cordon(self, departures: EvictionScheduler) -> None:
-        context = self._context
+    async def _cordon(self) -> None:
+        name = self._node.name
         if self._cordoned_at is None:
-            _, refused = await self._sort(context.cluster.pods_on(self._node.name), departures)
+            _, refused = await self._classify(self._cluster.pods_on(name))
             if refused:
                 self._refuse(refused)
 
@@ -154,83 +135,133 @@ class NodeDrain:
             needed = node.uid == self._node.uid and not node.cordoned
             if needed and (self._cordoned_at is not None or self._node.state == "succeeded"):
                 self._reopen()
-                context.run.warn(f"{node.name} was uncordoned during the drain, and was cordoned again.")
+                self._run.warn(f"{name} was uncordoned during the drain, and was cordoned again.")
             return needed
 
-        reason = context.request.reason
         node = await set_cordon(
-            context.client, self._node.name, context.actor, reason, cordoned=True, when=is_needed
+            self._client, name, self._run.actor, self._request.reason, cordoned=True, when=is_needed
         )
         if node is None or node.uid != self._node.uid:
-            raise NodeGone(self._node.name, replaced=node is not None)
+            raise NodeGone(name, replaced=node is not None)
         self._cordoned_at = node.revision
-        if context.request.surge:  # of two drains that meet on a Deployment, the later must see both cordons
-            await context.cluster.nodes.until_seen(node)
-        self._residents.doubt()
+        if self._request.surge:  # of two drains that share a Deployment, the later must see both cordons
+            await self._cluster.nodes.until_seen(node)
+        self._pods.doubt()
 
-    async def _sort(
-        self, pods: Iterable[Pod], departures: EvictionScheduler
-    ) -> tuple[list[Pod], list[Blocker]]:
-        """Split into the pods that must leave and the blockers of those that the options refuse."""
-        context, pods = self._context, list(pods)
-        missing = await context.cluster.missing_daemon_sets(pods, context.client, self._daemon_sets)
-        leaving, refused, now = [], [], utcnow()
+    async def _classify(self, pods: Iterable[Pod]) -> tuple[list[Pod], list[Blocker]]:
+        """Return the pods that must leave, and the blockers of those that the options refuse."""
+        pods = list(pods)
+        missing = await self._cluster.missing_daemon_sets(pods, self._client, self._daemon_set_reads)
+        leaving, refused, now = [], [], self._clock.now()
         for pod in pods:
-            decision = classify(pod, context.request, missing, now)
+            decision = classify(pod, self._request, missing, now)
             for warning in decision.warnings:
-                context.run.warn(warning)
-            # Once it is on its way out, a pod is waited for, whatever happens to its owner or labels.
-            committed = departures.under_way(pod) and decision.reasons != ("Terminating",)
-            if decision.action == "evict" or committed or (decision.action == "refuse" and pod.terminating):
+                self._run.warn(warning)
+            # An evicted pod is waited for, whatever happens to its owner or labels.
+            evicted = self._evictions.was_accepted(pod) and decision.reasons != ("Terminating",)
+            if decision.action == "evict" or evicted or (decision.action == "refuse" and pod.terminating):
                 leaving.append(pod)
             else:
                 refused += decision.blockers(pod)
         return leaving, refused
 
+    async def _evict_and_wait(self, leaving: list[Pod], refused: list[Blocker]) -> None:
+        self._namespaces = {pod.namespace for pod in leaving}
+        if self._volumes:
+            await self._volumes.note(leaving)
+        self._returning.note(leaving)
+        self._has_begun = True
+        now, first = self._clock.now(), self._evictions.first_in_line(leaving)
+        found = [self._evict(pod, now) for pod in first if not pod.terminating]
+        for pod in first:
+            if pod.terminating and self._evictions.sets_grace:  # an eviction can still shorten its grace
+                self._evictions.request(pod)
+        node = self._cluster.nodes.get("", self._node.name)
+        found += [explain.not_stopping(pod, node, now) for pod in leaving]
+        blockers = self._dead_ends.refine(list(filter(None, found)), leaving, self._surges.own())
+        self._report.set_blockers(refused + blockers)
+
+        pause = min(self._pauses(leaving, blockers, now), default=None)
+        if not await self._surges.reconcile(leaving):
+            self._dead_ends.raise_if_stuck(first, blockers)
+            await self._clock.wait(self._wake, pause)
+
+    def _evict(self, pod: Pod, now: datetime) -> Blocker | None:
+        """Ask for the pod's eviction unless it must wait for something. Return what is in its way."""
+        if not self._evictions.was_accepted(pod) and not self._evictions.is_in_flight(pod):
+            wait = (
+                self._returning.blocker(pod)
+                or self._surges.blocker(pod, now)
+                or self._replacements.blocker(pod, now)
+            )
+            if wait:
+                return wait
+        return self._evictions.request(pod, surged=bool(self._surges.own()))
+
+    def _pauses(self, leaving: list[Pod], blockers: list[Blocker], now: datetime) -> Iterator[float]:
+        """The seconds until each thing that no watch will announce."""
+        yield from self._evictions.take_pauses()
+        if blockers:
+            yield REVIEW_EVERY
+        for pod in leaving:
+            if due := pod.deleted_at:
+                moments = due, after(due, explain.KUBELET_SLACK), wait_ends_at(pod, self._request)
+                yield from ((moment - now).total_seconds() for moment in moments if moment and moment >= now)
+
+    async def _confirm(self) -> bool:
+        """Whether live reads show the node cordoned, and without a pod that must leave."""
+        await self._surges.reconcile([])
+        attached = await self._volumes.blockers(self._pods) if self._volumes else []
+        self._report.set_blockers(attached)
+        if attached:
+            await self._wake.wait()
+            return False
+        await self._pods.list_live(self._client)
+        node = await live.read_one(self._client, kinds.NODES, "", self._node.name)
+        if node is None or node.uid != self._node.uid or not node.cordoned:
+            await self._cordon()
+            return False
+        return not any(await self._classify(self._pods))
+
+    def _reopen(self) -> None:
+        """A node that was drained has work again."""
+        if self._node.state == "succeeded":
+            self._node.state, self._node.started_at = "running", self._clock.now()
+            self._run.changed()
+
     def _refuse(self, blockers: list[Blocker]) -> None:
-        self._context.report.set_blockers(self._node.name, blockers)
+        self._report.set_blockers(blockers)
         raise PodsRefused(storable(blockers))
 
-    def _count(self, leaving: list[Pod]) -> None:
-        if self._left_before is None:
-            stored = self._node.progress
-            gone_unseen = stored.total - len(leaving) if self._context.run.resumed else 0
-            self._left_before = max(stored.done, gone_unseen)
-        self._counted.update(pod.uid for pod in leaving)
-        total = self._left_before + len(self._counted)
-        self._context.report.set_progress(self._node, total, total - len(leaving))
-
-    async def _confirm(self, departures: EvictionScheduler) -> bool:
-        client = self._context.client
-        await self._residents.list_live(client)
-        node = await live.read_one(client, kinds.NODES, "", self._node.name)
-        if node is None or node.uid != self._node.uid or not node.cordoned:
-            await self._cordon(departures)
-            return False
-        return not any(await self._sort(self._residents.pods.values(), departures))
-
     def _report_failure(self, error: KubeError) -> None:
-        report, name = self._context.report, self._node.name
-        of_pods = [blocker for blocker in report.blockers(name) if blocker.pod]
-        blocker = explain.failed_request(name, None, error)
-        report.set_blockers(name, [blocker, *of_pods])
-        self._refused_since = None if blocker.waiting_helps else self._refused_since or time.monotonic()
-        lasted = time.monotonic() - (self._refused_since or time.monotonic())
-        if len(self._context.node_names) > 1 and lasted > SLOW_TO_SETTLE["Forbidden"]:
-            raise NodeBlocked(name, blocker)
+        blocker = explain.failed_request(self._node.name, None, error)
+        self._report.set_blockers([blocker, *(each for each in self._report.blockers if each.pod)])
+        self._forbidden_since = None if blocker.waiting_helps else self._forbidden_since or blocker.since
+        blocker.since = self._forbidden_since or blocker.since
+        self._dead_ends.raise_if_stuck([], [blocker])
 
-    def _on_node_change(self, old: Node | None, new: Node | None) -> None:
-        if (node := new or old) and node.name == self._node.name:
-            self._wake()
+    @contextlib.contextmanager
+    def _watching(self) -> Iterator[None]:
+        """Wake the loop at each change that may let a pod go."""
+        cluster, wake = self._cluster, self._wake
 
-    def _on_change_nearby(self, old: Record | None, new: Record | None) -> None:
-        if (record := new or old) and record.namespace in self._waiting_in:
-            self._wake()
+        def on_node_change(old: Node | None, new: Node | None) -> None:
+            if (node := new or old) and node.name == self._node.name:
+                wake()
 
+        def on_change_nearby(old: Record | None, new: Record | None) -> None:
+            if (record := new or old) and record.namespace in self._namespaces:
+                wake()
 
-def _until_given_up(blocker: Blocker) -> Blocker:
-    """With `skipWaitForDeleteTimeout`, the wait for a pod that will never stop ends by itself."""
-    if blocker.reason not in ("NodeUnreachable", "Finalizer"):
-        return blocker
-    message = "Nothing confirms that this pod stopped. The wait ends after skipWaitForDeleteTimeout."
-    return blocker.model_copy(update={"waiting_helps": True, "message": message})
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(cluster.pods.subscribed(self._pods.on_change, wake))
+            stack.enter_context(cluster.nodes.subscribed(on_node_change, wake))
+            stack.enter_context(cluster.budgets.subscribed(on_change_nearby, wake))
+            if self._request.surge or self._request.wait_for_replacements:
+                for store in (cluster.pods, *cluster.workload_stores):
+                    stack.enter_context(store.subscribed(on_change_nearby, wake))
+            if self._request.wait_for_volume_detach:
+                attachments = stack.enter_context(cluster.cache.watching(kinds.ATTACHMENTS))
+                stack.enter_context(attachments.subscribed(wake, wake))
+                self._volumes = Volumes(self._run, self._node, cluster.claims, attachments)
+            yield

@@ -1,25 +1,30 @@
 """The pods on one node: a live list, kept current by the cache's changes."""
 
-from collections.abc import Callable
+from collections.abc import Iterator
 
 from app.cache import kinds, live
 from app.cache.records.pods import Pod
 from app.cache.store import Store
+from app.common.tasks import Signal
 from app.kube.client import KubeClient
 
 
 class NodePods:
-    def __init__(self, node: str, store: Store[Pod], changed: Callable[[], None]) -> None:
-        self.pods: dict[str, Pod] = {}  # by UID
+    def __init__(self, node: str, store: Store[Pod]) -> None:
+        self.changed = Signal()
+        self._pods: dict[str, Pod] = {}  # by UID
         self._node = node
         self._store = store
-        self._changed = changed
         self._gone: set[str] = set()
         self._listed_at = 0
         self._cache_lists = -1
 
+    def __iter__(self) -> Iterator[Pod]:
+        return iter(self._pods.values())
+
     @property
     def in_doubt(self) -> bool:
+        """Whether changes may have been missed since the last live list."""
         return self._cache_lists != self._store.lists
 
     def doubt(self) -> None:
@@ -27,20 +32,20 @@ class NodePods:
 
     def on_change(self, old: Pod | None, new: Pod | None) -> None:
         if new is not None and new.node == self._node:
-            held = self.pods.get(new.uid)
-            if new.revision > (held.revision if held else self._listed_at):
-                self.pods[new.uid] = new
-                self._changed()
+            known = self._pods.get(new.uid)
+            if new.revision > (known.revision if known else self._listed_at):
+                self._pods[new.uid] = new
+                self.changed()
         elif new is None and old is not None and old.node == self._node:
             self._gone.add(old.uid)
-            self.pods.pop(old.uid, None)
-            self._changed()
+            self._pods.pop(old.uid, None)
+            self.changed()
 
     async def list_live(self, client: KubeClient) -> None:
         cache_lists = self._store.lists
         query = {"fieldSelector": f"spec.nodeName={self._node}"}
         listed, self._listed_at = await live.read_all(client, kinds.PODS, query=query)
         # The watch may have run ahead of the list while that was on its way.
-        newer = {uid: pod for uid, pod in self.pods.items() if pod.revision > self._listed_at}
-        self.pods = {pod.uid: pod for pod in listed if pod.uid not in self._gone} | newer
+        newer = {uid: pod for uid, pod in self._pods.items() if pod.revision > self._listed_at}
+        self._pods = {pod.uid: pod for pod in listed if pod.uid not in self._gone} | newer
         self._cache_lists = cache_lists

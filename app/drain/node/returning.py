@@ -10,7 +10,7 @@ from app.drain.models import Blocker
 MOST_RETURNS = 2  # for each pod that was there at first
 
 
-class Returns:
+class ReturningPods:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._at_first: Counter[str] | None = None
@@ -19,20 +19,19 @@ class Returns:
 
     def note(self, pods: list[Pod]) -> None:
         if self._at_first is None:
-            self._at_first = Counter(map(_lineage, pods))
+            self._at_first = Counter(map(_owner_key, pods))
         for pod in pods:
             if pod.uid not in self._too_many:
-                lineage = _lineage(pod)
-                self._seen[lineage] += 1
-                self._too_many[pod.uid] = self._seen[lineage] > max(self._at_first[lineage], 1) * (
-                    1 + MOST_RETURNS
-                )
+                owner = _owner_key(pod)
+                self._seen[owner] += 1
+                allowed = max(self._at_first[owner], 1) * (1 + MOST_RETURNS)
+                self._too_many[pod.uid] = self._seen[owner] > allowed
 
-    def hold(self, pod: Pod) -> Blocker | None:
+    def blocker(self, pod: Pod) -> Blocker | None:
         if not self._too_many.get(pod.uid) or pod.finished:
             return None
         return explain.returning(pod, self._cluster.workload_name(pod))
 
 
-def _lineage(pod: Pod) -> str:
+def _owner_key(pod: Pod) -> str:
     return pod.controller.uid if pod.controller else pod.full_name

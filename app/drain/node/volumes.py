@@ -4,12 +4,12 @@ from collections.abc import Iterable
 
 from app.cache.cache import staleness
 from app.cache.records.pods import Pod
-from app.cache.records.storage import Attachment
+from app.cache.records.storage import Attachment, Claim
 from app.cache.store import Store
-from app.drain.context import DrainContext
 from app.drain.health import is_active
 from app.drain.models import ANY_VOLUME, MAX_VOLUMES, Blocker, Drain, NodeProgress, listed
 from app.kube.errors import KubeError
+from app.operations.run import Run
 
 
 def remember(drain: Drain, node: NodeProgress, volumes: set[str]) -> bool:
@@ -23,17 +23,20 @@ def remember(drain: Drain, node: NodeProgress, volumes: set[str]) -> bool:
 
 
 class Volumes:
-    def __init__(self, context: DrainContext, node: NodeProgress, attachments: Store[Attachment]) -> None:
-        self._context = context
+    def __init__(
+        self, run: Run[Drain], node: NodeProgress, claims: Store[Claim], attachments: Store[Attachment]
+    ) -> None:
+        self._run = run
+        self._claims = claims
         self._node = node
         self._attachments = attachments
 
     async def note(self, leaving: list[Pod]) -> None:
         """Store the volumes before their pods go: afterwards nothing says whose they were."""
-        if why := staleness(self._context.cluster.claims):
+        if why := staleness(self._claims):
             raise KubeError(why)
-        if remember(self._context.run.operation, self._node, self._volumes_of(leaving)):
-            await self._context.run.flush()
+        if remember(self._run.operation, self._node, self._volumes_of(leaving)):
+            await self._run.flush()
 
     async def blockers(self, staying: Iterable[Pod]) -> list[Blocker]:
         await self._attachments.settled()
@@ -48,7 +51,7 @@ class Volumes:
         if others := [
             each.volume for each in unused if each.volume and not awaited & {each.volume, ANY_VOLUME}
         ]:
-            self._context.run.warn(
+            self._run.warn(
                 f"Still attached to {self._node.name}, and not waited for because no pod of this drain used them: "
                 f"{listed(sorted(others))}."
             )
@@ -66,7 +69,5 @@ class Volumes:
         ]
 
     def _volumes_of(self, pods: Iterable[Pod]) -> set[str]:
-        claims = (
-            self._context.cluster.claims.get(pod.namespace, name) for pod in pods for name in pod.claims
-        )
+        claims = (self._claims.get(pod.namespace, name) for pod in pods for name in pod.claims)
         return {claim.volume for claim in claims if claim and claim.volume}
