@@ -73,7 +73,9 @@ def cleanup(
 
 
 async def _run(client: Client, output: Output, path: str, body: Json | None, key: str | None) -> Json:
-    operation = await follow(client, output, await start(client, output, path, body, key))
+    answer = await start(client, output, path, body, key)
+    replay = reports.note_replay(output, answer, key)
+    operation = await follow(client, output, answer) | replay
     items = await client.get_all(f"{operation_path(operation['id'])}/items")
     output.document({**operation, "items": items})
     if not output.is_json:

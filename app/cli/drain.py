@@ -11,7 +11,7 @@ from app.cli.errors import CommandError, Json
 from app.cli.follow import follow, has_ended, start
 from app.cli.kubectl_flags import duration, is_dry_run, node_names
 from app.cli.options import CaFile, IdempotencyKey, OutputFormat, Token, Url, call, reporting
-from app.cli.output import Format, Output
+from app.cli.output import Format, Output, plural
 from app.cli.plan import flag_advice, show_plan
 
 
@@ -114,14 +114,43 @@ async def _drain(client: Client, output: Output, request: Json, key: str | None,
         if advice := flag_advice(error.problem.get("blockers") or []):
             raise CommandError(f"{error}\n{advice}", problem=error.problem) from error
         raise
+    replay = reports.note_replay(output, operation, key)
+    is_history = bool(replay) and has_ended(operation)
     if wait:
-        operation = await follow(client, output, operation)
+        operation = await follow(client, output, operation) | replay
     output.document(operation)
     if not has_ended(operation):
         output.say(f"{operation['id']} accepted. Follow it: caretaker status {operation['id']} --follow")
         return
     reports.show_warnings(output, operation)
+    if is_history:
+        await _report_replayed(client, output, operation)
+        return
     for node in operation["nodes"]:
         if node["state"] == "succeeded":
             output.say(f"node/{node['name']} drained", "green")
     reports.require_success(output, operation)
+
+
+async def _report_replayed(client: Client, output: Output, drain: Json) -> None:
+    """Show the nodes as they are now. An open one fails the command, since a script would go on to reboot it."""
+    open_nodes = 0
+    for node in drain["nodes"]:
+        past = "was drained then" if node["state"] == "succeeded" else "was not drained"
+        try:
+            view = await client.get(f"/v1/nodes/{node['name']}")
+        except CommandError as error:
+            present = (
+                "It no longer exists."
+                if error.problem.get("status") == 404
+                else f"Its present state is unknown: {error}"
+            )
+        else:
+            open_nodes += not view["cordoned"]
+            state = "cordoned" if view["cordoned"] else "uncordoned"
+            present = f"It is now {state}, with {plural(view['podCount'], 'pod')}."
+        output.say(f"node/{node['name']} {past}. {present}")
+    reports.require_success(output, drain)
+    if open_nodes:
+        output.error("Not every node is still cordoned. To drain again, use a new --idempotency-key.")
+        raise typer.Exit(1)

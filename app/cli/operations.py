@@ -11,8 +11,8 @@ from app.cli.follow import follow, has_ended
 from app.cli.options import CaFile, OutputFormat, Token, Url, call, reporting
 from app.cli.output import Format, Output
 
-# A cancelled drain first puts its nodes back, which takes a moment.
-_CANCEL_WAIT = "30s"
+# A cancelled drain first puts its nodes back, which takes up to a minute if that is refused.
+_CANCEL_WAITS = ("30s", "30s")  # each is within the client's read timeout
 
 
 def status(
@@ -61,9 +61,11 @@ async def _follow(client: Client, output: Output, id: str) -> None:
 
 async def _cancel(client: Client, output: Output, id: str) -> None:
     operation = await client.post(f"{operation_path(id)}/cancel")
-    if not has_ended(operation):
-        operation = await client.get(operation_path(id), {"wait": _CANCEL_WAIT})
+    for wait in _CANCEL_WAITS:
+        if not has_ended(operation):
+            operation = await client.get(operation_path(id), {"wait": wait})
     output.document(operation)
+    reports.show_warnings(output, operation)
     if operation["state"] == "cancelled":
         output.say(f"{id} cancelled")
     elif has_ended(operation):

@@ -54,6 +54,25 @@ def show_service(output: Output, status: Json) -> None:
 def show_warnings(output: Output, document: Json) -> None:
     for warning in document.get("warnings", []):
         output.warn(in_flags(warning))
+    if omitted := document.get("warningsOmitted"):
+        output.warn(f"{plural(omitted, 'more warning')} did not fit in the record.")
+
+
+def note_replay(output: Output, answer: Json, key: str | None) -> Json:
+    """Say so if the key was used before, and return the mark for the operation's final document."""
+    # With a key that the command made up, the earlier request was its own first try.
+    if not (key and answer.get("replayed")):
+        return {}
+    ended = (
+        f" It ended at {answer['finishedAt']}, and this is its result from then."
+        if answer["finishedAt"]
+        else ""
+    )
+    output.warn(
+        f"This is a replay: the idempotency key started {answer['id']} at {answer['createdAt']}, "
+        f"so nothing new was started.{ended}"
+    )
+    return {"replayed": True}
 
 
 def require_success(output: Output, operation: Json) -> None:
