@@ -31,14 +31,13 @@ from app.apps.registry import Registry
 from app.apps.service import AppService
 from app.apps.storage import ensure_storage_classes
 from app.cache.cache import Cache, staleness
-from app.cleanup.engine import Engine
 from app.cleanup.executor import CleanupExecutor
 from app.cleanup.idle.service import IdleLeases
 from app.cleanup.models import Cleanup
 from app.cleanup.reaper import Reaper
 from app.cleanup.reaper_records import ReaperRecords
 from app.cleanup.service import CLEANUPS, CleanupService
-from app.cleanup.source import Surroundings
+from app.cleanup.targets.base import RuleDependencies
 from app.cloud import providers
 from app.cloud.interface import Cloud
 from app.common.clock import Clock
@@ -147,28 +146,27 @@ class _Assembly:
     def cleanups(self, config: Config, cloud: Cloud | None) -> CleanupService:
         settings = self.settings
         store = self.store(Cleanup, CLEANUPS)
-        surroundings = Surroundings(
+        dependencies = RuleDependencies(
             self.cache,
             self.worker_client,
             self.discovery,
             self.events,
+            self.metrics,
             self.clock,
             settings.namespace,
             settings.read_only,
             cloud,
             config.apps.app_id,
         )
-        engine = Engine(self.metrics, self.client.bulk_width)
         records = ReaperRecords(self.cache, self.client, settings.namespace)
         reapers = {
-            entry.name: Reaper(entry, surroundings, engine, records, self.leadership, self.metrics)
-            for entry in config.reapers
+            entry.name: Reaper(entry, dependencies, records, self.leadership) for entry in config.reapers
         }
         for name, reaper in reapers.items():
             self.tasks.supervise(f"reaper {name}", reaper.run)
             self.leadership.add_duty(f"reaper {name} totals", reaper.on_duty)
-        self.execute(store, CleanupExecutor(store, surroundings, engine, reapers))
-        return CleanupService(store, surroundings, reapers, records, self.metrics)
+        self.execute(store, CleanupExecutor(store, dependencies, reapers))
+        return CleanupService(store, dependencies, reapers, records, self.metrics)
 
     def apps(self, config: AppsConfig, connector: Connector) -> AppService:
         index = AppIndex(self.cache, config, self.settings.namespace)

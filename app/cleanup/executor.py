@@ -10,12 +10,13 @@ from typing import TypeVar
 
 import msgspec
 
-from app.cleanup import guard
-from app.cleanup.engine import Engine
+from app.cleanup import limits
 from app.cleanup.items import UNKNOWN, Item, in_order, pack, that_fit, unpack
+from app.cleanup.limits import Sightings, Survey
 from app.cleanup.models import Cleanup, ItemsFailed
+from app.cleanup.pipeline import Pipeline
 from app.cleanup.reaper import Reaper
-from app.cleanup.source import NoEvidence, Result, Source, Surroundings, Survey
+from app.cleanup.targets.base import NoEvidence, Result, RuleDependencies
 from app.common.tasks import Backoff
 from app.common.times import format_time, seconds_until, utcnow
 from app.events.event import Actor
@@ -34,24 +35,22 @@ class CleanupExecutor:
     def __init__(
         self,
         store: OperationStore[Cleanup],
-        surroundings: Surroundings,
-        engine: Engine,
+        dependencies: RuleDependencies,
         reapers: Mapping[str, Reaper],
     ) -> None:
         self._store = store
-        self._surroundings = surroundings
-        self._engine = engine
+        self._dependencies = dependencies
         self._reapers = reapers
 
     def may_start(self, operation: Cleanup) -> bool:
-        return operation.dry_run or not self._surroundings.read_only
+        return operation.dry_run or not self._dependencies.read_only
 
     async def execute(self, run: Run[Cleanup]) -> None:
         reaper = self._reapers.get(run.operation.request.reaper or "")
         since = reaper.sightings.since if reaper and reaper.config.rule == run.operation.rule else {}
         # A preview that is applied was the first of two looks, and the fresh read is the second.
         match_for = reaper.config.match_for if reaper and not run.operation.preview else 0
-        await _Work(run, self._store, self._engine, dict(since), match_for).complete(self._surroundings)
+        await _Work(run, self._store, dict(since), match_for).complete(self._dependencies)
 
     async def tidy(self, run: Run[Cleanup], ending: State) -> None:
         run.operation.waiting_for = None
@@ -62,44 +61,36 @@ class _Work:
         self,
         run: Run[Cleanup],
         store: OperationStore[Cleanup],
-        engine: Engine,
         since: Mapping[str, datetime],
         match_for: float,
     ) -> None:
         self._run = run
         self._cleanup = run.operation
         self._store = store
-        self._engine = engine
         self._since = since
         self._match_for = max(match_for, run.operation.rule.match_for)
         self._items: list[Item] = []
         self._accepted: list[tuple[Item, asyncio.Future[None], float]] = []
 
-    def wake(self) -> None:
-        """A cleanup surveys once, so it has no use for news."""
-
-    def forget(self, uid: str | None = None) -> None:
-        """Each item is judged again just before it is deleted."""
-
-    async def complete(self, surroundings: Surroundings) -> None:
+    async def complete(self, dependencies: RuleDependencies) -> None:
         cleanup = self._cleanup
         async with contextlib.AsyncExitStack() as stack:
-            source = await self._with_evidence(
-                lambda: stack.enter_async_context(cleanup.rule.open(surroundings, self))
+            pipeline = await self._with_evidence(
+                lambda: stack.enter_async_context(Pipeline(cleanup.rule, dependencies, Sightings()).opened())
             )
-            await source.ready()
+            await pipeline.target.ready()
             stored = await self._store.attachment(cleanup.id) if self._run.resumed else ""
-            self._items = unpack(stored) if stored else await self._choose(source)
+            self._items = unpack(stored) if stored else await self._choose(pipeline)
             stack.callback(self._count)
             self._run.attachment = self._packed
             if any(item.chosen for item in self._items):
                 await self._run.flush()  # a restart must go on with these UIDs, and no others
-                await self._remove_all(source)
+                await self._remove_all(pipeline)
             if not cleanup.dry_run:
-                await source.tidy()
+                await pipeline.target.tidy()
         self._conclude()
 
-    async def _choose(self, source: Source) -> list[Item]:
+    async def _choose(self, pipeline: Pipeline) -> list[Item]:
         cleanup = self._cleanup
         if cleanup.preview:
             previewed = unpack(await self._store.attachment(cleanup.preview))
@@ -107,34 +98,33 @@ class _Work:
             for item in survey.items:
                 item.outcome, item.due_at = "wouldDelete", None
         else:
-            survey = await self._with_evidence(source.survey)
-        guard.hold_back(survey, {} if cleanup.preview else self._since, self._match_for, utcnow())
-        self._engine.start_series(cleanup.rule, survey.items)
-        halt = None if cleanup.preview else guard.halt_reason(survey, cleanup.rule.max_deletions)
+            survey = await self._with_evidence(pipeline.survey)
+        halt = pipeline.limit(survey, {} if cleanup.preview else self._since, self._match_for)
+        halt = None if cleanup.preview else halt
         if halt and not cleanup.dry_run:
-            raise guard.Halted(halt)
+            raise limits.Halted(halt)
         for warning in [*filter(None, [halt]), *survey.warnings]:
             self._run.warn(warning)
         items = await asyncio.to_thread(that_fit, in_order(survey.items))
         cleanup.remaining = len(survey.items) - len(items)
-        due = guard.due(items)
+        due = limits.due(items)
         cleanup.progress = Progress(total=len(due), done=len(due) if cleanup.dry_run else 0)
         for item in [] if cleanup.dry_run else due:
             item.outcome, item.chosen = "pending", True
         return items
 
-    async def _remove_all(self, source: Source) -> None:
+    async def _remove_all(self, pipeline: Pipeline) -> None:
         cleanup = self._cleanup
         actor = Actor(self._run.actor.events, cleanup.requested_by, cleanup.rule.type, cleanup.id)
 
         async def remove_due() -> None:
             now = utcnow()
             due = [item for item in self._items if item.chosen and not (item.due_at and item.due_at > now)]
-            await self._engine.remove(source, cleanup.rule, due, actor, self._on_result)
+            await pipeline.remove(due, actor, self._on_result)
 
         while any(item.chosen for item in self._items):
             await self._with_evidence(remove_due)
-            await self._settle(source)
+            await self._settle(pipeline)
             if next_at := min(
                 (item.due_at for item in self._items if item.chosen and item.due_at), default=None
             ):
@@ -149,14 +139,14 @@ class _Work:
             self._finish(item)
         self._run.changed()
 
-    async def _settle(self, source: Source) -> None:
+    async def _settle(self, pipeline: Pipeline) -> None:
         """Accepted is not gone: wait a little for each, and then say what holds it."""
         for item, gone, deadline in self._accepted:
             if not gone.done():
                 await asyncio.wait([gone], timeout=max(deadline - time.monotonic(), 0))
             if item.chosen:
                 item.outcome, item.message = (
-                    ("deleted", "") if gone.done() else ("stuck", await source.why_stuck(item))
+                    ("deleted", "") if gone.done() else ("stuck", pipeline.target.why_stuck(item))
                 )
                 self._finish(item)
         self._accepted.clear()

@@ -7,15 +7,15 @@ from datetime import datetime
 
 import structlog
 
-from app.cleanup import guard
-from app.cleanup.engine import Engine
+from app.cleanup import limits
 from app.cleanup.items import Item, Outcome, in_order
+from app.cleanup.limits import Sightings, Survey
 from app.cleanup.models import CleanupItem, ReaperConfig, ReaperTotals, ReaperView
+from app.cleanup.pipeline import Pipeline
 from app.cleanup.reaper_records import ReaperRecords
-from app.cleanup.source import NoEvidence, Result, Source, Surroundings, Survey
-from app.common.metrics import Metrics
+from app.cleanup.targets.base import NoEvidence, Result, RuleDependencies
 from app.common.tasks import Backoff, Signal, unless
-from app.common.times import after, seconds_until, utcnow
+from app.common.times import after
 from app.events.event import Actor
 from app.kube.client import until_done
 from app.kube.errors import KubeError, WriteRefused
@@ -33,27 +33,25 @@ class Reaper:
     def __init__(
         self,
         config: ReaperConfig,
-        surroundings: Surroundings,
-        engine: Engine,
+        dependencies: RuleDependencies,
         records: ReaperRecords,
         leadership: Leadership,
-        metrics: Metrics,
     ) -> None:
         self.config = config
-        self.sightings = guard.Sightings()
+        self.sightings = Sightings()
         self.halt_reason: str | None = None
-        self._surroundings = surroundings
-        self._engine = engine
+        self._dependencies = dependencies
+        self._clock = dependencies.clock
         self._records = records
         self._leadership = leadership
-        self._actor = Actor(surroundings.events, f"reaper:{config.name}", config.rule.type)
-        self._pass_seconds = metrics.reaper_pass_seconds.labels(config.name)
-        self._last_success = metrics.reaper_last_success.labels(config.name)
+        self._actor = Actor(dependencies.events, f"reaper:{config.name}", config.rule.type)
+        self._pass_seconds = dependencies.metrics.reaper_pass_seconds.labels(config.name)
+        self._last_success = dependencies.metrics.reaper_last_success.labels(config.name)
         self._woken, self._totals_changed = Signal(), Signal()
         self._unstored = ReaperTotals()
         self._backoff = Backoff(0.5, config.period if config.rule.polls else min(10, config.period))
         self._failed: dict[str, Item] = {}
-        self._retry_at = utcnow()
+        self._retry_at = self._clock.now()
         self._counts: Counter[Outcome] = Counter()
         self._candidates: list[Item] = []
         self._warnings: list[str] = []
@@ -61,16 +59,10 @@ class Reaper:
         self._last_success_at: datetime | None = None
         self._next_pass_at: datetime | None = None
 
-    def wake(self) -> None:
-        self._woken()
-
-    def forget(self, uid: str | None = None) -> None:
-        self.sightings.forget(uid)
-
     def on_record_change(self, old: Document | None, new: Document | None) -> None:
         record = new or old
         if record and record.name == self.config.name and (old and old.spec) != (new and new.spec):
-            self.wake()
+            self._woken()
 
     def view(self) -> ReaperView:
         config = self.config
@@ -97,21 +89,22 @@ class Reaper:
     async def run(self) -> None:
         while True:
             try:
-                async with self.config.rule.open(self._surroundings, self) as source:
+                pipeline = Pipeline(self.config.rule, self._dependencies, self.sightings, self._woken)
+                async with pipeline.opened():
                     self._halt("Its first lists are under way.", quietly=True)
-                    await source.ready()
-                    await self._keep_passing(source)
+                    await pipeline.target.ready()
+                    await self._run_passes(pipeline)
             except (KubeError, NoEvidence) as error:
                 self._halt(f"Nothing is deleted, because {error}.")
             except Exception as error:
                 self._halt(f"An unexpected {type(error).__name__} stopped it; the log has the details.")
                 raise
-            await self._backoff.wait()
+            await self._clock.sleep(self._backoff.next())
 
     async def on_duty(self) -> None:
         """The leader's part: act on what waited for a leader, and store the totals."""
-        self.wake()
-        client = self._surroundings.client
+        self._woken()
+        client = self._dependencies.client
 
         async def store_totals() -> None:
             await self._records.store.until(lambda: self._records.store.fresh)
@@ -127,49 +120,46 @@ class Reaper:
             )
             await asyncio.sleep(1)
 
-    async def _keep_passing(self, source: Source) -> None:
+    async def _run_passes(self, pipeline: Pipeline) -> None:
         while True:
-            began, started, cpu = utcnow(), time.monotonic(), time.thread_time()
+            began, started, cpu = self._clock.now(), time.monotonic(), time.thread_time()
             try:
-                survey = await source.survey()
+                survey = await pipeline.survey()
                 # A rule that polls awaits the network, so the clock would count other tasks' work as its own.
                 spent = 0 if self.config.rule.polls else time.thread_time() - cpu
                 rest = min(spent * _REST_PER_CPU_SECOND, 5)
-                await self._act(source, survey)
+                await self._act(pipeline, survey)
             except (NoEvidence, KubeError) as error:
-                self.sightings.forget()
+                self.sightings.since.clear()
                 self._halt(str(error))
-                if await source.is_outdated():
+                if await pipeline.target.is_outdated():
                     return
-                survey, rest = Survey(look_again_at=after(utcnow(), self._backoff.next())), 0
+                survey, rest = Survey(look_again_at=after(self._clock.now(), self._backoff.next())), 0
                 self._show(survey)
             elapsed = time.monotonic() - started
             self._pass_seconds.observe(elapsed)
             self._last_pass = began, round(elapsed, 4)
-            survey.look_again(after(utcnow(), self.config.period))
+            survey.look_again(after(self._clock.now(), self.config.period))
             self._next_pass_at = survey.look_again_at
             del survey  # it can be large, and the wait long
             await asyncio.sleep(max(rest, _SHORTEST_REST))
-            await self._woken.wait(seconds_until(self._next_pass_at or began))
+            await self._clock.wait(self._woken, self._clock.seconds_until(self._next_pass_at or began))
 
-    async def _act(self, source: Source, survey: Survey) -> None:
-        rule = self.config.rule
+    async def _act(self, pipeline: Pipeline, survey: Survey) -> None:
         self.sightings.note(survey)
-        guard.hold_back(survey, self.sightings.since, self.config.match_for, utcnow())
-        self._engine.start_series(rule, survey.items)
-        self._halt(guard.halt_reason(survey, rule.max_deletions))
+        self._halt(pipeline.limit(survey, self.sightings.since, self.config.match_for))
         due = self._due(survey)
         self._show(survey)
         if self.halt_reason is None and (due or survey.needs_tidying) and self._may_delete():
             try:
                 await self._leadership.perform(
-                    f"reaper {self.config.name}", lambda: self._remove(source, due)
+                    f"reaper {self.config.name}", lambda: self._remove(pipeline, due)
                 )
             except WriteRefused:
                 return
             self._after_removal(survey, due)
         if self.halt_reason is None:
-            self._last_success_at = utcnow()
+            self._last_success_at = self._clock.now()
             self._last_success.set_to_current_time()
             if not self._failed:
                 self._backoff.reset()
@@ -177,14 +167,14 @@ class Reaper:
     def _due(self, survey: Survey) -> list[Item]:
         """What just failed is left alone for a while, however often the reaper is woken."""
         self._failed = {item.uid: self._failed[item.uid] for item in survey.items if item.uid in self._failed}
-        if self._failed and utcnow() < self._retry_at:
+        if self._failed and self._clock.now() < self._retry_at:
             survey.items = [self._failed.get(item.uid, item) for item in survey.items]
             survey.look_again(self._retry_at)
-        for item in guard.due(survey.items):
-            if item.due_at and item.due_at > utcnow():
+        for item in limits.due(survey.items):
+            if item.due_at and item.due_at > self._clock.now():
                 item.outcome = "pending"
                 survey.look_again(item.due_at)
-        return guard.due(survey.items)
+        return limits.due(survey.items)
 
     def _after_removal(self, survey: Survey, tried: list[Item]) -> None:
         for item in tried:
@@ -192,22 +182,22 @@ class Reaper:
                 survey.look_again(item.due_at)
         if failed := {item.uid: item for item in tried if item.outcome == "failed"}:
             self._failed |= failed
-            self._retry_at = after(utcnow(), self._backoff.next())
+            self._retry_at = after(self._clock.now(), self._backoff.next())
             survey.look_again(self._retry_at)
         self._show(survey)
 
     def _may_delete(self) -> bool:
-        if not self.config.armed or self._surroundings.read_only or not self._leadership.leading:
+        if not self.config.armed or self._dependencies.read_only or not self._leadership.leading:
             return False
         if why := self._records.store.staleness:
             raise NoEvidence(f"It cannot tell whether it is paused, because {why}.")
         return self._records.paused_by(self.config.name) is None
 
-    async def _remove(self, source: Source, due: list[Item]) -> None:
+    async def _remove(self, pipeline: Pipeline, due: list[Item]) -> None:
         """Work through the items, and stop at once if someone pauses the reaper."""
         paused = self._records.store.until(lambda: self._records.paused_by(self.config.name))
-        await unless(paused, self._engine.remove(source, self.config.rule, due, self._actor, self._count))
-        await source.tidy()
+        await unless(paused, pipeline.remove(due, self._actor, self._count))
+        await pipeline.target.tidy()
 
     def _count(self, item: Item, result: Result) -> None:
         def add_deleted(_: object = None) -> None:

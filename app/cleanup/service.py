@@ -8,7 +8,7 @@ from app.cleanup.items import Item, unpack
 from app.cleanup.models import Cleanup, CleanupRequest, NotAPreview, PreviewOutdated, ReaperView
 from app.cleanup.reaper import Reaper
 from app.cleanup.reaper_records import ReaperRecords
-from app.cleanup.source import Surroundings
+from app.cleanup.targets.base import RuleDependencies
 from app.common.metrics import Metrics
 from app.common.problems import Invalid, NotFound, ReadOnly
 from app.kube.discovery import UnknownKind
@@ -23,13 +23,13 @@ class CleanupService:
     def __init__(
         self,
         store: OperationStore[Cleanup],
-        surroundings: Surroundings,
+        dependencies: RuleDependencies,
         reapers: Mapping[str, Reaper],
         records: ReaperRecords,
         metrics: Metrics,
     ) -> None:
         self.store = store
-        self._surroundings = surroundings
+        self._dependencies = dependencies
         self._reapers = reapers
         self._records = records
         for reaper in reapers.values():
@@ -78,11 +78,11 @@ class CleanupService:
     ) -> Cleanup:
         """The cleanup to store, if the caller's own rights cover it."""
         rule = request.rule or self._reaper(request.reaper or "").config.rule
-        if self._surroundings.read_only and not request.dry_run:
+        if self._dependencies.read_only and not request.dry_run:
             raise ReadOnly
         if request.reaper is None:
             try:
-                await authorize(await rule.rights(self._surroundings.discovery))
+                await authorize(await rule.rights(self._dependencies.discovery))
             except UnknownKind as error:
                 raise Invalid(f"The rule cannot run: {error}.") from error
         elif not request.dry_run and self._overrides_reaper(request.reaper, preview):

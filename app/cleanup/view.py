@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any, overload
 
+from app.cache.graph import OwnerGraph
 from app.cache.kinds import Kind, kind_of
 from app.cache.records.base import R, Record
 from app.cache.store import Store
@@ -18,8 +19,7 @@ class View:
     ) -> None:
         self.app_id = app_id
         self._stores = stores
-        self.extra: list[Store[Any]] = []  # those that a source has come to watch since
-        self.stores = list(dict.fromkeys(stores.values()))
+        self.graph = OwnerGraph(list(dict.fromkeys(stores.values())))
 
     @overload
     def __getitem__(self, kind: Kind[R]) -> Store[R]: ...

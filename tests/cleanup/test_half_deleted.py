@@ -4,7 +4,7 @@ import msgspec
 import pytest
 
 from app.cache import kinds, live
-from app.cleanup.deletion import is_half_deleted
+from app.cleanup.targets.deletion import is_half_deleted
 from app.common.times import utcnow
 
 

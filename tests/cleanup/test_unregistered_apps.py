@@ -3,7 +3,7 @@ import asyncio
 import pytest
 from pydantic import ValidationError
 
-from app.cleanup.guard import KEEP
+from app.cleanup.protection import KEEP
 from app.cleanup.rules.unregistered_apps import UnregisteredApps
 from app.sandbox import manifests
 from tests.support.cleanups import apply, clean, items, preview, reaper_config, reaper_where

@@ -6,7 +6,7 @@ from asyncio import gather
 import pytest
 import yaml
 
-from app.cleanup.kube_rule import KubeRule
+from app.cleanup.rule import KubeRule
 from app.cleanup.rules import RULES
 from app.records.install import crds
 from app.sandbox import manifests

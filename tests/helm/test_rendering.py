@@ -9,9 +9,9 @@ import yaml
 from app import __version__
 from app.apps.config import AppsConfig
 from app.cache.kinds import OWN_NAMESPACE
-from app.cleanup.idle.source import SCALABLE
-from app.cleanup.kube_rule import KubeRule
+from app.cleanup.idle.models import SCALABLE
 from app.cleanup.models import ReaperConfig
+from app.cleanup.rule import KubeRule
 from app.cleanup.rules import RULES
 from app.cloud.config import CloudConfig
 from app.config import Config, load_config

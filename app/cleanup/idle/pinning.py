@@ -2,9 +2,8 @@
 
 from app.cache import live
 from app.cache.kinds import kind_of
-from app.cleanup.idle.models import BeingReaped, IdleLeaseRequest, ObjectReference
+from app.cleanup.idle.models import SCALABLE, BeingReaped, IdleLeaseRequest, ObjectReference
 from app.cleanup.idle.records import IdleLeaseSpec, Pinned
-from app.cleanup.idle.source import SCALABLE
 from app.cleanup.view import resolve, resolve_target
 from app.common.problems import Invalid, NotFound
 from app.kube.client import KubeClient

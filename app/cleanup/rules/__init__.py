@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, get_args
 
 from pydantic import BeforeValidator, Field
 
-from app.cleanup.source import Rule
+from app.cleanup.rule import Rule
 from app.common.models import suggest
 
 

@@ -1,9 +1,9 @@
 """Blackhole routes to an instance or interface that is gone."""
 
+from datetime import datetime
 from typing import ClassVar, Literal
 
-from app.cleanup.cloud_rule import AssetRule
-from app.cleanup.inventory import Inventory
+from app.cleanup.cloud_rule import AssetRule, Inventory
 from app.cleanup.verdicts import Keep, Remove, Verdict
 from app.cloud.interface import Asset, AssetKind
 
@@ -15,7 +15,7 @@ class DanglingRoutes(AssetRule):
 
     type: Literal["danglingRoutes"]
 
-    def judge(self, asset: Asset, cluster: Inventory) -> Verdict:
+    def compare(self, asset: Asset, cluster: Inventory, now: datetime) -> Verdict:
         if asset.in_use:
             return Keep("it leads somewhere", compared=True)
         return Remove("Blackhole", "Its target is gone or stopped, so it drops what it is sent.")

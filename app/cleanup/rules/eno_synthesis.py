@@ -7,7 +7,7 @@ from typing import Literal
 from app.cache.kinds import COMPOSITIONS, PODS, SYNTHESIZERS
 from app.cache.records.eno import Composition, Synthesizer
 from app.cache.records.pods import Pod
-from app.cleanup.kube_rule import KubeRule
+from app.cleanup.rule import KubeRule
 from app.cleanup.rules.stuck_pods import judge_creation
 from app.cleanup.verdicts import Absence, Keep, LookAgain, Remove, Unknown, Verdict, Witness
 from app.cleanup.view import KindName, View

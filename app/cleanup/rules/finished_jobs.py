@@ -5,9 +5,8 @@ from typing import Literal
 
 from app.cache.kinds import JOBS, PODS
 from app.cache.records.jobs import Job
-from app.cleanup import guard
-from app.cleanup.finished import FinishedRule
-from app.cleanup.verdicts import Remove, Verdict
+from app.cleanup.rules.finished import FinishedRule
+from app.cleanup.verdicts import Verdict
 from app.cleanup.view import KindName, View
 
 
@@ -18,9 +17,7 @@ class FinishedJobs(FinishedRule):
         return [JOBS]
 
     def evidence(self) -> list[KindName]:
-        return [PODS]
+        return [PODS]  # a protected pod protects its Job
 
     def judge(self, record: Job, view: View, now: datetime) -> Verdict:
-        verdict = self.by_age(record, view[JOBS], now)
-        pods = view[PODS].indexed("owner", record.uid)
-        return (isinstance(verdict, Remove) and guard.protected_dependent(record, pods, now)) or verdict
+        return self.by_age(record, view[JOBS], now)

@@ -5,7 +5,7 @@ from typing import Literal
 
 from app.cache.kinds import JOBS, PODS
 from app.cache.records.pods import Pod
-from app.cleanup.finished import FinishedRule
+from app.cleanup.rules.finished import FinishedRule
 from app.cleanup.verdicts import Absence, Keep, Verdict
 from app.cleanup.view import KindName, View
 

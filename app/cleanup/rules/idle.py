@@ -6,12 +6,8 @@ from typing import Literal
 from app.cache.kinds import PODS, REPLICA_SETS
 from app.cache.records.base import Record
 from app.cache.records.workloads import Workload
-from app.cleanup import guard
-from app.cleanup.idle.records import IDLE_LEASES
-from app.cleanup.idle.source import IdleSource, descendants, leases_over
-from app.cleanup.kube_rule import KubeRule
-from app.cleanup.kube_source import KubeSource
-from app.cleanup.source import Observer, Surroundings
+from app.cleanup.idle.records import IDLE_LEASES, IdleLease
+from app.cleanup.rule import KubeRule
 from app.cleanup.verdicts import Keep, Remove, Verdict, remove_at
 from app.cleanup.view import KindName, View
 from app.common.times import after, format_time
@@ -19,6 +15,14 @@ from app.kube.discovery import Discovery
 from app.kube.reviews import Right
 
 LONGEST_REPRIEVE = 300.0
+
+
+def leases_over(top: Record, view: View) -> list[IdleLease]:
+    """Those that pin the object, what it owns, or anything inside one of these that is a Namespace."""
+    records = [top, *(entry.record for entry in view.graph.dependents(top))]
+    keys = [("object", record.uid) for record in records]
+    keys += [("namespace", record.name) for record in records if not record.namespace]
+    return list({lease.uid: lease for key in keys for lease in view[IDLE_LEASES].indexed(*key)}.values())
 
 
 class Idle(KubeRule):
@@ -30,9 +34,6 @@ class Idle(KubeRule):
     def evidence(self) -> list[KindName]:
         return [IDLE_LEASES, REPLICA_SETS, PODS]
 
-    def source(self, view: View, surroundings: Surroundings, observer: Observer) -> KubeSource:
-        return IdleSource(self, view, surroundings, observer)
-
     async def rights(self, discovery: Discovery) -> list[Right]:
         """Leases may pin any kind, so sending this rule takes the right to delete and scale any kind."""
         return [
@@ -40,8 +41,7 @@ class Idle(KubeRule):
         ]
 
     def judge(self, record: Record, view: View, now: datetime) -> Verdict:
-        children = descendants(record, view)
-        leases = leases_over([record, *children], view)  # all that would be affected must agree
+        leases = leases_over(record, view)  # all that would be affected must agree
         if not leases or any(lease.spec.exempt for lease in leases):
             return Keep("it has no lease, or one that exempts it")
         if all(lease.status.scaled_at for lease in leases):
@@ -52,8 +52,6 @@ class Idle(KubeRule):
             max(lease.status.expires_at, after(heard_since, min(lease.spec.idle_after, LONGEST_REPRIEVE)))
             for lease in leases
         )
-        if now >= due and (spared := guard.protected_dependent(record, children, now)):
-            return spared
         idle = f"The idle lease {leases[0].name} has been idle since {format_time(due)}"
         floors = [lease.spec.min_replicas for lease in leases if lease.spec.action == "scale"]
         if not floors:

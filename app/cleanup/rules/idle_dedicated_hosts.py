@@ -1,9 +1,9 @@
 """Dedicated hosts with no instance on them."""
 
+from datetime import datetime
 from typing import ClassVar, Literal
 
-from app.cleanup.cloud_rule import AssetRule
-from app.cleanup.inventory import Inventory
+from app.cleanup.cloud_rule import AssetRule, Inventory
 from app.cleanup.verdicts import Keep, Remove, Verdict
 from app.cloud.interface import Asset, AssetKind
 
@@ -15,7 +15,7 @@ class IdleDedicatedHosts(AssetRule):
 
     type: Literal["idleDedicatedHosts"]
 
-    def judge(self, asset: Asset, cluster: Inventory) -> Verdict:
+    def compare(self, asset: Asset, cluster: Inventory, now: datetime) -> Verdict:
         if asset.in_use:
             return Keep("it has an instance, or is not available", compared=True)
         return Remove("NoInstances", "It is available, and has no instance.")

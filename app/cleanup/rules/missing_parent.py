@@ -4,7 +4,7 @@ from datetime import datetime
 from typing import Literal
 
 from app.cache.records.base import Record
-from app.cleanup.kube_rule import KindList, KindText, KubeRule
+from app.cleanup.rule import KindList, KindText, KubeRule
 from app.cleanup.verdicts import Absence, Keep, Remove, Unknown, Verdict, remove_at
 from app.cleanup.view import KindName, View
 from app.common.durations import Duration

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from app.cache.kinds import DEPLOYMENTS, REPLICA_SETS
 from app.cache.records.workloads import Workload
-from app.cleanup.kube_rule import KubeRule
+from app.cleanup.rule import KubeRule
 from app.cleanup.verdicts import Keep, Remove, Unknown, Verdict, Witness
 from app.cleanup.view import KindName, View
 

@@ -1,9 +1,9 @@
 """Machines that no Node accounts for."""
 
+from datetime import datetime
 from typing import ClassVar, Literal
 
-from app.cleanup.cloud_rule import AssetRule
-from app.cleanup.inventory import Inventory
+from app.cleanup.cloud_rule import AssetRule, Inventory
 from app.cleanup.verdicts import Keep, Remove, Unknown, Verdict
 from app.cloud.interface import Asset, AssetKind
 
@@ -14,7 +14,7 @@ class OrphanInstances(AssetRule):
 
     type: Literal["orphanInstances"]
 
-    def judge(self, asset: Asset, cluster: Inventory) -> Verdict:
+    def compare(self, asset: Asset, cluster: Inventory, now: datetime) -> Verdict:
         if cluster.accounts_for(asset):
             return Keep("a Node accounts for it", compared=True)
         if doubt := cluster.doubt_about(asset):

@@ -6,22 +6,25 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from app.cache.kinds import AUTOSCALERS, DEPLOYMENTS, PODS, REPLICA_SETS, SERVICES, Kind
+from app.cache.graph import Entry
+from app.cache.kinds import AUTOSCALERS, DEPLOYMENTS, PODS, REPLICA_SETS, SERVICES
 from app.cache.records.base import Owner, Record
 from app.cache.records.pods import Pod
-from app.cleanup import guard
-from app.cleanup.kube_rule import KubeRule
-from app.cleanup.kube_source import KubeSource
-from app.cleanup.orphaning import DELETE_AFTER, MARK, WORKLOADS, OrphaningSource
-from app.cleanup.source import Observer, Surroundings
+from app.cache.records.workloads import Workload
+from app.cleanup import protection
+from app.cleanup.rule import KubeRule
 from app.cleanup.verdicts import Absence, Keep, Remove, Unknown, Verdict
 from app.cleanup.view import KindName, View
 from app.common.durations import Duration
 from app.common.models import matching, schema_of
 from app.common.times import parse_time
+from app.kube.resources import GROUP
 from app.kube.selectors import LabelKey, parse_selector
 
-_ORDER: list[Kind[Record]] = [SERVICES, AUTOSCALERS, DEPLOYMENTS, REPLICA_SETS, PODS]
+MARK = f"{GROUP}/stale-instance"
+DELETE_AFTER = f"{GROUP}/delete-after"
+_ORDER = (SERVICES, AUTOSCALERS, DEPLOYMENTS, REPLICA_SETS, PODS)
+_WORKLOADS = {(kind.resource.api_version, kind.resource.kind): kind for kind in (DEPLOYMENTS, REPLICA_SETS)}
 _DEPTH = 3  # pod, ReplicaSet, Deployment; this also ends a cycle of owners
 
 InstanceId = Annotated[str, matching("[!-~]+", 200, "an id with no spaces"), schema_of("[!-~]+", 200)]
@@ -42,17 +45,18 @@ class StaleInstance(KubeRule):
     def verbs(self) -> tuple[str, ...]:
         return "delete", "patch"
 
-    def stage(self, kind: Kind[Record]) -> int:
-        return _ORDER.index(kind)
+    def stage(self, resource: str) -> int:
+        return [kind.resource.name for kind in _ORDER].index(resource)
 
-    def source(self, view: View, surroundings: Surroundings, observer: Observer) -> KubeSource:
-        return OrphaningSource(self, view, surroundings, observer, self.pod_grace)
+    def selects(self, record: Record) -> bool:
+        """A selected workload's children go whatever their labels, so `judge` applies the selector."""
+        return True
 
     def judge(self, record: Record, view: View, now: datetime) -> Verdict:
         own = self._own_instance(record)
         if own and not own[1].strip() and parse_selector(self.selector).matches(record.labels):
             return Unknown(f"Its {own[0]} is empty.")
-        mark = self._condemnation(record, view, now, _DEPTH)
+        mark = self._stale_mark(record, view, now, _DEPTH)
         if mark is None:
             return Keep("it is not from an earlier instance")
         not_before = None
@@ -69,31 +73,39 @@ class StaleInstance(KubeRule):
         unseen = tuple(
             Absence(kind.resource, record.namespace, owner.name, owner.uid)
             for owner in record.owners
-            if (kind := WORKLOADS.get((owner.api_version, owner.kind))) and not _find(owner, record, view)
+            if (kind := _WORKLOADS.get((owner.api_version, owner.kind)))
+            and not workload_of(record, owner, view)
         )
         message = f"It is from an earlier instance, {mark.partition(' ')[0]}."
-        return Remove("StaleInstance", message, unseen, not_before=not_before, mark=mark)
+        return Remove(
+            "StaleInstance",
+            message,
+            unseen,
+            orphan=isinstance(record, Workload),
+            not_before=not_before,
+            mark=mark,
+        )
 
     def _own_instance(self, record: Record) -> tuple[str, str] | None:
         places = (record.annotations, record.labels)
         return next(((key, place[key]) for key in self.keys for place in places if key in place), None)
 
-    def _condemnation(self, record: Record, view: View, now: datetime, depth: int) -> str | None:
+    def _stale_mark(self, record: Record, view: View, now: datetime, depth: int) -> str | None:
         """The mark of the dead instance that the object belongs to: by its key, its owners or an earlier mark."""
         own = self._own_instance(record)
         if not depth or (own and own[1].strip() in ("", *self.instance_ids)):
             return None
         inherited = None
-        for owner in filter(None, (_find(each, record, view) for each in record.owners)):
-            spared = guard.protection(owner.annotations, now)
-            inherited = None if spared else self._condemnation(owner, view, now, depth - 1)
+        for _, owner in filter(None, (workload_of(record, each, view) for each in record.owners)):
+            spared = protection.of_object(owner, now)
+            inherited = None if spared else self._stale_mark(owner, view, now, depth - 1)
             if inherited is None:
                 return None  # a workload that stays wants it, and would only make it again
         selected = parse_selector(self.selector).matches(record.labels)
         earlier = self._earlier_mark(record, selected)
         if own:
             return f"{own[0]}={own[1].strip()} {self._scope}" if selected or inherited or earlier else None
-        if any((owner.api_version, owner.kind) not in WORKLOADS for owner in record.owners):
+        if any((owner.api_version, owner.kind) not in _WORKLOADS for owner in record.owners):
             return None
         return inherited or earlier
 
@@ -111,7 +123,5 @@ class StaleInstance(KubeRule):
         return hashlib.sha256((self.selector or "").encode()).hexdigest()[:8]
 
 
-def _find(owner: Owner, child: Record, view: View) -> Record | None:
-    kind = WORKLOADS.get((owner.api_version, owner.kind))
-    found = view[kind].get(child.namespace, owner.name) if kind else None
-    return found if found and found.uid == owner.uid else None
+def workload_of(child: Record, owner: Owner, view: View) -> Entry | None:
+    return view.graph.owner(child, owner) if (owner.api_version, owner.kind) in _WORKLOADS else None

@@ -5,7 +5,7 @@ from typing import Literal
 
 from app.cache.kinds import PODS
 from app.cache.records.pods import Pod
-from app.cleanup.kube_rule import KubeRule
+from app.cleanup.rule import KubeRule
 from app.cleanup.verdicts import Keep, Remove, Verdict, remove_at
 from app.cleanup.view import KindName, View
 from app.common.durations import PositiveDuration

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 from pydantic import Field
 
 from app.cache.records.base import Record
-from app.cleanup.kube_rule import KindList, KubeRule
+from app.cleanup.rule import KindList, KubeRule
 from app.cleanup.verdicts import Keep, Remove, Unknown, Verdict, remove_at
 from app.cleanup.view import KindName, View
 from app.common.durations import UNIT_SECONDS, parse_duration

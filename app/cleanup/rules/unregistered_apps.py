@@ -1,26 +1,26 @@
 """Objects that carry the label of an app that is not registered."""
 
-from collections.abc import Iterable, Iterator
 from datetime import datetime
 from typing import Annotated, Literal
 
 from pydantic import Field
 
 from app.cache import kinds
+from app.cache.graph import Entry
 from app.cache.records.base import Record
 from app.cache.records.registry import record_name
-from app.cleanup import guard
-from app.cleanup.kube_rule import KubeRule
+from app.cleanup import protection
+from app.cleanup.limits import mostly_orphaned
+from app.cleanup.rule import KubeRule
 from app.cleanup.verdicts import Absence, Keep, Remove, Unknown, Verdict
 from app.cleanup.view import KindName, View
 from app.common.durations import Duration
 from app.kube import resources
-from app.kube.resources import Resource
 from app.kube.selectors import SelectorText
 
 # Owners before what they own, so that nothing is made again in between. Claims hold data, and never go.
 _KINDS = {
-    resource.plural: kinds.kind_of(resource)
+    resource.name: kinds.kind_of(resource)
     for resource in (
         resources.INGRESSES,
         resources.SERVICES,
@@ -33,10 +33,7 @@ _KINDS = {
         resources.SECRETS,
     )
 }
-# From a pod upwards.
-_CONTROLLERS = (kinds.REPLICA_SETS, kinds.DEPLOYMENTS, kinds.STATEFUL_SETS)
-
-_Dependent = tuple[Resource, Record]
+_WORKLOADS = (resources.REPLICA_SETS, resources.DEPLOYMENTS, resources.STATEFUL_SETS)
 
 
 class UnregisteredApps(KubeRule):
@@ -48,13 +45,13 @@ class UnregisteredApps(KubeRule):
     """Turn this off where the service may not list Secrets."""
 
     def targets(self) -> list[KindName]:
-        return [kind for plural, kind in _KINDS.items() if plural != "secrets" or self.include_secrets]
+        return [kind for name, kind in _KINDS.items() if name != "secrets" or self.include_secrets]
 
     def evidence(self) -> list[KindName]:
         return [kinds.REGISTRY, kinds.CLAIMS]
 
-    def stage(self, kind: kinds.Kind[Record]) -> int:
-        return list(_KINDS).index(kind.resource.plural)
+    def stage(self, resource: str) -> int:
+        return list(_KINDS).index(resource)
 
     def judge(self, record: Record, view: View, now: datetime) -> Verdict:
         app_id = view.app_id(record)
@@ -64,10 +61,10 @@ class UnregisteredApps(KubeRule):
             return Unknown("Its app label is empty.")
         if _is_registered(record, view):
             return Keep("its app is registered", compared=True)
-        dependents = list(self._dependents(record, view))
-        # The guard reports an object that has the keep annotation itself.
-        if not guard.protection(record.annotations, now) and (
-            why := _why_not_cascade(dependents, view, now) or self._why_needed(record, view, now)
+        dependents = view.graph.dependents(record)
+        # The pipeline reports an object that is itself protected.
+        if not protection.of_object(record, now) and (
+            why := _why_not_cascade(dependents, view, now) or _why_needed(record, view, now)
         ):
             return Unknown(why)
         # What it owns may be of other apps, and those must be confirmed as unregistered too.
@@ -80,36 +77,9 @@ class UnregisteredApps(KubeRule):
         return Remove("Unregistered", f"The app {app_id} is not registered in {record.namespace}.", absent)
 
     def implausible(self, orphaned: int, accounted_for: int, view: View) -> str | None:
-        return guard.implausible(
+        return mostly_orphaned(
             orphaned, accounted_for, None if len(view[kinds.REGISTRY]) else "The app registry is empty"
         )
-
-    def _dependents(self, record: Record, view: View) -> Iterator[_Dependent]:
-        """All that the garbage collector would delete after it, at any depth."""
-        stores = [view[kind] for kind in (kinds.CLAIMS, *self.targets())]
-        seen, owners = {record.uid}, [record.uid]
-        while owners:
-            uid = owners.pop()
-            for store in stores:
-                for owned in store.indexed("owner", uid):
-                    if owned.uid not in seen:
-                        seen.add(owned.uid)
-                        owners.append(owned.uid)
-                        yield store.kind.resource, owned
-
-    def _why_needed(self, record: Record, view: View, now: datetime) -> str | None:
-        """A workload that stays would replace its pods, only to lose them again."""
-        for kind in _CONTROLLERS:
-            reference = record.controller
-            owner = view[kind].get(record.namespace, reference.name) if reference else None
-            if reference is None or owner is None or owner.uid != reference.uid or owner.terminating:
-                continue
-            if _why_stays(kind.resource, owner, view, now) or _why_not_cascade(
-                self._dependents(owner, view), view, now
-            ):
-                return f"It belongs to the {kind.resource.kind} {owner.name}, which stays."
-            record = owner
-        return None
 
 
 def _is_registered(record: Record, view: View) -> bool:
@@ -117,16 +87,26 @@ def _is_registered(record: Record, view: View) -> bool:
     return bool(app_id and registry.get(registry.kind.namespace or "", record_name(record.namespace, app_id)))
 
 
-def _why_stays(resource: Resource, record: Record, view: View, now: datetime) -> str | None:
-    if resource == resources.CLAIMS:
+def _why_stays(entry: Entry, view: View, now: datetime) -> str | None:
+    if entry.resource == resources.CLAIMS:
         return "holds data"
-    if guard.protection(record.annotations, now):
-        return f"is protected by {guard.KEEP}"
-    return "belongs to a registered app" if _is_registered(record, view) else None
+    if protection.of_object(entry.record, now):
+        return f"is protected by {protection.KEEP}"
+    return "belongs to a registered app" if _is_registered(entry.record, view) else None
 
 
-def _why_not_cascade(dependents: Iterable[_Dependent], view: View, now: datetime) -> str | None:
-    for resource, owned in dependents:
-        if why := _why_stays(resource, owned, view, now):
-            return f"It owns the {resource.kind} {owned.name}, which {why} and would be deleted with it."
+def _why_not_cascade(dependents: list[Entry], view: View, now: datetime) -> str | None:
+    for entry in dependents:
+        if why := _why_stays(entry, view, now):
+            return f"It owns the {entry}, which {why} and would be deleted with it."
+    return None
+
+
+def _why_needed(record: Record, view: View, now: datetime) -> str | None:
+    """A workload that stays would replace its pods, only to lose them again."""
+    for owner in view.graph.controllers(record):
+        if owner.resource not in _WORKLOADS or owner.record.terminating:
+            break
+        if _why_stays(owner, view, now) or _why_not_cascade(view.graph.dependents(owner.record), view, now):
+            return f"It belongs to the {owner}, which stays."
     return None

@@ -9,7 +9,7 @@ from pydantic import Field
 from app.cache.records.jobs import Job
 from app.cache.records.pods import Pod
 from app.cache.store import Store
-from app.cleanup.kube_rule import KubeRule
+from app.cleanup.rule import KubeRule
 from app.cleanup.verdicts import Absence, Keep, Remove, Unknown, Verdict, remove_at
 from app.common.durations import Duration
 from app.common.times import after, format_time

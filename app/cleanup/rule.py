@@ -1,25 +1,22 @@
-"""The base of every rule about Kubernetes objects. A rule has no I/O: it judges what a view shows."""
+"""The bases of rules. A rule has no I/O: it judges one object by the evidence that it is shown."""
 
-import contextlib
 from abc import abstractmethod
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import Sequence
 from datetime import datetime
-from typing import Annotated, Any
+from fnmatch import fnmatchcase
+from typing import Annotated, Any, ClassVar
 
 from pydantic import Field, field_validator
 
-from app.cache.kinds import Kind
 from app.cache.records.base import Record
-from app.cleanup.guard import is_glob
-from app.cleanup.kube_source import KubeSource
-from app.cleanup.source import Observer, Rule, Source, Surroundings
 from app.cleanup.verdicts import Verdict
-from app.cleanup.view import KindName, View, resolve, resolve_target
-from app.common.models import matching, schema_of
+from app.cleanup.view import KindName, resolve, resolve_target
+from app.common.durations import Duration
+from app.common.models import Input, matching, schema_of
 from app.kube.discovery import Discovery
 from app.kube.resources import NAMESPACES
 from app.kube.reviews import Right
-from app.kube.selectors import SelectorText
+from app.kube.selectors import SelectorText, parse_selector
 
 _PATTERN = r"[-a-z0-9*?\[\]!]+"
 _KIND = r"[A-Za-z][-A-Za-z0-9.]*"
@@ -33,6 +30,32 @@ KindText = Annotated[
     schema_of(_KIND, 317),
 ]
 KindList = Annotated[list[KindText], Field(min_length=1, max_length=50)]
+
+
+class Rule(Input):
+    default_every: ClassVar[float] = 120
+    polls: ClassVar[bool] = False  # it has no watch, so it acts only on what two successive passes agree on
+
+    type: str
+    match_for: Duration = 0
+    """How long an object must have matched without a break."""
+    max_deletions: int = Field(1000, ge=0, le=1_000_000)
+    """With more candidates than this, nothing is deleted."""
+
+    @abstractmethod
+    def judge(self, subject: Any, evidence: Any, now: datetime, /) -> Verdict: ...
+
+    @abstractmethod
+    async def rights(self, discovery: Discovery) -> list[Right]:
+        """What a caller must be allowed to do in order to send this rule."""
+
+    def stage(self, resource: str) -> int:
+        """Objects of an earlier stage are removed before those of a later one."""
+        return 0
+
+    def implausible(self, orphaned: int, accounted_for: int, evidence: Any, /) -> str | None:
+        """For a rule that compares with a list: why its result looks like a fault in that list."""
+        return None
 
 
 class KubeRule(Rule):
@@ -56,46 +79,25 @@ class KubeRule(Rule):
         return ()
 
     def concerns(self, record: Any) -> bool:
-        """A quick test that spares the engine from judging, and waking for, what plainly stays."""
+        """A quick test that spares the pipeline from judging, and waking for, what plainly stays."""
         return True
 
-    @abstractmethod
-    def judge(self, record: Any, view: View, now: datetime) -> Verdict: ...
+    def selects(self, record: Record) -> bool:
+        return self.concerns(record) and parse_selector(self.selector).matches(record.labels)
 
-    def stage(self, kind: Kind[Record]) -> int:
-        """Objects of an earlier stage are removed before those of a later one."""
-        return 0
-
-    def implausible(self, orphaned: int, accounted_for: int, view: View) -> str | None:
-        """For a rule that compares with a list: why its result looks like a fault in that list."""
-        return None
-
-    def source(self, view: View, surroundings: Surroundings, observer: Observer) -> KubeSource:
-        return KubeSource(self, view, surroundings, observer)
-
-    @contextlib.asynccontextmanager
-    async def open(self, surroundings: Surroundings, observer: Observer) -> AsyncIterator[Source]:
-        discovery = surroundings.discovery
-        kinds = {name: await resolve_target(name, discovery) for name in self.targets()}
-        kinds |= {name: await resolve(name, discovery) for name in self.evidence()}
-        with contextlib.ExitStack() as stack:
-            own = surroundings.own_namespace
-            stores = {
-                name: stack.enter_context(surroundings.cache.hold(k.within(own))) for name, k in kinds.items()
-            }
-            view = View(stores, surroundings.app_id)
-            source = self.source(view, surroundings, observer)
-            stack.enter_context(source.held)
-            for store in view.stores:
-                source.listen_to(store)
-            yield source
+    def covers(self, namespace: str, own_namespace: str) -> bool:
+        """System namespaces and our own must be named in full."""
+        globbable = not namespace.startswith("kube-") and namespace != own_namespace
+        return any(
+            namespace == each or (globbable and fnmatchcase(namespace, each)) for each in self.namespaces
+        )
 
     def verbs(self) -> Sequence[str]:
         return ("delete",)
 
     def places(self) -> list[str]:
         """Where a caller needs rights. A glob covers namespaces yet to be made, so it needs them everywhere."""
-        return [""] if any(map(is_glob, self.namespaces)) else self.namespaces
+        return [""] if set("*?[") & set("".join(self.namespaces)) else self.namespaces
 
     async def rights(self, discovery: Discovery) -> list[Right]:
         for name in self.evidence():

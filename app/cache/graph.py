@@ -1,0 +1,72 @@
+"""Who owns what: the one walk over owner references."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from app.cache.records.base import Owner, Record
+from app.cache.store import Store
+from app.kube.resources import NAMESPACES, Resource
+
+
+class Entry(NamedTuple):
+    store: Store[Record]
+    record: Record
+
+    @property
+    def resource(self) -> Resource:
+        return self.store.kind.resource
+
+    def __str__(self) -> str:
+        return f"{self.resource.kind} {self.record.name}"
+
+
+class OwnerGraph:
+    """It knows only the kinds in `stores`. Where two hold versions of one object, both are reported."""
+
+    def __init__(self, stores: list[Store[Any]]) -> None:
+        self.stores = stores
+
+    def children(self, owner: Record) -> Iterator[Entry]:
+        for store in self.stores:
+            if "owner" in store.kind.indexes:
+                for record in store.indexed("owner", owner.uid):
+                    yield Entry(store, record)
+
+    def dependents(self, top: Record, *, orphan: bool = False) -> list[Entry]:
+        """All that Kubernetes deletes with `top`, at any depth. Orphaning spares only what `top` owns."""
+        found: dict[tuple[str, str], Entry] = {}
+        waiting = [*(() if orphan else self.children(top)), *self._contents(top)]
+        for entry in waiting:
+            record = entry.record
+            if record.uid != top.uid and (record.uid, record.resource_version) not in found:
+                found[record.uid, record.resource_version] = entry
+                waiting += [*self.children(record), *self._contents(record)]
+        return list(found.values())
+
+    def is_namespace(self, record: Record) -> bool:
+        stores = () if record.namespace else self.stores
+        found = (store.get("", record.name) for store in stores if store.kind.resource == NAMESPACES)
+        return any(each and each.uid == record.uid for each in found)
+
+    def _contents(self, record: Record) -> list[Entry]:
+        stores = self.stores if self.is_namespace(record) else ()
+        return [Entry(store, each) for store in stores for each in store.in_namespace(record.name)]
+
+    def owner(self, child: Record, reference: Owner | None) -> Entry | None:
+        """None unless the graph holds that very object. A namesake is not the owner."""
+        if reference is not None:
+            for store in self.stores:
+                if store.kind.resource.kind == reference.kind:
+                    namespace = child.namespace if store.kind.resource.namespaced else ""
+                    found = store.get(namespace, reference.name)
+                    if found is not None and found.uid == reference.uid:
+                        return Entry(store, found)
+        return None
+
+    def controllers(self, record: Record) -> Iterator[Entry]:
+        """Its controller, that one's controller, and so on up."""
+        seen = {record.uid}
+        while (entry := self.owner(record, record.controller)) and entry.record.uid not in seen:
+            record = entry.record
+            seen.add(record.uid)
+            yield entry

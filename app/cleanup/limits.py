@@ -1,0 +1,77 @@
+"""What a pass found, and the limits on acting on it: how long a match must last, and how much may go."""
+
+from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from app.cleanup.items import Item
+from app.common.problems import ProblemError
+from app.common.times import after
+
+
+class Halted(ProblemError):
+    status, code, title = 409, "cleanup-halted", "A limit stopped the cleanup before it deleted anything"
+
+
+@dataclass
+class Survey:
+    items: list[Item] = field(default_factory=list)
+    look_again_at: datetime | None = None
+    warnings: list[str] = field(default_factory=list)
+    implausible: str | None = None  # why the result looks like a mistake
+    needs_tidying: bool = False
+
+    def look_again(self, at: datetime) -> None:
+        self.look_again_at = min(at, self.look_again_at or at)
+
+
+class Sightings:
+    """Since when each object has matched. It is in memory only, so a restart lengthens the wait."""
+
+    def __init__(self) -> None:
+        self.since: dict[str, datetime] = {}
+        self.interrupted: set[str] = set()  # UIDs that have stopped matching for a moment since the survey
+        self.resting_on: dict[Hashable, set[str]] = {}  # an absent object, and the UIDs that match for that
+
+    def interrupt(self, uid: str) -> None:
+        self.interrupted.add(uid)
+        self.since.pop(uid, None)
+
+    def note(self, survey: Survey) -> None:
+        self.since = {
+            item.uid: self.since.get(item.uid, item.matched_since)
+            for item in survey.items
+            if item.matched_since
+        }
+
+
+def await_match_for(survey: Survey, since: Mapping[str, datetime], match_for: float, now: datetime) -> None:
+    """Turn what has not yet matched for long enough into pending items."""
+    for item in survey.items:
+        if item.matched_since is not None:
+            item.matched_since = since.get(item.uid, item.matched_since)
+            wait = max(match_for, item.match_for)
+            if wait and now < (due := after(item.matched_since, wait)):
+                item.outcome, item.due_at = "pending", max(due, item.due_at or due)
+                item.message = "It matches, but has not yet done so for long enough."
+                survey.look_again(due)
+
+
+def mostly_orphaned(orphaned: int, accounted_for: int, empty: str | None) -> str | None:
+    """A list that lost its entries makes everything look orphaned. `empty` says so, if it has none at all."""
+    if empty:
+        return f"{empty}, so everything would look orphaned"
+    if orphaned + accounted_for >= 10 and orphaned > accounted_for:
+        return f"{orphaned} of {orphaned + accounted_for} look orphaned, which is more than half"
+    return None
+
+
+def halt_reason(survey: Survey, max_deletions: int) -> str | None:
+    why = survey.implausible
+    if (matched := sum(item.matched_since is not None for item in survey.items)) > max_deletions:
+        why = f"{matched} objects match, which is more than maxDeletions ({max_deletions})"
+    return why and f"{why}. Nothing is deleted unless a person applies a preview."
+
+
+def due(items: Iterable[Item]) -> list[Item]:
+    return [item for item in items if item.outcome == "wouldDelete"]

@@ -1,0 +1,281 @@
+"""The guard that every removal by a rule passes, in a cluster or a cloud.
+
+The steps are: evidence, judge, protect, limit, confirm, remove, report. `survey` takes everything in scope
+through the first three, and `limit` says what is due. `remove` then takes each due item through all the steps
+from the start, because the survey is old by then.
+"""
+
+import asyncio
+import contextlib
+import functools
+import itertools
+from collections.abc import AsyncIterator, Callable, Mapping
+from datetime import datetime
+
+from app.cache import live
+from app.cache.kinds import kind_of
+from app.cleanup import limits, protection
+from app.cleanup.items import Item
+from app.cleanup.limits import Sightings, Survey
+from app.cleanup.rule import Rule
+from app.cleanup.targets import target_for
+from app.cleanup.targets.base import (
+    AssetCandidate,
+    Candidate,
+    NotRemoved,
+    ObjectCandidate,
+    Observer,
+    Result,
+    RuleDependencies,
+)
+from app.cleanup.targets.deletion import ClusterTarget, is_half_deleted, why_still_there
+from app.cleanup.verdicts import Keep, LookAgain, Protected, Remove, Unknown, Verdict
+from app.cleanup.view import View
+from app.common.tasks import Backoff, for_each
+from app.common.times import after
+from app.events.event import Actor
+from app.kube.client import KubeClient
+from app.kube.errors import Conflict, KubeError, WriteRefused
+
+_ATTEMPTS = 5  # at one object whose requests fail, or which keeps changing
+_STUCK_AFTER = 3.0
+
+
+class Pipeline:
+    def __init__(
+        self,
+        rule: Rule,
+        dependencies: RuleDependencies,
+        sightings: Sightings,
+        wake: Callable[[], object] = lambda: None,
+    ) -> None:
+        self._rule = rule
+        self._dependencies = dependencies
+        self._clock = dependencies.clock
+        self._sightings = sightings
+        self.target = target_for(rule, dependencies, Observer(wake, sightings, self._would_remove))
+
+    @contextlib.asynccontextmanager
+    async def opened(self) -> AsyncIterator["Pipeline"]:
+        with self.target.exit_stack:
+            await self.target.open()
+            yield self
+
+    # Evidence
+
+    async def survey(self) -> Survey:
+        """Judge everything in scope, or raise `NoEvidence`."""
+        await self.target.ready()
+        self.target.require_evidence()
+        self._sightings.interrupted, self._sightings.resting_on = set(), {}
+        survey, orphaned, accounted_for = Survey(), 0, 0
+        async for candidates in self.target.candidates(survey):
+            now = self._clock.now()  # after the last read, or a slow pass would count as two
+            for candidate in candidates:
+                verdict = self._judge(candidate, now)
+                if isinstance(verdict, Keep):
+                    accounted_for += verdict.compared
+                elif (item := self._describe(candidate, verdict, now)).reason:
+                    survey.items.append(item)
+                    orphaned += isinstance(verdict, Remove) and verdict.compared and bool(item.matched_since)
+                if wake_at := _next_change(candidate, verdict, now):
+                    survey.look_again(wake_at)
+        self.target.require_evidence()
+        survey.implausible = self._rule.implausible(orphaned, accounted_for, self.target.evidence)
+        return survey
+
+    # Judge
+
+    def _judge(self, candidate: Candidate, now: datetime) -> Verdict:
+        verdict = self._rule.judge(candidate.subject, candidate.evidence, now)
+        if isinstance(verdict, Remove | LookAgain) and not _going_since(candidate, now):
+            return self._protect(candidate, verdict, now) or verdict
+        return verdict
+
+    def _would_remove(self, candidate: Candidate) -> bool:
+        return isinstance(self._judge(candidate, self._clock.now()), Remove)
+
+    # Protect
+
+    def _protect(self, candidate: Candidate, verdict: Remove | LookAgain, now: datetime) -> Protected | None:
+        if isinstance(candidate, AssetCandidate):
+            return protection.of_asset(candidate.subject)
+        if own := protection.of_object(candidate.subject, now):
+            return own
+        if isinstance(verdict, Remove) and isinstance(candidate.evidence, View):
+            return protection.of_dependents(
+                candidate.evidence.graph.dependents(candidate.subject, orphan=verdict.orphan), now
+            )
+        return None
+
+    def _describe(self, candidate: Candidate, verdict: Unknown | LookAgain | Remove, now: datetime) -> Item:
+        item = candidate.item()
+        item.reason, item.stage = verdict.reason, self._rule.stage(item.resource)
+        if isinstance(verdict, Unknown):
+            item.message, item.due_at = verdict.why, verdict.until
+        elif isinstance(candidate, ObjectCandidate) and (since := _going_since(candidate, now, _STUCK_AFTER)):
+            item.reason = verdict.reason or "Terminating"
+            item.outcome = "stuck" if since <= after(now, -_STUCK_AFTER) else "pending"
+            item.message = why_still_there(candidate.subject, candidate.store.kind.resource)
+        elif isinstance(verdict, LookAgain):
+            item.outcome, item.message, item.due_at = "pending", verdict.why, verdict.at
+        else:
+            item.outcome, item.message, item.due_at = "wouldDelete", verdict.message, verdict.not_before
+            item.matched_since, item.match_for = now, verdict.match_for
+            for absence in verdict.absent if self._rule.match_for else ():
+                key = (absence.resource.name, absence.namespace, absence.name)
+                self._sightings.resting_on.setdefault(key, set()).add(item.uid)
+        return item
+
+    # Limit
+
+    def limit(self, survey: Survey, since: Mapping[str, datetime], match_for: float) -> str | None:
+        """Postpone what has not matched for long enough, and return why nothing at all may go, if that is so."""
+        limits.await_match_for(survey, since, match_for, self._clock.now())
+        # A counter that first appears at one would hide that deletion from `rate()`.
+        for kind, reason in {(item.kind, item.reason) for item in survey.items if item.outcome != "kept"}:
+            self._dependencies.metrics.deleted.labels(kind, self._rule.type, reason)
+        return limits.halt_reason(survey, self._rule.max_deletions)
+
+    def _require_due(self, item: Item, candidate: Candidate) -> Remove:
+        now = self._clock.now()
+        match verdict := self._judge(candidate, now):
+            case Keep():
+                raise NotRemoved("kept", f"It no longer matches: {verdict.why}.")
+            case Unknown():
+                raise NotRemoved("kept", verdict.why, verdict.reason)
+            case LookAgain():
+                raise NotRemoved("pending", verdict.why)
+        if item.uid in self._sightings.interrupted:
+            raise NotRemoved("pending", "Its match was interrupted, so matchFor starts again.")
+        if verdict.not_before and now < verdict.not_before:
+            raise NotRemoved("pending", "It is in its grace.", retry_at=verdict.not_before)
+        return verdict
+
+    # Confirm
+
+    @contextlib.asynccontextmanager
+    async def _confirmed(self, verdict: Remove) -> AsyncIterator[KubeClient]:
+        """Check by live reads what the verdict says of other objects."""
+        client = self._dependencies.client
+        try:
+            await _confirm_others(verdict, client)
+        except KubeError as error:
+            # It may be this one read that is refused, and that must not stop the other objects.
+            self.target.require_evidence()
+            why = f"It stays, because a live read to confirm the reason failed: {error}"
+            raise NotRemoved("failed", why[:300], retry=error.passing) from error
+        yield client.bulk().fenced(self.target.require_evidence)
+
+    # Remove
+
+    async def remove(self, items: list[Item], actor: Actor, done: Callable[[Item, Result], None]) -> None:
+        """Update each item with its outcome. Raises `NoEvidence` as soon as the evidence is lost."""
+
+        async def remove_one(item: Item) -> None:
+            result = await self._remove_with_retries(item, actor)
+            item.outcome, item.message = result.outcome, result.message
+            item.reason, item.due_at = result.reason or item.reason, result.retry_at
+            if result.sent and result.gone:
+                result.gone.add_done_callback(functools.partial(_report_vanished, actor, item))
+            done(item, result)
+
+        shared, own_width = self._dependencies, self.target.own_width
+        for _, group in itertools.groupby(sorted(items, key=lambda i: i.stage), lambda i: i.stage):
+            stage = list(group)
+            # Only part of what is free, so that a batch whose deletes hang leaves room for the others.
+            free = shared.client.bulk_width - shared.slots_in_use
+            share = 0 if own_width else min(max(free * 3 // 4, 1), len(stage))
+            shared.slots_in_use += share
+            try:
+                await for_each(stage, remove_one, at_once=share or own_width)
+            finally:
+                shared.slots_in_use -= share
+
+    async def _remove_with_retries(self, item: Item, actor: Actor) -> Result:
+        backoff = Backoff(0.2, 2)
+        for attempts_left in reversed(range(_ATTEMPTS)):
+            try:
+                result = await self._remove(item)
+            except NotRemoved as ending:
+                result = ending.result
+            except WriteRefused:
+                raise
+            except KubeError as error:
+                result = Result("failed", f"Could not delete it: {error}"[:300], retry=error.passing)
+            except asyncio.CancelledError:
+                _report(actor, item, Result("failed", "A delete may have been on its way."), "interrupted")
+                raise
+            if result.sent:
+                _report(actor, item, result, "accepted" if result.gone else result.outcome)
+            if not (result.retry and attempts_left):
+                break
+            await self._clock.sleep(backoff.next())
+        return result
+
+    async def _remove(self, item: Item) -> Result:
+        target = self.target
+        for attempt in range(_ATTEMPTS):
+            target.require_evidence()
+            candidate = await target.read(item, changed=attempt > 0)
+            target.require_evidence()
+            if isinstance(target, ClusterTarget) and _going_since(candidate, self._clock.now()):
+                return target.under_way(candidate.store, candidate.subject)
+            verdict = self._require_due(item, candidate)
+            with contextlib.suppress(Conflict):
+                result = await target.remove(candidate, verdict, functools.partial(self._confirmed, verdict))
+                result.reason, result.details = verdict.reason, verdict.details
+                result.message = result.message or verdict.message
+                return result
+        return Result("failed", "It kept changing between the decision and the delete.", retry=True)
+
+
+def _going_since(candidate: Candidate, now: datetime, margin: float = 0) -> datetime | None:
+    """Its deletionTimestamp, unless that deletion was cut off `margin` ago and must be sent again."""
+    if isinstance(candidate, AssetCandidate) or not candidate.subject.terminating:
+        return None
+    return None if is_half_deleted(candidate.subject, after(now, -margin)) else candidate.subject.deleted_at
+
+
+def _next_change(candidate: Candidate, verdict: Verdict, now: datetime) -> datetime | None:
+    """When time alone changes what a survey says of it."""
+    if isinstance(verdict, Keep | Unknown):
+        return verdict.until if isinstance(verdict, Unknown) else None
+    if since := _going_since(candidate, now, _STUCK_AFTER):
+        return after(since, _STUCK_AFTER) if since > after(now, -_STUCK_AFTER) else None
+    return verdict.at if isinstance(verdict, LookAgain) else None
+
+
+async def _confirm_others(verdict: Remove, client: KubeClient) -> None:
+    for kind, seen in verdict.witnesses:
+        found = await live.read_one(client, kind, seen.namespace, seen.name)
+        if found is None or found.resource_version != seen.resource_version:
+            raise NotRemoved("pending", f"The {kind.resource.kind} has just changed.", retry=True)
+    for absence in verdict.absent:
+        found = await live.read_one(client, kind_of(absence.resource), absence.namespace, absence.name)
+        if found and absence.uid in (None, found.uid) and not (absence.or_terminating and found.terminating):
+            raise NotRemoved(
+                "kept", f"A live read shows that the {absence.resource.kind} {absence.name} exists."
+            )
+
+
+# Report
+
+
+def _report_vanished(actor: Actor, item: Item, gone: asyncio.Future[None]) -> None:
+    if not gone.cancelled():
+        _report(actor, item, Result("deleted", action="vanish"), "deleted")
+
+
+def _report(actor: Actor, item: Item, result: Result, outcome: str) -> None:
+    actor.report(
+        result.action,
+        kind=item.kind,
+        namespace=item.namespace,
+        name=item.name,
+        uid=item.uid,
+        reason=result.reason or item.reason,
+        outcome=outcome,
+        message=item.message if outcome == "accepted" else result.message,
+        **result.details,
+    )

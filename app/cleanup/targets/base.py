@@ -1,0 +1,149 @@
+"""What the pipeline needs of the place where a rule works: to list, to read and to remove."""
+
+import asyncio
+import contextlib
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Callable, Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any, ClassVar, Generic, TypeVar
+
+from app.cache.cache import Cache, staleness
+from app.cache.records.base import Record
+from app.cache.store import Store
+from app.cleanup.items import Item, Outcome
+from app.cleanup.limits import Sightings, Survey
+from app.cleanup.verdicts import Remove
+from app.cloud.interface import Asset, Cloud
+from app.common.clock import Clock
+from app.common.metrics import Metrics
+from app.common.problems import ProblemError
+from app.events.event import Action, Events
+from app.kube.client import KubeClient
+from app.kube.discovery import Discovery
+
+
+class NoEvidence(ProblemError):
+    """Something that the rule needs to know is unknown, so nothing may be deleted now."""
+
+    status, code, title = 503, "evidence-unknown", "The evidence is unknown"
+
+
+@dataclass
+class RuleDependencies:
+    cache: Cache
+    client: KubeClient  # fenced: it writes only while this replica leads and is not read-only
+    discovery: Discovery
+    events: Events
+    metrics: Metrics
+    clock: Clock
+    own_namespace: str
+    read_only: bool
+    cloud: Cloud | None
+    app_id: Callable[[Record], str | None]  # the app that an object belongs to
+    slots_in_use: int = 0  # of the request slots that all cleanups and reapers share
+
+
+@dataclass(slots=True)
+class ObjectCandidate:
+    store: Store[Record]
+    subject: Record
+    evidence: Any  # what the rule judges it by
+
+    def item(self) -> Item:
+        resource, record = self.store.kind.resource, self.subject
+        return Item(
+            resource.kind, record.namespace, record.name, record.uid, "", "kept", resource=resource.name
+        )
+
+
+@dataclass(slots=True)
+class AssetCandidate:
+    subject: Asset
+    evidence: Any
+
+    def item(self) -> Item:
+        return Item(self.subject.kind, "", self.subject.name, self.subject.id, "", "kept")
+
+
+Candidate = ObjectCandidate | AssetCandidate
+C = TypeVar("C", ObjectCandidate, AssetCandidate)
+
+
+@dataclass
+class Result:
+    outcome: Outcome
+    message: str = ""
+    reason: str | None = None  # the reason at the moment of deletion, which can differ from the survey's
+    sent: bool = False  # a delete was sent, so the audit log must have it
+    action: Action = "delete"
+    retry: bool = False  # the failure may pass
+    retry_at: datetime | None = None  # a wait that a cleanup sits through
+    gone: asyncio.Future[None] | None = None  # accepted, and done when the object is really gone
+    patience: float = 0  # how long a cleanup waits for that
+    details: Mapping[str, object] = field(default_factory=dict)
+
+
+class NotRemoved(Exception):
+    """Ends one item's way through the pipeline early."""
+
+    def __init__(self, outcome: Outcome, message: str = "", reason: str | None = None, **more: Any) -> None:
+        self.result = Result(outcome, message, reason, **more)
+
+
+@dataclass(frozen=True)
+class Observer:
+    """What a target needs in order to report changes between surveys."""
+
+    wake: Callable[[], object]
+    sightings: Sightings
+    would_remove: Callable[[ObjectCandidate], bool]
+
+
+# The pipeline's last check. It raises `NotRemoved`, or yields the client for the request that removes.
+Confirmed = Callable[[], contextlib.AbstractAsyncContextManager[KubeClient]]
+
+
+class Target(ABC, Generic[C]):
+    own_width: ClassVar[int] = 0  # removals at once, if it needs no share of the API server's slots
+
+    def __init__(self, dependencies: RuleDependencies, observer: Observer) -> None:
+        self.dependencies = dependencies
+        self.observer = observer
+        self.exit_stack = contextlib.ExitStack()
+        self.stores: list[Store[Any]] = []  # nothing is removed unless all of these are fresh
+        self.evidence: Any = None  # of the last list
+
+    async def open(self) -> None:
+        """Start watching what the rule needs."""
+
+    async def ready(self) -> None:
+        """Wait for first lists that are under way."""
+        for store in self.stores:
+            await store.settled()
+
+    def require_evidence(self) -> None:
+        if why := staleness(*self.stores):
+            raise NoEvidence(f"Nothing is deleted while {why}.")
+
+    @abstractmethod
+    def candidates(self, survey: Survey) -> AsyncIterator[list[C]]:
+        """Everything in the rule's scope, in slices. Raises `NoEvidence`."""
+
+    @abstractmethod
+    async def read(self, item: Item, *, changed: bool = False) -> C:
+        """The latest version, or `NotRemoved`. `changed` says that the last one proved to be old."""
+
+    @abstractmethod
+    async def remove(self, candidate: C, verdict: Remove, confirmed: Confirmed) -> Result:
+        """Remove exactly the version that was judged. `Conflict` means that it must be judged again."""
+
+    async def tidy(self) -> None:
+        """Bring the rule's own records up to date after removals."""
+
+    async def is_outdated(self) -> bool:
+        """Whether the rule must be opened again, because a kind that it names is now served elsewhere."""
+        return False
+
+    def why_stuck(self, item: Item) -> str:
+        return item.message

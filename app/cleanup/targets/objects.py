@@ -1,0 +1,109 @@
+"""Kubernetes objects, listed and read from the cache."""
+
+import contextlib
+import functools
+from collections.abc import AsyncIterator, Iterator
+
+from app.cache import live
+from app.cache.records.base import Record
+from app.cache.store import Store
+from app.cleanup.items import UNKNOWN, Item
+from app.cleanup.limits import Survey
+from app.cleanup.rule import KubeRule
+from app.cleanup.targets.base import NoEvidence, NotRemoved, ObjectCandidate, Observer, RuleDependencies
+from app.cleanup.targets.deletion import ClusterTarget
+from app.cleanup.view import View, resolve, resolve_target
+from app.common.tasks import in_slices
+from app.kube.errors import KubeError
+
+
+class ObjectTarget(ClusterTarget):
+    def __init__(self, rule: KubeRule, dependencies: RuleDependencies, observer: Observer) -> None:
+        super().__init__(dependencies, observer)
+        self.rule = rule
+        self.covers = functools.lru_cache(4096)(lambda name: rule.covers(name, dependencies.own_namespace))
+
+    async def open(self) -> None:
+        rule, dependencies = self.rule, self.dependencies
+        kinds = {name: await resolve_target(name, dependencies.discovery) for name in rule.targets()}
+        kinds |= {name: await resolve(name, dependencies.discovery) for name in rule.evidence()}
+        stores = {
+            name: self.exit_stack.enter_context(
+                dependencies.cache.watching(kind.within(dependencies.own_namespace))
+            )
+            for name, kind in kinds.items()
+        }
+        self.view = self.evidence = View(stores, dependencies.app_id)
+        self.stores = list(dict.fromkeys(stores.values()))
+        self.removable = {stores[name].kind.resource.name: stores[name] for name in rule.targets()}
+        self._evidence_stores = [stores[name] for name in rule.evidence()]
+        for store in self.stores:
+            self.listen_to(store)
+
+    async def candidates(self, survey: Survey) -> AsyncIterator[list[ObjectCandidate]]:
+        lists = [store.lists for store in self.stores]
+        for store in list(self.removable.values()):
+            async for records in in_slices(self.in_scope(store)):
+                yield [ObjectCandidate(store, each, self.view) for each in records if self.selects(each)]
+        self.require_evidence()
+        if lists != [store.lists for store in self.stores]:
+            raise NoEvidence("The cache was listed again in the middle of a pass.")
+
+    def in_scope(self, store: Store[Record]) -> Iterator[Record]:
+        for namespace in store.table.namespaces():
+            if not namespace or self.covers(namespace):
+                yield from store.in_namespace(namespace)
+
+    def selects(self, record: Record) -> bool:
+        return self.rule.selects(record) and self.covers(record.namespace or record.name)
+
+    async def read(self, item: Item, *, changed: bool = False) -> ObjectCandidate:
+        store = self.removable.get(item.resource)
+        if store is None:
+            raise NotRemoved("kept", f"The rule cannot see {item.resource} now.", UNKNOWN)
+        record = store.get(item.namespace, item.name)
+        if changed:
+            record = await live.read_one(self.dependencies.client, store.kind, item.namespace, item.name)
+            if record and self.rule.match_for:  # the versions in between may hold a break in the match
+                await store.until_seen(record)
+        if record is None or record.uid != item.uid:
+            raise NotRemoved("alreadyGone", "Another object has its name now." if record else "")
+        if not record.terminating and not self.selects(record):
+            raise NotRemoved("kept", "It no longer matches: the rule no longer selects it.")
+        return ObjectCandidate(store, record, self.view)
+
+    async def is_outdated(self) -> bool:
+        for name in (*self.rule.targets(), *self.rule.evidence()):
+            if isinstance(name, str) and not self.view[name].fresh:
+                with contextlib.suppress(KubeError):
+                    if await self.dependencies.discovery.resolve(name) != self.view[name].kind.resource:
+                        return True
+        return False
+
+    def listen_to(self, store: Store[Record]) -> None:
+        on_change = functools.partial(self._on_change, store)
+        self.exit_stack.enter_context(store.subscribed(on_change, self._on_freshness))
+
+    def wakes_for(self, store: Store[Record]) -> bool:
+        """Whether any change of this kind may change a verdict."""
+        return store in self._evidence_stores
+
+    def would_remove(self, store: Store[Record], record: Record) -> bool:
+        return self.selects(record) and self.observer.would_remove(ObjectCandidate(store, record, self.view))
+
+    def _on_freshness(self) -> None:
+        self.observer.sightings.since.clear()
+        self.observer.wake()
+
+    def _on_change(self, store: Store[Record], old: Record | None, new: Record | None) -> None:
+        self.notice_gone(old, new)
+        name, sightings = store.kind.resource.name, self.observer.sightings
+        if new is not None and not new.terminating:
+            for uid in sightings.resting_on.pop((name, new.namespace, new.name), ()):
+                sightings.interrupt(uid)
+        if self.wakes_for(store):
+            self.observer.wake()
+        if name in self.removable and any(record and self.selects(record) for record in (old, new)):
+            self.observer.wake()
+            if self.rule.match_for and old and new and not self.would_remove(store, new):
+                sightings.interrupt(old.uid)
