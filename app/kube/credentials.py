@@ -1,18 +1,27 @@
 """Finding the cluster, and keeping its credentials current."""
 
 import asyncio
+import base64
+import math
 import os
-import time
-import urllib.request
+import ssl
+import sys
+import tempfile
+from dataclasses import dataclass
 from pathlib import Path
-from urllib.parse import urlsplit
+from typing import Any
+from urllib.parse import quote, urlsplit
 
 import structlog
 
+from app.common.clock import Clock
 from app.common.problems import StartupError
-from app.common.times import seconds_until
+from app.kube import kubeconfig
 from app.kube.errors import Unreachable
-from app.kube.library import Configuration, load_incluster_config, load_kube_config
+from app.kube.exec_plugin import run_plugin
+from app.kube.kubeconfig import Cluster, User
+from app.kube.oidc import OidcLogin
+from app.kube.proxies import proxy_for
 from app.settings import is_loopback
 
 log = structlog.get_logger()
@@ -22,41 +31,52 @@ RETRY_AFTER = 1.0
 PLUGIN_TIMEOUT = 30.0
 
 
-class Credentials:
-    """The client library reads credentials once. This reads them again when they expire or are refused."""
+@dataclass(frozen=True)
+class Login:
+    """What each request carries."""
 
-    def __init__(self, kubeconfig: str | None, strict_tls: bool) -> None:
-        self._kubeconfig = kubeconfig
-        self._strict_tls = strict_tls
-        self._lock = asyncio.Lock()
-        self._loaded_at = self._reload_at = 0.0
-        self._context: str | None = None
-        self._configuration = Configuration()
+    headers: list[tuple[str, str]]
+    tls: ssl.SSLContext
+
+
+@dataclass
+class _Identity:
+    authorization: str = ""
+    certificate: bytes = b""  # with its key, as PEM
+    lifetime: float = REREAD_AFTER
+
+
+class Credentials:
+    """They are read again when they expire or are refused, but never lead to another cluster."""
+
+    def __init__(self, files: list[Path], strict_tls: bool, clock: Clock) -> None:
+        self.source = os.pathsep.join(map(str, files)) or "the pod's service account"
         self.server = ""
+        self.proxy: str | None = None
+        self._files = files
+        self._strict_tls = strict_tls
+        self._clock = clock
+        self._lock = asyncio.Lock()
+        self._loaded_at = self._reload_at = -math.inf
+        self._context: str | None = None
+        self._oidc: OidcLogin | None = None
+        self._tls_material: object = None
+        self._login: Login
 
     @classmethod
-    async def find(cls, kubeconfig: Path | None, strict_tls: bool = True) -> "Credentials":
-        chosen = str(kubeconfig or os.environ.get("KUBECONFIG", "")) or None
-        if chosen is None and "KUBERNETES_SERVICE_HOST" not in os.environ:
-            chosen = str(Path.home() / ".kube" / "config")
-        credentials = cls(chosen, strict_tls)
+    async def find(
+        cls, path: Path | None, strict_tls: bool = True, clock: Clock | None = None
+    ) -> "Credentials":
+        credentials = cls(_kubeconfig_files(path), strict_tls, clock or Clock())
         try:
             await credentials.current()
         except Unreachable as error:
-            raise StartupError(f"{error}. Set KUBECONFIG to a kubeconfig file for the cluster.") from error
+            raise StartupError(f"{error}. Check KUBECONFIG, or CARETAKER_KUBECONFIG if it is set.") from error
         return credentials
 
-    @property
-    def source(self) -> str:
-        return self._kubeconfig or "the pod's service account"
-
-    @property
-    def is_nearby(self) -> bool:
-        return self._kubeconfig is None or is_loopback(urlsplit(self.server).hostname or "")
-
-    async def current(self) -> Configuration:
+    async def current(self) -> Login:
         # While one caller waits for a slow plugin, the others go on with what there is.
-        if time.monotonic() >= self._reload_at and not self._lock.locked():
+        if self._clock.monotonic() >= self._reload_at and not self._lock.locked():
             try:
                 await self._reload()
             except Unreachable as error:
@@ -64,60 +84,165 @@ class Credentials:
                     raise
                 # Reloading begins early, so the old ones may still be good. If not, a 401 says so.
                 log.warning("keeping the credentials in use", why=str(error))
-        return self._configuration
+        return self._login
 
-    async def renew(self, refused: Configuration) -> bool:
+    async def renew(self, refused: Login) -> bool:
         """After a 401, say whether there is something newer to try."""
         async with self._lock:
-            due = self._configuration is refused and time.monotonic() - self._loaded_at > RETRY_AFTER
+            due = self._login is refused and self._clock.monotonic() - self._loaded_at > RETRY_AFTER
         if due:
             await self._reload()
-        return self._configuration is not refused
+        return self._login is not refused
 
     async def _reload(self) -> None:
         async with self._lock:
+            lifetime = RETRY_AFTER
             try:
-                async with asyncio.timeout(PLUGIN_TIMEOUT):
-                    lifetime = await self._load()
-            except Exception as error:  # the library and exec plugins raise all sorts
-                self._reload_at = time.monotonic() + RETRY_AFTER
-                raise Unreachable(f"cannot load credentials from {self.source}: {error}") from error
+                async with self._clock.timeout(PLUGIN_TIMEOUT):
+                    lifetime = max(RETRY_AFTER, await self._load())
+            except (ValueError, OSError, RecursionError) as error:
+                late = isinstance(error, TimeoutError)
+                why = f"the login gave no answer in {PLUGIN_TIMEOUT:g}s" if late else str(error).rstrip(".")
+                raise Unreachable(f"cannot load credentials from {self.source}: {why}") from error
             finally:
-                self._loaded_at = time.monotonic()
-            self._reload_at = self._loaded_at + lifetime
+                self._loaded_at = self._clock.monotonic()
+                self._reload_at = self._loaded_at + lifetime
 
     async def _load(self) -> float:
-        configuration = Configuration()
-        configuration.disable_strict_ssl_verification = not self._strict_tls
-        lifetime = REREAD_AFTER
-        if self._kubeconfig is None:
-            load_incluster_config(configuration, try_refresh_token=False)
-        else:
-            # The context is pinned: `kubectl config use-context` must not move us to another cluster.
-            loader = await load_kube_config(
-                self._kubeconfig, self._context, configuration, persist_config=False
-            )
-            self._context = (loader.current_context or {})["name"]
-            if expiry := getattr(loader, "exec_plugin_expiry", None):
-                lifetime = max(RETRY_AFTER, seconds_until(expiry) * 0.8)
-        # The library only logs a plugin's failure, and would go on as an anonymous user.
-        identified = configuration.api_key.get("BearerToken") or configuration.cert_file
-        if not identified and (configuration.host or "").startswith("https:"):
-            raise ValueError("it gave no token and no client certificate; if it names a plugin, that failed")
-        # Left to aiohttp, every request would search the environment and .netrc, in a thread.
-        configuration.trust_env = False
-        configuration.proxy = configuration.proxy or _proxy_for(configuration.host or "")
-        if self.server and configuration.host != self.server:
+        # The context is pinned: `kubectl config use-context` must not move us to another cluster.
+        choice = (
+            kubeconfig.choose(self._files, self._context) if self._files else kubeconfig.service_account()
+        )
+        cluster, proxy = choice.cluster, proxy_for(choice.cluster)
+        if self.server and (cluster.server, proxy) != (self.server, self.proxy):
+            raise ValueError(f"it now has another server or proxy than {self.server}; restart to follow it")
+        authority = _file_or_data(cluster.certificate_authority, cluster.certificate_authority_data)
+        # As with kubectl, no credential is sent over plain HTTP.
+        encrypted = cluster.server.startswith("https:")
+        identity = await self._identify(choice.user, cluster, authority) if encrypted else _Identity()
+        headers = _impersonation(choice.user)
+        if identity.authorization:
+            headers.append(("Authorization", identity.authorization))
+        if (
+            cluster.disable_compression
+            or not self._files
+            or is_loopback(urlsplit(cluster.server).hostname or "")
+        ):
+            headers.append(("Accept-Encoding", "identity"))  # nearby, compressing takes longer than sending
+        if not all(value.isprintable() for _, value in headers):
             raise ValueError(
-                f"it now points at {configuration.host}, not {self.server}; restart to follow it"
+                "a token or an impersonated name holds a line break or another control character"
             )
-        self.server, self._configuration = configuration.host or "", configuration
-        return lifetime
+        # Connections are pooled by their TLS context, so it is replaced only when it must be.
+        material = (
+            authority,
+            identity.certificate,
+            cluster.insecure_skip_tls_verify,
+            cluster.tls_server_name,
+        )
+        if material == self._tls_material:
+            tls = self._login.tls
+        else:
+            tls = _tls_context(cluster, authority, identity.certificate, self._strict_tls)
+        self._login, self._tls_material = Login(headers, tls), material
+        self.server, self.proxy, self._context = cluster.server, proxy, choice.context
+        return identity.lifetime
+
+    async def _identify(self, user: User, cluster: Cluster, authority: bytes) -> _Identity:
+        identity = _Identity()
+        if certificate := _file_or_data(user.client_certificate, user.client_certificate_data):
+            identity.certificate = certificate + b"\n" + _file_or_data(user.client_key, user.client_key_data)
+        if user.token or user.token_file:
+            identity.authorization = f"Bearer {_token(user)}"
+        elif user.username:
+            pair = base64.b64encode(f"{user.username}:{user.password}".encode())
+            identity.authorization = f"Basic {pair.decode()}"
+        elif user.auth_provider:
+            if not self._oidc or self._oidc.config != user.auth_provider.config:
+                self._oidc = OidcLogin(user.auth_provider.config)
+            token, left = await self._oidc.token()
+            identity.authorization, identity.lifetime = f"Bearer {token}", min(left, REREAD_AFTER)
+        elif user.exec and not certificate:  # any fixed credential takes the plugin's place
+            issued = await run_plugin(user.exec, cluster, authority)
+            expiry = issued.expiration_timestamp
+            identity = _Identity(
+                issued.token and f"Bearer {issued.token}",
+                f"{issued.client_certificate_data}\n{issued.client_key_data}".strip().encode(),
+                self._clock.seconds_until(expiry.astimezone()) * 0.8 if expiry else math.inf,
+            )
+        return identity
 
 
-def _proxy_for(server: str) -> str | None:
-    """From HTTPS_PROXY and NO_PROXY. As with kubectl, loopback is never proxied."""
-    url = urlsplit(server)
-    if is_loopback(url.hostname or "") or urllib.request.proxy_bypass(url.netloc):
-        return None
-    return urllib.request.getproxies().get(url.scheme)
+def _kubeconfig_files(path: Path | None) -> list[Path]:
+    """With no file, the pod's service account is used."""
+    named = str(path or os.environ.get("KUBECONFIG", ""))
+    files = [Path(name).expanduser() for name in named.split(os.pathsep) if name]
+    default = Path(os.path.expanduser("~/.kube/config"))
+    if not files and (os.path.exists(default) or not os.environ.get("KUBERNETES_SERVICE_HOST")):
+        files = [default]
+    return files
+
+
+def _token(user: User) -> str:
+    """The file wins, since it is the one that rotates. `token` stands in while the file cannot be read."""
+    try:
+        token = user.token_file and Path(user.token_file).read_text().strip()
+    except OSError:
+        if not user.token:
+            raise
+        token = ""
+    if not (token := token or user.token.strip()):
+        raise ValueError(f"the token file {user.token_file} is empty")
+    return token
+
+
+def _impersonation(user: User) -> list[tuple[str, str]]:
+    headers = [("Impersonate-User", user.as_user), ("Impersonate-Uid", user.as_uid)]
+    headers = [(name, value) for name, value in headers if value]
+    headers += [("Impersonate-Group", group) for group in user.as_groups]
+    for key, values in user.as_user_extra.items():
+        headers += [(f"Impersonate-Extra-{quote(key, safe='!#$&*+^`|')}", value) for value in values]
+    return headers
+
+
+def _file_or_data(file: str, data: str) -> bytes:
+    return Path(file).read_bytes() if file else base64.b64decode(data)
+
+
+class _NamedContext(ssl.SSLContext):
+    """Applies `tls-server-name` on every route; the SOCKS connector ignores a request's own."""
+
+    server_name = ""
+
+    def wrap_bio(self, *args: Any, **options: Any) -> ssl.SSLObject:
+        if self.server_name:
+            options["server_hostname"] = self.server_name
+        return super().wrap_bio(*args, **options)
+
+
+def _tls_context(cluster: Cluster, authority: bytes, certificate: bytes, strict: bool) -> ssl.SSLContext:
+    context = _NamedContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.server_name = cluster.tls_server_name
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # kubectl trusts an intermediate authority too
+    if strict and sys.version_info >= (3, 13):  # the default of these releases
+        context.verify_flags |= ssl.VERIFY_X509_STRICT
+    if cluster.insecure_skip_tls_verify:
+        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    elif authority or cluster.certificate_authority:
+        try:
+            context.load_verify_locations(cadata=authority.decode("ascii", "ignore"))
+        except (ssl.SSLError, ValueError):
+            raise ValueError("its certificate authority is not a certificate in PEM form") from None
+    else:
+        context.load_default_certs()
+    if certificate:
+        with tempfile.NamedTemporaryFile() as file:  # OpenSSL reads a key only from a file
+            file.write(certificate)
+            file.flush()
+            try:
+                context.load_cert_chain(file.name, password="")  # without one, OpenSSL would prompt
+            except ssl.SSLError:
+                raise ValueError(
+                    "its client certificate and key are not a matching, unencrypted pair"
+                ) from None
+    return context

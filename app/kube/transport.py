@@ -2,20 +2,23 @@
 
 import contextlib
 from collections.abc import AsyncIterator, Callable, Sequence
-from pathlib import Path
 
 import aiohttp
+import aiohttp_socks
 from aiohttp.abc import AbstractStreamWriter
 from yarl import URL
 
 from app import __version__
-from app.kube.credentials import Credentials
+from app.kube.credentials import Credentials, Login
 from app.kube.errors import Unreachable, WriteRefused, rejection
-from app.kube.library import Configuration, RESTClientObject
 
 FIELD_MANAGER = "caretaker"  # the API server takes it from the user agent
 _USER_AGENT = f"{FIELD_MANAGER}/{__version__}"
-_NO_TIMEOUT = aiohttp.ClientTimeout()  # callers set their own deadlines
+_SOCKS_ERRORS = (
+    aiohttp_socks.ProxyError,
+    aiohttp_socks.ProxyConnectionError,
+    aiohttp_socks.ProxyTimeoutError,
+)
 
 
 class _FencedBody(aiohttp.BytesPayload):
@@ -34,17 +37,18 @@ class _FencedBody(aiohttp.BytesPayload):
 class Transport:
     def __init__(self, credentials: Credentials) -> None:
         self._credentials = credentials
-        self._configuration: Configuration | None = None
-        self._headers = {"User-Agent": _USER_AGENT}
-        if credentials.is_nearby:  # within a cluster, compressing a list takes longer than sending it
-            self._headers["Accept-Encoding"] = "identity"
-        self._tls_material: list[bytes] = []
-        # A pool that rotated certificates replaced may still carry watches, so all close at the end.
-        self._pools: list[RESTClientObject] = []
+        socks = (credentials.proxy or "").startswith("socks")
+        self._session = aiohttp.ClientSession(
+            connector=_connector(credentials.proxy if socks else None),
+            proxy=None if socks else credentials.proxy,
+            headers={"User-Agent": _USER_AGENT},
+            cookie_jar=aiohttp.DummyCookieJar(),
+            timeout=aiohttp.ClientTimeout(),  # callers set their own deadlines
+            read_bufsize=1 << 21,
+        )
 
     async def close(self) -> None:
-        for pool in self._pools:
-            await pool.close()
+        await self._session.close()
 
     @contextlib.asynccontextmanager
     async def open(
@@ -57,13 +61,13 @@ class Transport:
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         """Yield a successful response. Any other raises, so that an error can never pass for data."""
         try:
-            configuration = await self._credentials.current()
-            response = await self._send(configuration, method, target, headers, body, fences)
+            login = await self._credentials.current()
+            response = await self._send(login, method, target, headers, body, fences)
             if response.status == 401:
                 await response.read()
-                if await self._credentials.renew(configuration):
-                    configuration = await self._credentials.current()
-                    response = await self._send(configuration, method, target, headers, body, fences)
+                if await self._credentials.renew(login):
+                    login = await self._credentials.current()
+                    response = await self._send(login, method, target, headers, body, fences)
             async with response:
                 if not 200 <= response.status < 300:
                     raise rejection(
@@ -76,7 +80,7 @@ class Transport:
                 yield response
         except TimeoutError:
             raise
-        except (aiohttp.ClientError, OSError) as error:
+        except (aiohttp.ClientError, OSError, EOFError, *_SOCKS_ERRORS) as error:
             if isinstance(error.__cause__, WriteRefused):  # aiohttp wraps what a body raises
                 raise error.__cause__ from None
             raise Unreachable(
@@ -85,35 +89,30 @@ class Transport:
 
     async def _send(
         self,
-        configuration: Configuration,
+        login: Login,
         method: str,
         target: str,
         headers: dict[str, str],
         body: bytes | None,
         fences: Sequence[Callable[[], None]],
     ) -> aiohttp.ClientResponse:
-        headers = {**self._headers, **headers}
-        if token := configuration.api_key.get("BearerToken"):
-            headers["Authorization"] = token.strip()
         for fence in fences:
             fence()
-        return await self._session(configuration).request(
+        return await self._session.request(
             method,
             URL(self._credentials.server + target, encoded=True),
-            headers=headers,
+            headers=[*headers.items(), *login.headers],
             data=_FencedBody(body, fences) if body and fences else body,
-            timeout=_NO_TIMEOUT,
             allow_redirects=False,
-            proxy=configuration.proxy,
-            server_hostname=configuration.tls_server_name,
+            ssl=login.tls,
         )
 
-    def _session(self, configuration: Configuration) -> aiohttp.ClientSession:
-        if configuration is not self._configuration:
-            files = (configuration.ssl_ca_cert, configuration.cert_file, configuration.key_file)
-            material = [Path(file).read_bytes() if file else b"" for file in files]
-            if material != self._tls_material:
-                # No limit on the pool: watches must not crowd out requests, which have their own limit.
-                self._pools.append(RESTClientObject(configuration, maxsize=0))
-            self._configuration, self._tls_material = configuration, material
-        return self._pools[-1].pool_manager
+
+def _connector(socks_proxy: str | None) -> aiohttp.BaseConnector:
+    # No limit on the pool: watches must not crowd out requests, which have their own limit.
+    if socks_proxy is None:
+        return aiohttp.TCPConnector(limit=0)
+    url = URL(socks_proxy)
+    return aiohttp_socks.ProxyConnector(
+        url.host or "", url.port or 1080, username=url.user, password=url.password, rdns=True, limit=0
+    )

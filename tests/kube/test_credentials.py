@@ -1,10 +1,13 @@
+import asyncio
 import json
 import sys
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 import pytest
 
 from app.common.problems import StartupError
+from app.kube.credentials import PLUGIN_TIMEOUT, Credentials
 from app.kube.errors import Rejected
 from app.sandbox.manifests import timestamp
 from tests.support.kube import kube_client
@@ -63,7 +66,7 @@ async def test_a_refused_token_is_reloaded(sandbox, tmp_path, eventually, way):
 
 
 async def test_an_expiring_token_is_replaced_and_a_failing_plugin_is_outlasted(
-    sandbox, tmp_path, eventually, caplog
+    sandbox, tmp_path, eventually, capfd
 ):
     login = Login(sandbox, tmp_path, "exec")
     login.issue(sandbox.token("viewer"), lasting=1)
@@ -73,7 +76,7 @@ async def test_an_expiring_token_is_replaced_and_a_failing_plugin_is_outlasted(
 
         async def plugin_has_failed():
             users.add(await whoami(client))
-            return "FileNotFoundError" in caplog.text
+            return "FileNotFoundError" in capfd.readouterr().err
 
         await eventually(plugin_has_failed)
         assert users == {"viewer"}
@@ -103,3 +106,32 @@ async def test_switching_context_does_not_move_a_running_client(sandbox, proxy, 
         login.issue(sandbox.token("viewer"))
         await eventually(lambda: becomes(client, "viewer"), timeout=30)
     assert not proxy.requests
+
+
+async def test_a_user_that_impersonates_has_only_the_other_users_rights(sandbox, tmp_path):
+    login = Login(sandbox, tmp_path, "tokenFile")
+    login.issue(sandbox.token("admin"))
+    login.edit(lambda config: config["users"][0]["user"].update({"as": "readonly"}))
+    async with kube_client(login.kubeconfig) as client:
+        assert await whoami(client) == "readonly"
+        with pytest.raises(Rejected, match='User "readonly" cannot list'):
+            await client.get("/api/v1/secrets")
+
+
+async def test_a_plugin_that_hangs_is_ended_with_its_children(sandbox, tmp_path, clock, eventually):
+    def has_ended(pid):
+        stat = Path(f"/proc/{pid}/stat")
+        return not stat.exists() or stat.read_text().rpartition(")")[2].split()[0] == "Z"
+
+    pids = tmp_path / "pids"
+    login = Login(sandbox, tmp_path, "exec")
+    hanging = {"command": "sh", "args": ["-c", f"sleep 600 & echo $$ $! > {pids}; wait"]}
+    login.edit(lambda config: config["users"][0]["user"]["exec"].update(hanging))
+    finding = asyncio.create_task(Credentials.find(login.kubeconfig, clock=clock))
+    started = await eventually(lambda: pids.exists() and pids.read_text().split())
+
+    clock.skip(PLUGIN_TIMEOUT)
+
+    with pytest.raises(StartupError, match="no answer in 30s"):
+        await finding
+    await eventually(lambda: all(map(has_ended, started)))
