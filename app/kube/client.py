@@ -10,6 +10,7 @@ from urllib.parse import urlencode
 
 import aiohttp
 import msgspec
+from aiolimiter import AsyncLimiter
 
 from app.common.metrics import Metrics
 from app.common.tasks import Backoff
@@ -37,7 +38,7 @@ class KubeClient:
         self.bulk_width = max(1, max_in_flight - max(1, max_in_flight // 8))
         self._bulk_slots = asyncio.Semaphore(self.bulk_width)
         self._lane: contextlib.AbstractAsyncContextManager[None] = contextlib.nullcontext()
-        self._pace = _Pace(rate_limit) if rate_limit else None
+        self._pace = AsyncLimiter(1, 1 / rate_limit) if rate_limit else None
         self._fences: tuple[Callable[[], None], ...] = ()
         # The cache lists its stores here, so that a live read through any view is compared with them.
         self.stores: dict[Resource, list[Any]] = {}
@@ -119,7 +120,7 @@ class KubeClient:
         fences = () if method == "GET" else self._fences
         async with self._lane, self._slots:
             if self._pace:
-                await self._pace.turn()
+                await self._pace.acquire()
             started, code = time.monotonic(), "none"
             try:
                 async with (
@@ -144,18 +145,6 @@ async def _read_up_to(response: aiohttp.ClientResponse, most_bytes: int) -> byte
         if (size := size + len(chunk)) > most_bytes:
             raise TooLarge(f"the answer is longer than {most_bytes} bytes")
     return b"".join(chunks)
-
-
-class _Pace:
-    def __init__(self, per_second: float) -> None:
-        self._gap = 1 / per_second
-        self._next = 0.0
-
-    async def turn(self) -> None:
-        now = time.monotonic()
-        mine = max(now, self._next)
-        self._next = mine + self._gap
-        await asyncio.sleep(mine - now)
 
 
 def decode(body: bytes, shape: type[T]) -> T:
