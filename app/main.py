@@ -33,11 +33,12 @@ from app.apps.storage import ensure_storage_classes
 from app.cache.cache import Cache, staleness
 from app.cleanup.executor import CleanupExecutor
 from app.cleanup.idle.service import IdleLeases
-from app.cleanup.models import Cleanup
+from app.cleanup.models import Cleanup, ReaperConfig
 from app.cleanup.reaper import Reaper
 from app.cleanup.reaper_records import ReaperRecords
 from app.cleanup.service import CLEANUPS, CleanupService
 from app.cleanup.targets.base import RuleDependencies
+from app.cleanup.unregistering import UnregisterRights
 from app.cloud import providers
 from app.cloud.interface import Cloud
 from app.common.clock import Clock
@@ -168,10 +169,11 @@ class _Assembly:
         self.execute(store, CleanupExecutor(store, dependencies, reapers))
         return CleanupService(store, dependencies, reapers, records, self.metrics)
 
-    def apps(self, config: AppsConfig, connector: Connector) -> AppService:
+    def apps(self, config: AppsConfig, reapers: list[ReaperConfig], connector: Connector) -> AppService:
         index = AppIndex(self.cache, config, self.settings.namespace)
         recorder = Recorder(index, self.cache, self.record_client, self.settings.retention)
-        service = AppService(index, Registry(index, self.client), recorder, self.cache, self.metrics)
+        rights = UnregisterRights(reapers, config.id_label, self.client, self.settings.namespace)
+        service = AppService(index, Registry(index, self.client, rights), recorder, self.cache, self.metrics)
         self.leadership.add_duty("app history", recorder.record)
         self.leadership.add_duty("app history expiry", recorder.expire)
         self.leadership.add_duty("deployed apps", recorder.remember_deployments)
@@ -198,8 +200,8 @@ class _Assembly:
             streams=Streams(),
             drains=drains,
             cleanups=cleanups,
-            apps=self.apps(config.apps, connector) if config.apps.enabled else None,
-            idle_leases=IdleLeases(self.cache, self.client, self.discovery, settings.namespace),
+            apps=self.apps(config.apps, config.reapers, connector) if config.apps.enabled else None,
+            idle_leases=IdleLeases(self.cache, self.client, self.discovery, settings.namespace, self.clock),
             # It stays ready through an outage, so that callers get an explanation instead of no connection.
             why_not_ready=lambda: staleness(*(store for store in core if not store.lists)),
         )

@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+from collections.abc import Awaitable, Callable
 
 from app.apps.external.objects import MANAGED_BY
 from app.apps.index import AppIndex
@@ -19,7 +20,13 @@ MAX_REGISTERED = 50_000
 
 
 class Registry:
-    def __init__(self, index: AppIndex, client: KubeClient) -> None:
+    def __init__(
+        self,
+        index: AppIndex,
+        client: KubeClient,
+        unregister_rights: Callable[[str, str], Awaitable[list[Right]]],
+    ) -> None:
+        self._unregister_rights = unregister_rights  # over what a reaper would then delete
         self._records = RecordStore(index.registry, client)
         self._client = client
         self._namespace = index.own_namespace
@@ -49,6 +56,7 @@ class Registry:
             raise NotFound(f"The app {app_id} is not registered in {tenant}.")
         if stored.external:
             await authorize(_rights(tenant, "delete"))
+        await authorize(await self._unregister_rights(tenant, app_id))
         await self._records.delete(stored, even_if_changed=True)
 
     async def _check_service_name(self, tenant: str, app_id: str) -> None:

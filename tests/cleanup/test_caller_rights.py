@@ -3,6 +3,7 @@
 from app.sandbox import manifests
 from tests.support.callers import API, Caller
 from tests.support.cleanups import ended, names, reaper_where
+from tests.support.idle import LEASES, register, states
 from tests.support.problems import problem
 
 EXPIRED = {"caretaker.internal/ttl": "0s"}
@@ -68,3 +69,58 @@ async def test_anothers_preview_or_idempotency_key_lends_no_rights(cluster, api)
     ):
         assert "delete configmaps" in problem(refused, 403, "forbidden")
     assert await cluster.exists(doomed)
+
+
+async def test_replacing_or_deleting_anothers_lease_needs_the_rights_over_its_objects(cluster, api):
+    mine, theirs = [await cluster.create(manifests.config_map(name)) for name in ("mine", "theirs")]
+    caller = await Caller.new(cluster)
+    for verb in ("update", "delete"):
+        await caller.allow(verb, f"idleleases.{API}")
+    await caller.allow("delete", "configmaps", namespace=cluster.namespace, name="mine")
+    await register(api, "exempt", theirs, exempt=True)
+    await register(api, "in-use", theirs, idleAfter="1h")
+    await register(api, "shared", mine, exempt=True)
+
+    for name in ("exempt", "in-use"):
+        replaced = await register(api, name, mine, status=403, headers=caller.headers)
+        deleted = problem(await api.delete(f"{LEASES}/{name}", headers=caller.headers), 403, "forbidden")
+        assert "delete configmaps theirs" in replaced["detail"] and "delete configmaps theirs" in deleted
+        assert (await api.get(f"{LEASES}/{name}")).json()["objects"][0]["name"] == "theirs"
+    assert not (await register(api, "shared", mine, headers=caller.headers))["exempt"]
+    await register(api, "shared", mine)
+    assert (await api.delete(f"{LEASES}/shared", headers=caller.headers)).status_code == 204
+    assert set(await states(api)) == {"exempt", "in-use"}
+
+
+async def test_unregistering_an_app_needs_the_right_to_delete_what_a_reaper_then_would(cluster, serve):
+    def reaper(name, armed):
+        rule = {"type": "unregisteredApps", "namespaces": [cluster.namespace], "selector": name}
+        return {"name": name, "armed": armed, "rule": rule}
+
+    api = await serve(config={"reapers": [reaper("armed", True), reaper("unarmed", False)]})
+    (await api.post("/v1/reapers/armed/pause")).raise_for_status()
+    elsewhere = await cluster.add_namespace()
+    paths = {}
+    for app, label, namespace in [
+        ("covered", "armed", cluster.namespace),
+        ("allowed", "armed", cluster.namespace),
+        ("reported", "unarmed", cluster.namespace),
+        ("outside", "armed", elsewhere),
+    ]:
+        labels = {"app.kubernetes.io/instance": app, label: "yes"}
+        kind = "ConfigMap" if app == "allowed" else "Secret"
+        await cluster.create(manifests.manifest("v1", kind, app, namespace=namespace, labels=labels))
+        paths[app] = f"/v1/tenants/{namespace}/apps/{app}"
+        (await api.put(paths[app], json={})).raise_for_status()
+    caller = await Caller.new(cluster)
+    await caller.allow("delete", f"apps.{API}")
+    await caller.allow("delete", "configmaps", namespace=cluster.namespace)
+
+    answers = {app: await api.delete(path, headers=caller.headers) for app, path in paths.items()}
+
+    assert f"delete secrets in namespace {cluster.namespace}" in problem(
+        answers.pop("covered"), 403, "forbidden"
+    )
+    assert {answer.status_code for answer in answers.values()} == {204}
+    (left,) = await cluster.list("caretaker.internal/v1/RegisteredApp", api.namespace)
+    assert left["spec"]["id"] == "covered"

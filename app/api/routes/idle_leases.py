@@ -9,7 +9,6 @@ from app.api.paging import DEFAULT_LIMIT, Cursor, Limit, Page, cut
 from app.api.services import services
 from app.cleanup.idle.models import IdleLeaseRequest, IdleLeaseView, Touched, TouchRequest
 from app.common.models import Name
-from app.common.times import utcnow
 
 router = guarded_router("Idle leases")
 
@@ -29,8 +28,9 @@ async def touch_idle_leases(
 async def list_idle_leases(
     request: Request, limit: Limit = DEFAULT_LIMIT, cursor: Cursor = None
 ) -> Page[IdleLeaseView]:
-    page, after = cut(await services(request).idle_leases.all(), lambda lease: lease.name, limit, cursor)
-    return Page(items=[IdleLeaseView.of(lease, utcnow()) for lease in page], next=after)
+    leases = services(request).idle_leases
+    page, after = cut(await leases.all(), lambda lease: lease.name, limit, cursor)
+    return Page(items=[leases.view(lease) for lease in page], next=after)
 
 
 @router.put("/idle-leases/{name}", **needs("update", "idleleases", errors=(404, 409, 429)))
@@ -49,6 +49,6 @@ async def get_idle_lease(request: Request, name: Name) -> IdleLeaseView:
 
 @router.delete("/idle-leases/{name}", status_code=204, **needs("delete", "idleleases", errors=(404,)))
 async def delete_idle_lease(request: Request, name: Name) -> None:
-    """Its objects stay."""
+    """Its objects stay. For another caller's lease, you must be allowed to delete or scale its objects."""
     refuse_if_read_only(request)
-    await services(request).idle_leases.delete(name)
+    await services(request).idle_leases.delete(name, caller(request).name, authorizer(request))

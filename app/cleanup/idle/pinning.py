@@ -1,9 +1,11 @@
-"""From a caller's request to a lease's terms: kinds resolved, rights checked and UIDs pinned."""
+"""From a caller's request to a lease's spec: kinds resolved, rights checked and UIDs pinned."""
+
+from collections.abc import Sequence
 
 from app.cache import live
 from app.cache.kinds import kind_of
 from app.cleanup.idle.models import SCALABLE, BeingReaped, IdleLeaseRequest, ObjectReference
-from app.cleanup.idle.records import IdleLeaseSpec, Pinned
+from app.cleanup.idle.records import IdleLease, IdleLeaseSpec, Pinned
 from app.cleanup.view import resolve, resolve_target
 from app.common.problems import Invalid, NotFound
 from app.kube.client import KubeClient
@@ -17,12 +19,9 @@ async def pin(
 ) -> IdleLeaseSpec:
     places = [await _place(reference, discovery, target=True) for reference in request.objects]
     environment = await _place(request.environment, discovery, target=False) if request.environment else None
-    if request.action == "delete":
-        rights = [_right("delete", place) for place in places]
-    elif any(place.resource in SCALABLE for place in places):
-        rights = [_right("patch", p, "scale") if p.resource in SCALABLE else _right("get", p) for p in places]
-    else:
+    if request.action == "scale" and not any(place.resource in SCALABLE for place in places):
         raise Invalid("The action scale needs a Deployment, StatefulSet or ReplicaSet among the objects.")
+    rights = _rights_over(places, request.action)
     if environment:  # the warning tells whether it exists
         rights.append(_right("get", environment))
     await authorize(rights)
@@ -36,6 +35,19 @@ async def pin(
         request.address,
         environment,
     )
+
+
+def rights_to_remove(lease: IdleLease, user: str) -> list[Right]:
+    """A lease that is exempt or in use shields its objects from other leases, which could then reap them."""
+    if lease.unreadable:  # it could be about anything
+        return [Right("delete", "*", "*")]
+    return [] if lease.spec.registered_by == user else _rights_over(lease.spec.objects, lease.spec.action)
+
+
+def _rights_over(places: Sequence[Pinned], action: str) -> list[Right]:
+    if action == "delete":
+        return [_right("delete", place) for place in places]
+    return [_right("patch", p, "scale") if p.resource in SCALABLE else _right("get", p) for p in places]
 
 
 def _right(verb: str, place: Pinned, subresource: str = "") -> Right:

@@ -20,11 +20,12 @@ from app.cleanup.idle.models import (
     TouchRequest,
     missing_environment,
 )
-from app.cleanup.idle.pinning import pin
+from app.cleanup.idle.pinning import pin, rights_to_remove
 from app.cleanup.idle.records import IDLE_LEASES, IdleLease, IdleLeaseSpec, IdleLeaseStatus, bare_address
+from app.common.clock import Clock
 from app.common.problems import Busy, NotFound, Unavailable
 from app.common.tasks import for_each
-from app.common.times import after, utcnow
+from app.common.times import after
 from app.kube.client import KubeClient
 from app.kube.discovery import Discovery
 from app.kube.errors import Conflict, KubeError, ObjectMissing
@@ -38,19 +39,25 @@ _ATTEMPTS = 8
 
 
 class IdleLeases:
-    def __init__(self, cache: Cache, client: KubeClient, discovery: Discovery, namespace: str) -> None:
-        self._store = cache.keep(IDLE_LEASES.within(namespace))
+    def __init__(
+        self, cache: Cache, client: KubeClient, discovery: Discovery, namespace: str, clock: Clock
+    ) -> None:
+        self._store = cache.watch(IDLE_LEASES.within(namespace))
         self._records = RecordStore(self._store, client)
         self._client = client
         self._discovery = discovery
+        self._clock = clock
         self._writing: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
 
     async def all(self) -> list[IdleLease]:
         await require_fresh(self._store)
         return list(self._store)
 
+    def view(self, lease: IdleLease) -> IdleLeaseView:
+        return IdleLeaseView.of(lease, self._clock.now())
+
     async def get(self, name: str) -> IdleLeaseView:
-        return await self._describe(await self._find(name))
+        return await self._describe(_found(name, await self._records.find(name)))
 
     async def put(
         self, name: str, request: IdleLeaseRequest, user: str, authorize: Authorize
@@ -61,20 +68,26 @@ class IdleLeases:
             earlier = await self._records.read(name)
             if earlier is None and len(self._store) >= MAX_LEASES:
                 raise Busy(f"There are {MAX_LEASES} idle leases already. Delete some first.")
+            await authorize(rights_to_remove(earlier, user) if earlier else [])
             if earlier and earlier.status.claimed_at:
                 raise BeingReaped(
                     f"{name} went idle, and is being reaped. Try again when it is gone, or use a new name."
                 )
             self._refuse_if_condemned(name, spec, earlier)
-            expires_at = after(utcnow(), spec.idle_after * STORED_AHEAD)
+            expires_at = after(self._clock.now(), spec.idle_after * STORED_AHEAD)
             with contextlib.suppress(Conflict, ObjectMissing):
                 lease = await self._write(name, spec, expires_at, earlier)
                 await self._confirm(lease, earlier)
                 return await self._describe(lease)
         raise Unavailable(f"The idle lease {name} kept changing. Try again.")
 
-    async def delete(self, name: str) -> None:
-        await self._records.delete(await self._find(name), even_if_changed=True)
+    async def delete(self, name: str, user: str, authorize: Authorize) -> None:
+        for _ in range(_ATTEMPTS):
+            lease = _found(name, await self._records.read(name))
+            await authorize(rights_to_remove(lease, user))
+            if await self._records.delete(lease):  # only the version that the rights were checked for
+                return
+        raise Unavailable(f"The idle lease {name} kept changing. Try again.")
 
     async def touch(self, request: TouchRequest) -> Touched:
         await require_fresh(self._store)
@@ -82,20 +95,22 @@ class IdleLeases:
         for address in request.addresses:
             leases = self._store.indexed("address", bare_address(address))
             wanted[address] = [*wanted.get(address, ()), *(lease.name for lease in leases)]
-        held = {name: self._records.get(name) for names in wanted.values() for name in names}
+        touched = {name: self._records.get(name) for names in wanted.values() for name in names}
 
         async def extend(name: str) -> None:
-            held[name] = await self._extend(name)
+            touched[name] = await self._extend(name)
 
-        due = [name for name, lease in held.items() if not _lasts(lease)]
+        due = [name for name, lease in touched.items() if not self._lasts(lease)]
         for _ in range(_ATTEMPTS):
             await for_each(due, extend, at_once=min(8, len(due)))
             # A slow write for one lease may have used up the margin of another.
-            due = [name for name, lease in held.items() if lease and not _lasts(lease, 1)]
+            due = [name for name, lease in touched.items() if lease and not self._lasts(lease, 1)]
             if not due:
                 return Touched(
                     unknown=[
-                        asked for asked, names in wanted.items() if not (names and all(map(held.get, names)))
+                        asked
+                        for asked, names in wanted.items()
+                        if not (names and all(map(touched.get, names)))
                     ]
                 )
         raise Unavailable("The touches could not be stored in time. Send fewer at once.")
@@ -107,10 +122,10 @@ class IdleLeases:
             for _ in range(_ATTEMPTS):
                 if lease is None or lease.status.claimed_at:
                     return None
-                if _lasts(lease):
+                if self._lasts(lease):
                     return lease
                 try:
-                    expires_at = after(utcnow(), lease.spec.idle_after * STORED_AHEAD)
+                    expires_at = after(self._clock.now(), lease.spec.idle_after * STORED_AHEAD)
                     lease = await self._write(name, lease.spec, expires_at, lease)
                 except (Conflict, ObjectMissing):
                     lease = await self._records.read(name)
@@ -147,7 +162,7 @@ class IdleLeases:
             raise
 
     async def _describe(self, lease: IdleLease) -> IdleLeaseView:
-        view = IdleLeaseView.of(lease, utcnow())
+        view = self.view(lease)
         if place := lease.spec.environment:
             try:
                 if (
@@ -159,15 +174,14 @@ class IdleLeases:
                 view.warnings.append(f"Its environment could not be checked: {error}")
         return view
 
-    async def _find(self, name: str) -> IdleLease:
-        lease = await self._records.find(name)
-        if lease is None:
-            raise NotFound(f"There is no idle lease {name}.")
-        return lease
+    def _lasts(self, lease: IdleLease | None, ahead: float = ENOUGH_AHEAD) -> bool:
+        """An old copy will do, because an expiry never moves back and only an expired lease is claimed."""
+        if lease is None or lease.status.claimed_at:
+            return False
+        return lease.status.expires_at >= after(self._clock.now(), lease.spec.idle_after * ahead)
 
 
-def _lasts(lease: IdleLease | None, ahead: float = ENOUGH_AHEAD) -> bool:
-    """An old copy will do, because an expiry never moves back and only an expired lease is claimed."""
-    if lease is None or lease.status.claimed_at:
-        return False
-    return lease.status.expires_at >= after(utcnow(), lease.spec.idle_after * ahead)
+def _found(name: str, lease: IdleLease | None) -> IdleLease:
+    if lease is None:
+        raise NotFound(f"There is no idle lease {name}.")
+    return lease
