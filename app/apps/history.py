@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from app.apps.models import Incident, ScalingRecord
 from app.cache.records.pods import Pod
 from app.common.models import Output
+from app.common.times import is_plausible
 
 KEPT = 50
 
@@ -53,7 +54,7 @@ def incidents_of(pod: Pod) -> Iterator[Incident]:
             if ended:
                 at = (
                     ended.finished_at
-                    if ended.finished_at and ended.finished_at.year > 1970
+                    if ended.finished_at and is_plausible(ended.finished_at)
                     else pod.created_at
                 )
                 yield Incident(

@@ -19,7 +19,7 @@ from app.kube.errors import ObjectMissing
 from app.records.store import RecordStore
 
 AppKey = tuple[str, str]  # tenant and id
-WORKLOAD_KINDS = ("Deployment", "StatefulSet", "ReplicaSet")
+WORKLOAD_KINDS = ("Deployment", "StatefulSet", "ReplicaSet", "DaemonSet")
 
 
 @dataclass(slots=True, eq=False)
@@ -40,16 +40,19 @@ class AppIndex:
         self.config = config
         self.own_namespace = own_namespace
         self.tenants: dict[str, dict[str, App]] = {}
-        self.on_deployed: Callable[[], None] = lambda: None  # a registered app is first seen with a workload
-        self.pods = cache.keep(kinds.PODS)
-        self.claims = cache.keep(kinds.CLAIMS)
-        self.registry = cache.keep(kinds.REGISTRY.within(own_namespace))
-        self.own_services = cache.keep(objects.own_services(own_namespace))
-        self.own_slices = cache.keep(objects.own_slices(own_namespace))
+        self.on_deployed: Callable[[], None] = lambda: (
+            None
+        )  # a registered app is first seen with a pod or workload
+        self.pods = cache.watch(kinds.PODS)
+        self.claims = cache.watch(kinds.CLAIMS)
+        self.registry = cache.watch(kinds.REGISTRY.within(own_namespace))
+        self.own_services = cache.watch(objects.own_services(own_namespace))
+        self.own_slices = cache.watch(objects.own_slices(own_namespace))
         whole: list[kinds.Kind[Record]] = [
             kinds.DEPLOYMENTS,
             kinds.STATEFUL_SETS,
             kinds.REPLICA_SETS,
+            kinds.DAEMON_SETS,
             kinds.AUTOSCALERS,
         ]
         # These are only ever listed by name, so the server may leave out all that belong to no app.
@@ -58,7 +61,7 @@ class AppIndex:
         labelled = [
             replace(kinds.kind_of(resource), indexes={}, label_selector=config.id_label) for resource in named
         ]
-        members: list[Store[Any]] = [self.pods, self.claims, *map(cache.keep, whole + labelled)]
+        members: list[Store[Any]] = [self.pods, self.claims, *map(cache.watch, whole + labelled)]
         self.members = {store.kind.resource.kind: store for store in members}
         for kind, store in self.members.items():
             store.follow(functools.partial(self._on_change, kind))
@@ -89,6 +92,13 @@ class AppIndex:
         is_slice = isinstance(record, objects.ExternalSlice)
         return record.namespace, record.labels.get(objects.SERVICE_NAME, "") if is_slice else record.name
 
+    def needed(self, stores: tuple[Store[Any], ...]) -> tuple[Store[Any], ...]:
+        """Where DaemonSets may not be listed, the view does without them, and counts their pods one by one."""
+        optional = self.members["DaemonSet"]
+        if optional.failure and not optional.lists:
+            return tuple(store for store in stores if store is not optional)
+        return stores
+
     def readiness(self, key: AppKey) -> dict[objects.Endpoint, bool]:
         slices = self.own_slices.indexed("service", key)
         return {endpoint: ready for record in slices for endpoint, ready in record.readiness.items()}
@@ -110,7 +120,7 @@ class AppIndex:
             app = self._app(new.namespace, new_id)
             app.objects.setdefault(kind, {})[new.uid] = new
             app.derived = None
-            if kind in WORKLOAD_KINDS and not app.seen_deployed:
+            if not app.seen_deployed and kind in ("Pod", *WORKLOAD_KINDS):
                 app.seen_deployed = True
                 self._changed(app)
 

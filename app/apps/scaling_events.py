@@ -5,7 +5,8 @@ from datetime import datetime
 
 from app.apps.models import ScalingRecord
 from app.cache.kinds import Kind
-from app.cache.records.base import Record, Wire, WireObject, share
+from app.cache.records.base import Record, Time, Wire, WireObject, share
+from app.common.times import is_plausible
 from app.kube.resources import EVENTS
 
 _REASONS = {
@@ -31,7 +32,12 @@ class Event(Record, frozen=True):
     def as_scaling_of(self, subject: Record) -> ScalingRecord | None:
         kind = self.subject.kind
         about_a_claim = self.message.lower().startswith("create claim")  # it has the same reason as a pod's
-        if self.subject.uid not in ("", subject.uid) or self.reason not in _REASONS[kind] or about_a_claim:
+        if (
+            self.unreadable
+            or self.subject.uid not in ("", subject.uid)
+            or self.reason not in _REASONS.get(kind, ())
+            or about_a_claim
+        ):
             return None
         return ScalingRecord(
             id=self.uid,
@@ -48,7 +54,7 @@ class Event(Record, frozen=True):
 
 class _Series(Wire, frozen=True):
     count: int = 0
-    last_observed_time: datetime | None = None
+    last_observed_time: Time | None = None
 
 
 class _WireEvent(WireObject[Event], frozen=True):
@@ -56,13 +62,14 @@ class _WireEvent(WireObject[Event], frozen=True):
     reason: str = ""
     message: str = ""
     count: int = 1
-    last_timestamp: datetime | None = None
-    event_time: datetime | None = None
+    last_timestamp: Time | None = None
+    event_time: Time | None = None
     series: _Series | None = None
 
     def compact(self) -> Event:
         series, common = self.series or _Series(), self.common()
-        last_at = series.last_observed_time or self.last_timestamp or self.event_time or common[5]
+        times = (series.last_observed_time, self.last_timestamp, self.event_time)
+        last_at = next((time for time in times if time and is_plausible(time)), common[5])
         return Event(
             *common,
             self.involved_object,

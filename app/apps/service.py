@@ -7,7 +7,7 @@ from collections.abc import AsyncGenerator, Callable, Iterable
 from typing import Any, TypeVar, cast, get_args
 
 from app.apps import views
-from app.apps.external.models import TargetState, parse_external
+from app.apps.external.models import External, TargetState, parse_external
 from app.apps.history import History
 from app.apps.index import WORKLOAD_KINDS, App, AppIndex
 from app.apps.models import (
@@ -25,7 +25,7 @@ from app.apps.recorder import Recorder
 from app.apps.registry import Registry
 from app.apps.status import NOT_BILLABLE, Assessment, assess, assess_external
 from app.apps.storage import volume_type
-from app.apps.totals import ZERO, Sums, Totals
+from app.apps.totals import ZERO, Sums, Totals, saturated
 from app.cache import kinds
 from app.cache.cache import Cache, require_fresh, staleness
 from app.cache.records.pods import Pod
@@ -50,9 +50,9 @@ class AppService:
     ) -> None:
         self.index = index
         self.registry = registry
-        self.storage_classes = cache.keep(kinds.STORAGE_CLASSES)
+        self.storage_classes = cache.watch(kinds.STORAGE_CLASSES)
         self._recorder = recorder
-        self._nodes = cache.keep(kinds.NODES)
+        self._nodes = cache.watch(kinds.NODES)
         self._totals, self._pod_events = Totals(), PodEvents()
         self._for_status: tuple[Store[Any], ...] = (
             index.registry,
@@ -84,19 +84,19 @@ class AppService:
 
     async def find(self, tenant: str, app_id: str) -> App:
         if (app := self.index.get(tenant, app_id)) is None:
-            await require_fresh(*self._for_everything)  # not knowing must not be answered as "no such app"
+            await require_fresh(
+                *self.index.needed(self._for_everything)
+            )  # not knowing must not be answered as "no such app"
             app = self.index.get(tenant, app_id)
         if app is None:
             raise NotFound(f"The tenant {tenant} has no app {app_id}.")
         return app
 
     def assessment(self, app: App) -> Assessment:
+        index = self.index
         external = app.registration and app.registration.external
-        if (
-            why := staleness(self.index.registry, self.index.own_slices)
-            if external
-            else staleness(*self._for_status)
-        ):
+        stores = (index.registry, index.own_slices) if external else index.needed(self._for_status)
+        if why := staleness(*stores) or _why_unreadable(app):
             return Assessment("unknown", f"Its status is unknown, because {why}.")
         if external:
             return assess_external([target.ready for target in self._targets(app)])
@@ -115,7 +115,7 @@ class AppService:
         )
 
     def detail_json(self, app: App) -> bytes:
-        if stale := [why for store in self._for_everything if (why := store.staleness)]:
+        if stale := [why for store in self.index.needed(self._for_everything) if (why := store.staleness)]:
             return self._detail(app, stale)
         return _derived(app, "detail", lambda: self._detail(app, []))
 
@@ -126,6 +126,12 @@ class AppService:
             message=self.assessment(app).message,
             warnings=[
                 *(registration.warnings if registration else ()),
+                *(
+                    self.index.members[kind].why_unreadable(record)
+                    for kind in app.objects
+                    for record in app.of_kind(kind)
+                    if record.unreadable
+                ),
                 *(f"This may be out of date: {why}." for why in stale),
             ],
             objects=[
@@ -133,21 +139,18 @@ class AppService:
                 for kind in sorted(app.objects)
                 for record in sorted(app.of_kind(kind), key=lambda record: record.name)
             ],
-            external=parse_external(registration.external)
-            if registration and registration.external
-            else None,
+            external=_external(app),
             targets=self._targets(app),
         )
         return detail.model_dump_json().encode()
 
     def _targets(self, app: App) -> list[TargetState]:
-        if app.registration is None or app.registration.external is None:
+        if (external := _external(app)) is None:
             return []
         readiness = self.index.readiness((app.tenant, app.id))
-        endpoints = parse_external(app.registration.external).endpoints
         return [
             TargetState(host=host, port=port, ready=readiness.get((host, port), False))
-            for host, port in endpoints
+            for host, port in external.endpoints
         ]
 
     async def pods(self, tenant: str, app_id: str) -> Iterable[Pod]:
@@ -169,7 +172,8 @@ class AppService:
 
     async def resources(self, tenant: str) -> tuple[Sums, Sums]:
         await require_fresh(self.index.pods, self._nodes)
-        return self._totals.schedulable.get(tenant, ZERO), self._totals.cordoned.get(tenant, ZERO)
+        totals = self._totals
+        return saturated(totals.schedulable.get(tenant, ZERO)), saturated(totals.cordoned.get(tenant, ZERO))
 
     async def volume_types(self) -> list[VolumeType]:
         await require_fresh(self.storage_classes)
@@ -200,7 +204,7 @@ class AppService:
         return changes(self._pod_events.open(tenant, wants))
 
     async def _require_first_lists(self) -> None:
-        await require_fresh(*(store for store in self._for_status if not store.lists))
+        await require_fresh(*(store for store in self.index.needed(self._for_status) if not store.lists))
 
     def _count_by_status(self) -> Samples:
         counts = Counter(self.assessment(app).status for app in self.index)
@@ -216,6 +220,21 @@ class AppService:
             for tenant in tenants
             for side, sums in sides.items()
         ]
+
+
+def _external(app: App) -> External | None:
+    stored = app.registration and app.registration.external
+    try:
+        return parse_external(stored) if stored else None
+    except ValueError:
+        return None
+
+
+def _why_unreadable(app: App) -> str | None:
+    if app.registration and app.registration.external and _external(app) is None:
+        return "its registration cannot be read: spec.external is not valid"
+    fault = app.registration and app.registration.unreadable
+    return f"its registration cannot be read: {fault}" if fault else None
 
 
 def _derived(app: App, name: str, work_out: Callable[[], T]) -> T:

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
-from app.apps.index import App
+from app.apps.index import WORKLOAD_KINDS, App
 from app.apps.models import AppStatus
 from app.cache.records.pods import ContainerStatus, Pod
 from app.cache.records.workloads import Workload
@@ -28,7 +28,10 @@ def assess_external(readiness: Collection[bool]) -> Assessment:
 
 
 def assess(app: App, version_label: str) -> Assessment:
-    # Often only a Deployment's template has the label. Its ReplicaSets then speak for it.
+    for kind in ("Pod", *WORKLOAD_KINDS):
+        if odd := next((each for each in app.of_kind(kind) if each.unreadable), None):
+            return Assessment("unknown", f"Its {kind} {odd.name} cannot be read: {odd.unreadable}.")
+    # Often only a Deployment's template has the label. Its ReplicaSets are then counted in its place.
     deployments = app.objects.get("Deployment", {})
     bare_sets = [
         each
@@ -36,11 +39,16 @@ def assess(app: App, version_label: str) -> Assessment:
         if not (each.controller and each.controller.uid in deployments)
     ]
     rolled = [
-        each for kind in ("Deployment", "StatefulSet") for each in app.of_kind(kind) if not each.terminating
+        each
+        for kind in ("Deployment", "StatefulSet", "DaemonSet")
+        for each in app.of_kind(kind)
+        if not each.terminating
     ]
     workloads: list[Workload] = [*rolled, *(each for each in bare_sets if not each.terminating)]
     pods: list[Pod] = [pod for pod in app.of_kind("Pod") if not pod.finished]
     desired, ready = sum(each.replicas for each in workloads), sum(each.ready for each in workloads)
+    singles = [] if desired else _pods_without_workload(app, pods)
+    desired, ready = desired + len(singles), ready + sum(pod.ready for pod in singles)
 
     def verdict(status: AppStatus, message: str) -> Assessment:
         return Assessment(status, message, desired, ready)
@@ -52,7 +60,7 @@ def assess(app: App, version_label: str) -> Assessment:
     if not desired:
         return verdict("stopping", f"No workload wants a replica. Pods still there: {len(pods)}.")
     count = f"{ready} of {desired} replicas are ready"
-    if all(each.ready >= each.replicas for each in workloads):
+    if all(each.ready >= each.replicas for each in workloads) and all(pod.ready for pod in singles):
         if rolling := next((each for each in rolled if each.updated < each.present), None):
             return verdict("upgrading", f"{count}, and {rolling.name} is rolling out.")
         templates = _templates_by_controller(app, workloads)
@@ -71,6 +79,13 @@ def assess(app: App, version_label: str) -> Assessment:
                 "degraded" if ready else "abnormal", f"{count}, and {crashed.name} in {pod.name} has crashed."
             )
     return verdict("starting", f"{count}.")
+
+
+def _pods_without_workload(app: App, pods: list[Pod]) -> list[Pod]:
+    """Bare pods, and those of Jobs and operators. Where no workload wants a replica, each counts as one."""
+    workloads = {uid for kind in WORKLOAD_KINDS for uid in app.objects.get(kind, ())}
+    staying = (pod for pod in pods if not pod.terminating)
+    return [pod for pod in staying if not (pod.controller and pod.controller.uid in workloads)]
 
 
 def _templates_by_controller(app: App, workloads: list[Workload]) -> dict[str, Mapping[str, str]]:

@@ -3,7 +3,7 @@
 from app.cache.records.base import share
 from app.cache.records.nodes import Node
 from app.cache.records.pods import Pod
-from app.kube.quantities import millis, units
+from app.kube.quantities import LARGEST, millis, units
 
 Sums = tuple[int, int, int, int]  # CPU request and limit in millicores, memory request and limit in bytes
 ZERO: Sums = (0, 0, 0, 0)
@@ -20,7 +20,19 @@ def sums_of(pod: Pod | None) -> Sums:
             cpu_limit += millis(container.limits.get("cpu", "0"))
             memory_request += units(container.requests.get("memory", "0"))
             memory_limit += units(container.limits.get("memory", "0"))
-    return cpu_request, cpu_limit, memory_request, memory_limit
+    requests, limits = pod.resources.requests, pod.resources.limits
+    return (
+        millis(requests["cpu"]) if "cpu" in requests else cpu_request,
+        millis(limits["cpu"]) if "cpu" in limits else cpu_limit,
+        units(requests["memory"]) if "memory" in requests else memory_request,
+        units(limits["memory"]) if "memory" in limits else memory_limit,
+    )
+
+
+def saturated(sums: Sums) -> Sums:
+    """For callers, whose integers have 64 bits. The running sums stay exact, so that a pod can leave them."""
+    a, b, c, d = (min(amount, LARGEST) for amount in sums)
+    return a, b, c, d
 
 
 class Totals:
@@ -58,6 +70,7 @@ class Totals:
 def _counts_the_same(old: Pod, new: Pod) -> bool:
     return (
         old.containers is new.containers
+        and old.resources is new.resources
         and old.node == new.node
         and old.finished == new.finished
         and len(old.statuses) == len(new.statuses) == len(new.containers)

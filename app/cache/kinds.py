@@ -12,7 +12,7 @@ from app.cache.records.nodes import WireNode
 from app.cache.records.pods import Pod, WirePod
 from app.cache.records.registry import WireRegistration
 from app.cache.records.storage import Attachment, WireAttachment, WireClaim, WireStorageClass
-from app.cache.records.workloads import Autoscaler, WireAutoscaler, WireWorkload
+from app.cache.records.workloads import Autoscaler, WireAutoscaler, WireDaemonSet, WireWorkload
 from app.kube import resources
 from app.kube.resources import Resource
 
@@ -60,7 +60,7 @@ def _by_target(autoscaler: Autoscaler) -> Iterable[tuple[str, str, str]]:
 PODS = Kind(resources.PODS, WirePod, {"node": _by_node, "owner": by_owner})
 NODES = Kind(resources.NODES, WireNode)
 BUDGETS = Kind(resources.BUDGETS, WireBudget)
-DAEMON_SETS: Kind[Record] = Kind(resources.DAEMON_SETS, WireObject)
+DAEMON_SETS = Kind(resources.DAEMON_SETS, WireDaemonSet, {"owner": by_owner})
 JOBS = Kind(resources.JOBS, WireJob, {"owner": by_owner})
 DEPLOYMENTS = Kind(resources.DEPLOYMENTS, WireWorkload, {"owner": by_owner})
 STATEFUL_SETS = Kind(resources.STATEFUL_SETS, WireWorkload, {"owner": by_owner})

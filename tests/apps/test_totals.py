@@ -7,6 +7,7 @@ from contextlib import suppress
 from app.sandbox import manifests, pod_status
 from app.sandbox.client import ApiError
 from tests.support.app_view import APP, metric, read
+from tests.support.cluster import is_ready
 from tests.support.waiting import eventually
 
 QUANTITIES = {
@@ -180,6 +181,13 @@ def recount_app(objects):
         if obj["kind"] in ("Deployment", "StatefulSet", "ReplicaSet")
         and not any(owner["uid"] in uids for owner in obj["metadata"].get("ownerReferences", []))
     ]
+    if not any(wanted for wanted, _ in workloads):
+        workloads += [
+            (1, is_ready(obj))
+            for obj in objects
+            if obj["kind"] == "Pod" and not is_finished(obj) and "deletionTimestamp" not in obj["metadata"]
+            if not any(owner["uid"] in uids for owner in obj["metadata"].get("ownerReferences", []))
+        ]
     desired, ready = sum(n for n, _ in workloads), sum(r for _, r in workloads)
     if desired:
         status = "running" if all(r >= n for n, r in workloads) else "starting"

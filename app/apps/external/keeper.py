@@ -205,13 +205,15 @@ class _ExternalApp:
         stored = await live.read_one(
             self._client, index.registry.kind, index.own_namespace, record_name(*self._key)
         )
-        if stored is None or stored.external is None:
+        if stored is None or (stored.external is None and not stored.unreadable):
             for record in list(index.own_slices.indexed("service", self._key)):
                 await self._delete(index.own_slices, record, "its app is no longer external")
             if service := index.own_services.get(self._tenant, self._id):
                 await self._delete(index.own_services, service, "its app is no longer external")
 
     async def _delete(self, store: Store[R], record: R, why: str) -> None:
+        if record.unreadable:
+            raise KubeError(store.why_unreadable(record))
         resource = store.kind.resource
         with contextlib.suppress(ObjectMissing):
             await self._client.delete(

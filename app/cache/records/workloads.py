@@ -1,4 +1,4 @@
-"""The records of Deployments, StatefulSets, ReplicaSets and their autoscalers."""
+"""The records of Deployments, StatefulSets, ReplicaSets, DaemonSets and their autoscalers."""
 
 from collections.abc import Mapping
 
@@ -57,6 +57,32 @@ class WireWorkload(WireObject[Workload], frozen=True):
             observed=status.observed_generation >= self.metadata.generation,
             strategy=share(spec.strategy.type),
             template_labels=shared_strings(bytes(spec.template.metadata.labels)),
+        )
+
+
+class _DaemonSetStatus(Wire, frozen=True):
+    observed_generation: int = 0
+    desired_number_scheduled: int = 0
+    current_number_scheduled: int = 0
+    number_ready: int = 0
+    updated_number_scheduled: int = 0
+
+
+class WireDaemonSet(WireObject[Workload], frozen=True):
+    spec: _Spec = _Spec()
+    status: _DaemonSetStatus = _DaemonSetStatus()
+
+    def compact(self) -> Workload:
+        status = self.status
+        return Workload(
+            *self.common(),
+            replicas=status.desired_number_scheduled,
+            present=status.current_number_scheduled,
+            ready=status.number_ready,
+            updated=status.updated_number_scheduled,
+            observed=status.observed_generation >= self.metadata.generation,
+            strategy="",
+            template_labels=shared_strings(bytes(self.spec.template.metadata.labels)),
         )
 
 
