@@ -10,6 +10,8 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
+from app.common.text import escaped
+
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 
 
@@ -20,7 +22,7 @@ class Format(StrEnum):
 
 def literal(text: object, style: str = "") -> Text:
     # Messages quote webhooks and annotations, whose authors must not get to drive the terminal.
-    return Text(_CONTROL_CHARACTERS.sub(" ", str(text)), style=style)
+    return Text(escaped(_CONTROL_CHARACTERS.sub(" ", str(text))), style=style)
 
 
 def plural(count: int, noun: str) -> str:
@@ -57,7 +59,7 @@ class Output:
 
     def table(self, headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
         """Aligned columns as kubectl prints them: one line a row and nothing cut, so that grep works."""
-        cells = [[str(cell).replace("\n", " ") for cell in row] for row in (headings, *rows)]
+        cells = [[literal(cell).plain.replace("\n", " ") for cell in row] for row in (headings, *rows)]
         widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
         heading, *lines = (
             "  ".join(

@@ -6,6 +6,7 @@ from typing import Annotated
 from pydantic import PlainSerializer, PlainValidator, WithJsonSchema
 
 UNIT_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+MAX_LENGTH = 100
 LONGEST = 100 * 365 * 86400  # keeps every sum with a date far from overflow
 
 _NUMBER = r"[0-9]+(?:\.[0-9]+)?"
@@ -14,6 +15,8 @@ _PART = rf"({_NUMBER}) ?(ms|[smhdw]) ?"
 
 def parse_duration(value: object) -> float:
     """Return seconds. Units are lower case only, because `6M` could mean minutes or months."""
+    if isinstance(value, str) and len(value) > MAX_LENGTH:
+        raise ValueError(f"a duration may have at most {MAX_LENGTH} characters, and this has {len(value):,}")
     text = value.strip() if isinstance(value, str) else ""
     seconds: float
     if isinstance(value, int | float) and not isinstance(value, bool):
@@ -56,7 +59,7 @@ _schema = WithJsonSchema(
     {
         "anyOf": [
             {"type": "number", "minimum": 0},
-            {"type": "string", "pattern": rf"^({_NUMBER}|({_PART})+)$"},
+            {"type": "string", "pattern": rf"^({_NUMBER}|({_PART})+)$", "maxLength": MAX_LENGTH},
         ]
     }
 )

@@ -5,6 +5,17 @@ import sys
 from typing import Any
 
 import structlog
+from structlog.typing import EventDict
+
+from app.common.text import escaped
+
+
+def _escape(_logger: object, _method: str, entry: EventDict) -> EventDict:
+    """Users' text must neither steer the terminal nor pass for a line of the log. JSON escapes by itself."""
+    for key, value in entry.items():
+        if isinstance(value, str):  # any other is shown by its repr, which escapes
+            entry[key] = escaped(value).replace("\n", "\n  " if key == "exception" else "\\n")
+    return entry
 
 
 def configure_logging(level: str, log_format: str) -> None:
@@ -14,9 +25,11 @@ def configure_logging(level: str, log_format: str) -> None:
     ]
     renderers: list[Any] = [structlog.processors.format_exc_info, structlog.processors.JSONRenderer()]
     if log_format == "text":
-        # The rich formatter would print local variables, and those can hold tokens.
-        plain = structlog.dev.plain_traceback
-        renderers = [structlog.dev.ConsoleRenderer(timestamp_key="time", exception_formatter=plain)]
+        console = structlog.dev.ConsoleRenderer(
+            timestamp_key="time", exception_formatter=structlog.dev.plain_traceback
+        )
+        # Tracebacks are made plain text first: the rich ones would print local variables, which can hold tokens.
+        renderers = [structlog.processors.format_exc_info, _escape, console]
     structlog.configure(
         processors=[*shared, *renderers], wrapper_class=structlog.make_filtering_bound_logger(level)
     )

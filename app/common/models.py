@@ -1,6 +1,7 @@
 """The base of every shape that callers send or receive, and the checked strings in them."""
 
 import difflib
+import itertools
 import re
 from collections.abc import Container, Iterable, Mapping
 from typing import Annotated, Any
@@ -49,16 +50,19 @@ class Input(BaseModel):
         if not isinstance(data, dict):
             return data
         known = [field.alias or name for name, field in cls.model_fields.items()]
+        unknown = itertools.islice((key for key in data if key not in known), 20)
         errors = [
             InitErrorDetails(
                 type=PydanticCustomError(
-                    "extra_forbidden", "unknown key; {hint}", {"hint": suggest(key, known)}
+                    "extra_forbidden",
+                    "unknown key{hint}",
+                    # A suggestion is costly, and a body can hold a hundred objects.
+                    {"hint": f"; {suggest(key, known)}" if position < 5 else ""},
                 ),
-                loc=(ascii(key)[1:-1] if isinstance(key, str) else str(key),),
+                loc=(ascii(key[:100])[1:-1] if isinstance(key, str) else str(key),),
                 input=None,
             )
-            for key in list(data)[:200]
-            if key not in known
+            for position, key in enumerate(unknown)
         ]
         if errors:
             raise ValidationError.from_exception_data(cls.__name__, errors)
@@ -67,7 +71,7 @@ class Input(BaseModel):
 
 def suggest(wrong: object, known: Iterable[str]) -> str:
     by_lower_case = {name.lower(): name for name in known}
-    nearest = difflib.get_close_matches(str(wrong)[:100].lower(), by_lower_case, n=1, cutoff=0)
+    nearest = difflib.get_close_matches(str(wrong)[:40].lower(), by_lower_case, n=1, cutoff=0)
     return f"the nearest valid one is {by_lower_case[nearest[0]]!r}" if nearest else "none is expected here"
 
 

@@ -7,6 +7,7 @@ import hashlib
 import structlog
 
 from app.common.tasks import Tasks
+from app.common.text import escaped
 from app.common.times import format_time, utcnow
 from app.events.event import Event
 from app.kube.client import KubeClient
@@ -41,7 +42,9 @@ class ClusterEvents:
             involvedObject={"apiVersion": "v1", "kind": event.kind, "name": event.name, "uid": event.uid},
             type="Warning" if event.outcome == "failed" else "Normal",
             reason=reason,
-            message=f"{event.operation}, requested by {event.requested_by}: {event.details['message']:.400}{why}",
+            message=escaped(
+                f"{event.operation}, requested by {event.requested_by}: {event.details['message']:.400}{why}"
+            ),
             source={"component": "caretaker"},
             firstTimestamp=now,
             lastTimestamp=now,
