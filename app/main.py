@@ -18,6 +18,7 @@ from pydantic import ValidationError
 
 from app import __version__
 from app.api import server
+from app.api.capacity import Capacity
 from app.api.factory import create_app
 from app.api.reviewer import Reviewer
 from app.api.services import Services
@@ -190,14 +191,18 @@ class _Assembly:
         settings, cluster = self.settings, Cluster(self.cache)
         drains, cleanups = self.drains(cluster), self.cleanups(config, cloud)
         core: list[Any] = [cluster.pods, cluster.nodes, drains.store.documents, cleanups.store.documents]
+        capacity = Capacity(settings.max_connections, settings.caller_timeout)
         return Services(
             settings=settings,
             cluster=cluster_url,
             metrics=self.metrics,
             cache=self.cache,
             leadership=self.leadership,
-            reviewer=Reviewer(self.client, settings.auth_cache_ttl, enabled=settings.auth != "none"),
-            streams=Streams(),
+            reviewer=Reviewer(
+                self.client, settings.auth_cache_ttl, self.clock, enabled=settings.auth != "none"
+            ),
+            capacity=capacity,
+            streams=Streams(capacity),
             drains=drains,
             cleanups=cleanups,
             apps=self.apps(config.apps, config.reapers, connector) if config.apps.enabled else None,
@@ -236,7 +241,9 @@ async def running(
         services = assembly.services(config, credentials.server, cloud, connector or Connector())
         web_app = create_app(services)
         listener = stack.enter_context(server.listen(settings))  # only now, so that no caller is kept waiting
-        await stack.enter_async_context(server.serving(web_app, listener, settings, services.streams))
+        await stack.enter_async_context(
+            server.serving(web_app, listener, settings, services.capacity, services.streams)
+        )
         workers = await stack.enter_async_context(Tasks())
         url = server.url_of(listener, settings)
         log.info(

@@ -33,10 +33,13 @@ class Settings(BaseSettings):
     config: Path | None = None
     kubeconfig: Path | None = None
     auth: Annotated[Literal["kubernetes", "none"], _lower_case] = "kubernetes"
+    metrics_auth: Annotated[Literal["kubernetes", "none"], _lower_case] = "none"
     read_only: bool = False
     tls_cert_file: FilePath | None = None
     tls_key_file: FilePath | None = None
     pod_name: str = Field(default_factory=lambda: os.environ.get("HOSTNAME") or socket.gethostname())
+    max_connections: Annotated[int, Field(ge=16)] = 2000
+    caller_timeout: PositiveDuration = 20
 
     max_in_flight: PositiveInt = 32
     rate_limit: PositiveFloat | None = None
@@ -67,6 +70,8 @@ class Settings(BaseSettings):
             raise ValueError(
                 f"CARETAKER_AUTH=none is accepted only on a loopback address, and {host} is not one"
             )
+        if self.auth == "none" and self.metrics_auth != "none":
+            raise ValueError("CARETAKER_METRICS_AUTH needs tokens to be checked, and CARETAKER_AUTH is none")
         if (self.tls_cert_file is None) != (self.tls_key_file is None):
             raise ValueError("set both CARETAKER_TLS_CERT_FILE and CARETAKER_TLS_KEY_FILE, or neither")
         return self

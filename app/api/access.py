@@ -1,5 +1,6 @@
 """Each route names the right that it needs, and that is checked before its input is even read."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Coroutine
 from typing import Any, cast
@@ -7,22 +8,23 @@ from typing import Any, cast
 from fastapi import APIRouter, Request, Response
 from fastapi.routing import APIRoute
 
+from app.api.capacity import read_deadline
+from app.api.inputs import check_input
+from app.api.internals import query_parameters, takes_body
 from app.api.problems import documented
 from app.api.reviewer import Caller
 from app.api.services import services
-from app.common.models import suggest
-from app.common.problems import Invalid, ReadOnly
-from app.kube.reviews import Authorize, Right
+from app.common.problems import ReadOnly
+from app.kube.reviews import Authorize, PathRight, Right
 
 API_GROUP = "api.caretaker.internal"
-_NO_BODY = (b"", b"{}", b"null")
 
 
 def needs(verb: str, resource: str, *, errors: tuple[int, ...] = ()) -> dict[str, Any]:
     """Options for a route: its right, which the OpenAPI document shows too, and its error answers."""
     return {
         "openapi_extra": {"security": [{"bearer": []}], "x-right": {"verb": verb, "resource": resource}},
-        "responses": documented(400, 401, 403, 413, 422, 503, *errors),
+        "responses": documented(*{400, 401, 403, 413, 422, 429, 503, *errors}),
     }
 
 
@@ -31,37 +33,32 @@ class _GuardedRoute(APIRoute):
         handle = super().get_route_handler()
         declared = (self.openapi_extra or {})["x-right"]  # a route that names none cannot be added
         verb, resource = declared["verb"], declared["resource"]
-        dependants = [self.dependant, *self.dependant.dependencies]
-        parameters = [parameter.alias for each in dependants for parameter in each.query_params]
-        by_query = "tenant" in parameters
-        takes_body = self.body_field is not None
+        parameters, has_body = query_parameters(self), takes_body(self)
+        is_read = (
+            verb in ("get", "list") and "wait" not in parameters
+        )  # one that waits sets its own deadlines
 
         async def guarded(request: Request) -> Response:
-            reviewer = services(request).reviewer
-            identified = request.scope["caller"] = await reviewer.identify(
-                request.headers.get("authorization")
-            )
+            service = services(request)
             tenant = request.path_params.get("tenant") or (
-                request.query_params.get("tenant", "") if by_query else ""
+                request.query_params.get("tenant", "") if "tenant" in parameters else ""
             )
-            await reviewer.require(identified, Right(verb, API_GROUP, resource, namespace=tenant))
-            await _refuse_stray_input(request, parameters, takes_body)
-            return await handle(request)
+            # It has not been validated yet, and no namespace has a name this long.
+            await require(request, Right(verb, API_GROUP, resource, namespace=tenant[:64]))
+            body = b"" if request.method == "GET" else await request.body()
+            await service.capacity.turn()
+            check_input(request, parameters, body, takes_body=has_body)
+            async with read_deadline() if is_read else contextlib.nullcontext():
+                return await handle(request)
 
         return guarded
 
 
-async def _refuse_stray_input(request: Request, parameters: list[str], takes_body: bool) -> None:
-    """The framework would ignore these, and `?dryRun=true` must not start a real drain."""
-    for name in request.query_params if request.scope["query_string"] else ():
-        if name not in parameters:
-            raise _invalid(ascii(name[:100])[1:-1], f"unknown query parameter; {suggest(name, parameters)}")
-    if not takes_body and request.method != "GET" and (await request.body()).strip() not in _NO_BODY:
-        raise _invalid("body", "this route takes no body")
-
-
-def _invalid(field: str, message: str) -> Invalid:
-    return Invalid(f"{field}: {message}", errors=[{"field": field, "message": message}])
+async def require(request: Request, right: Right | PathRight) -> None:
+    """Find out who is calling, and raise unless they have the right."""
+    reviewer = services(request).reviewer
+    request.scope["caller"] = await reviewer.identify(request.headers.get("authorization"), request.client)
+    await reviewer.require(caller(request), right)
 
 
 def guarded_router(tag: str) -> APIRouter:

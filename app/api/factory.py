@@ -61,7 +61,9 @@ def describe_app() -> FastAPI:
 def create_app(services: Services) -> FastAPI:
     app = describe_app()
     app.state.services = services
-    app.add_middleware(Envelope, services.metrics, local_only=services.settings.auth == "none")
+    app.add_middleware(
+        Envelope, services.metrics, services.capacity, local_only=services.settings.auth == "none"
+    )
     # FastAPI prepares each router when a request first reaches it, which would hold up the first probe.
     for route in app.routes:
         route.matches({"type": "http", "method": "GET", "path": "/healthz", "root_path": "", "headers": []})

@@ -25,7 +25,7 @@ _MEANINGS = {
     409: "The present state does not allow it",
     413: "The body is over 1 MiB",
     422: "The request is not valid",
-    429: "A cap on stored work is reached",
+    429: "A cap on stored work, or on what is served at once, is reached",
     503: "The cluster did not give the needed answer",
 }
 
@@ -86,4 +86,4 @@ def _field_error(detail: Any) -> dict[str, str]:
     if not place and isinstance(detail.get("input"), bytes):
         return {"field": "body", "message": "send JSON, with the header Content-Type: application/json"}
     field, message = explain({**detail, "loc": place}, RULES)
-    return {"field": field if place else where, "message": message}
+    return {"field": field if place else where, "message": message[:600]}  # it may quote the input

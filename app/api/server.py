@@ -4,20 +4,22 @@ import asyncio
 import contextlib
 import socket
 import ssl
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator
+from pathlib import Path
 
-import uvicorn
+import structlog
 from starlette.types import ASGIApp
 
+from app.api.capacity import Capacity
+from app.api.connection import Connection
 from app.api.streams import Streams
 from app.common.problems import StartupError
+from app.common.tasks import unless
 from app.settings import Settings
 
+log = structlog.get_logger()
 
-class _Server(uvicorn.Server):
-    @contextlib.contextmanager
-    def capture_signals(self) -> Iterator[None]:
-        yield  # the owner of the loop decides what a signal means
+_SHUTDOWN_GRACE = 2.0
 
 
 def listen(settings: Settings) -> socket.socket:
@@ -39,35 +41,117 @@ def url_of(listener: socket.socket, settings: Settings) -> str:
     return f"{'https' if settings.tls_cert_file else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
 
 
+class _Certificate:
+    """Loads its files again when they change, so that a renewed certificate needs no restart."""
+
+    def __init__(self, certificate: Path, key: Path) -> None:
+        self._files = certificate, key
+        try:
+            self._version, self._context = self._current_version(), self._load()
+        except OSError as error:
+            raise StartupError(f"cannot load the TLS certificate and key: {error}") from error
+
+    def context(self) -> ssl.SSLContext:
+        if (version := self._current_version()) != self._version:
+            self._version = version
+            try:
+                self._context = self._load()
+                log.info("loaded a new TLS certificate")
+            except OSError as error:  # one file may have been replaced, and the other not yet
+                log.warning("cannot load the changed TLS files, so the old ones stay in use", why=str(error))
+        return self._context
+
+    def _current_version(self) -> object:
+        try:
+            return [(stat.st_ino, stat.st_ctime_ns, stat.st_size) for stat in map(Path.stat, self._files)]
+        except OSError:
+            return None
+
+    def _load(self) -> ssl.SSLContext:
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.load_cert_chain(*self._files, password="")  # or OpenSSL would ask for one on the terminal
+        return context
+
+
+class _Server:
+    """Accepts connections itself, so that each one counts from before its TLS handshake."""
+
+    def __init__(
+        self, app: ASGIApp, listener: socket.socket, capacity: Capacity, certificate: _Certificate | None
+    ) -> None:
+        self._app, self._listener, self._capacity, self._certificate = app, listener, capacity, certificate
+        self._loop = asyncio.get_running_loop()
+        self._open: dict[Connection, asyncio.Task[None]] = {}
+        self._spare: dict[Connection, None] = {}
+        self._requests: set[asyncio.Task[None]] = set()
+        self._retry: asyncio.TimerHandle | None = None
+
+    def start(self) -> None:
+        self._listener.setblocking(False)
+        self._loop.add_reader(self._listener.fileno(), self._accept)
+
+    async def stop(self) -> None:
+        if self._retry:
+            self._retry.cancel()
+        self._loop.remove_reader(self._listener.fileno())
+        self._listener.close()
+        for connection in list(self._open):
+            connection.close_after_answer()
+        if running := [*self._open.values(), *self._requests]:
+            await asyncio.wait(running, timeout=_SHUTDOWN_GRACE)
+        for connection in list(self._open):
+            connection.abort()
+        for request in self._requests:
+            request.cancel()
+        if running := [*self._open.values(), *self._requests]:
+            await asyncio.wait(running)
+
+    def _accept(self) -> None:
+        """When it is full, the connection that has waited longest for its caller goes, so a probe gets in."""
+        most = self._capacity.connections
+        # Few enough in one pass that a newcomer is heard before it becomes the longest waiting.
+        for _ in range(max(1, min(64, most // 32))):
+            full = len(self._open) >= most
+            if full and (not self._spare or len(self._open) >= most + most // 8):
+                return self._pause(0.005)  # some are about to close
+            try:
+                accepted, _ = self._listener.accept()
+            except (BlockingIOError, ConnectionAbortedError):
+                return None
+            except OSError as error:
+                log.warning("cannot accept a connection", why=str(error))
+                return self._pause(0.5)
+            if full:
+                next(iter(self._spare)).make_room()
+            connection = Connection(self._app, self._capacity, self._requests, self._spare)
+            self._open[connection] = asyncio.create_task(self._run(connection, accepted), name="connection")
+        return None
+
+    def _pause(self, seconds: float) -> None:
+        self._loop.remove_reader(self._listener.fileno())
+        self._retry = self._loop.call_later(seconds, self.start)
+
+    async def _run(self, connection: Connection, accepted: socket.socket) -> None:
+        tls = self._certificate.context() if self._certificate else None
+        try:
+            with contextlib.suppress(OSError):  # a failed handshake is the caller's matter
+                opening = self._loop.connect_accepted_socket(lambda: connection, accepted, ssl=tls)
+                await (unless(asyncio.shield(connection.closed), opening) if tls else opening)
+                await connection.closed
+        finally:
+            connection.abort()
+            del self._open[connection]
+
+
 @contextlib.asynccontextmanager
 async def serving(
-    app: ASGIApp, listener: socket.socket, settings: Settings, streams: Streams
+    app: ASGIApp, listener: socket.socket, settings: Settings, capacity: Capacity, streams: Streams
 ) -> AsyncIterator[None]:
-    config = uvicorn.Config(
-        app,
-        http="httptools",
-        ws="none",
-        lifespan="off",
-        log_config=None,
-        access_log=False,
-        server_header=False,
-        proxy_headers=False,
-        timeout_keep_alive=75,  # longer than common proxies keep a connection, so that they close first
-        timeout_graceful_shutdown=2,
-        ssl_certfile=settings.tls_cert_file,
-        ssl_keyfile=settings.tls_key_file,
-    )
-    try:
-        config.load()
-    except (ssl.SSLError, OSError) as error:
-        raise StartupError(f"cannot load the TLS certificate and key: {error}") from error
-    server = _Server(config)
-    server.lifespan = config.lifespan_class(config)
-    await server.startup([listener])
+    certificate, key = settings.tls_cert_file, settings.tls_key_file
+    server = _Server(app, listener, capacity, _Certificate(certificate, key) if certificate and key else None)
+    server.start()
     try:
         yield
     finally:
         streams.end_all()
-        await server.shutdown([listener])
-        if server.server_state.tasks:
-            await asyncio.wait(server.server_state.tasks)
+        await server.stop()

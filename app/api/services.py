@@ -6,6 +6,7 @@ from typing import cast
 
 from starlette.requests import Request
 
+from app.api.capacity import Capacity
 from app.api.reviewer import Reviewer
 from app.api.streams import Streams
 from app.apps.service import AppService
@@ -26,6 +27,7 @@ class Services:
     cache: Cache
     leadership: Leadership
     reviewer: Reviewer
+    capacity: Capacity
     streams: Streams
     drains: DrainService
     cleanups: CleanupService

@@ -7,6 +7,8 @@ from typing import Any, TypeVar
 
 from fastapi.sse import EventSourceResponse
 
+from app.api.capacity import Capacity
+
 T = TypeVar("T")
 
 
@@ -25,7 +27,8 @@ def documented(options: dict[str, Any], model: type, *others: dict[str, Any]) ->
 
 
 class Streams:
-    def __init__(self) -> None:
+    def __init__(self, capacity: Capacity) -> None:
+        self._capacity = capacity
         self._open: set[asyncio.Timeout] = set()
         self._ended = False
 
@@ -36,21 +39,28 @@ class Streams:
                 deadline.reschedule(0)
 
     @contextlib.asynccontextmanager
-    async def until_shutdown(self) -> AsyncIterator[None]:
+    async def until_shutdown(self, seconds: float | None = None) -> AsyncIterator[None]:
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(0 if self._ended else None) as deadline:
+            async with asyncio.timeout(0 if self._ended else seconds) as deadline:
                 self._open.add(deadline)
                 try:
                     yield
                 finally:
                     self._open.discard(deadline)
 
-    async def relay(self, events: AsyncGenerator[T, None]) -> AsyncIterator[T]:
-        """Yield the events until they end or the service stops."""
+    @contextlib.asynccontextmanager
+    async def open(self, events: AsyncGenerator[T, None]) -> AsyncIterator[AsyncIterator[T]]:
+        """Take one of the places for streams, and pass the events on until they end or the service stops."""
+        async with contextlib.aclosing(events):
+            with self._capacity.waits.taken():
+                yield self._relay(events)
+
+    async def _relay(self, events: AsyncGenerator[T, None]) -> AsyncIterator[T]:
         while True:
             event = None
             async with self.until_shutdown():  # not around the yield, where it would cancel the consumer
                 event = await anext(events, None)
             if event is None:
                 return
+            await self._capacity.turn()  # one change may wake every stream
             yield event

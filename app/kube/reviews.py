@@ -34,6 +34,14 @@ class Right(msgspec.Struct, frozen=True, omit_defaults=True):
         )
 
 
+class PathRight(msgspec.Struct, frozen=True):
+    verb: str
+    path: str
+
+    def __str__(self) -> str:
+        return f"{self.verb} the non-resource URL {self.path}"
+
+
 Authorize = Callable[[list[Right]], Awaitable[None]]  # raises unless the caller has them all
 
 
@@ -54,13 +62,13 @@ async def review_token(client: KubeClient, token: str) -> User | None:
     return verdict.user if verdict.authenticated else None
 
 
-async def review_access(client: KubeClient, user: User, right: Right) -> bool:
+async def review_access(client: KubeClient, user: User, right: Right | PathRight) -> bool:
     spec = {
         "user": user.username,
         "uid": user.uid,
         "groups": user.groups,
         "extra": user.extra,
-        "resourceAttributes": right,
+        "resourceAttributes" if isinstance(right, Right) else "nonResourceAttributes": right,
     }
     return (await _review(client, "authorization.k8s.io", "SubjectAccessReview", spec)).allowed
 

@@ -4,8 +4,10 @@ from types import SimpleNamespace
 import httpx
 from fastapi import Depends, FastAPI, HTTPException
 
+from app.api.capacity import Capacity
 from app.api.factory import ROUTERS
 from app.api.reviewer import Reviewer
+from app.common.clock import Clock
 
 
 async def test_a_dependency_that_denies_does_so_on_every_route():
@@ -13,7 +15,9 @@ async def test_a_dependency_that_denies_does_so_on_every_route():
         raise HTTPException(418)
 
     app = FastAPI()
-    app.state.services = SimpleNamespace(reviewer=Reviewer(None, 1, enabled=False))
+    app.state.services = SimpleNamespace(
+        reviewer=Reviewer(None, 1, Clock(), enabled=False), capacity=Capacity(100, 20)
+    )
     for router in ROUTERS:
         app.include_router(router, dependencies=[Depends(deny)])
     routes = [

@@ -1,10 +1,11 @@
 import asyncio
 
+from app.api.capacity import Capacity
 from app.api.streams import Streams
 
 
 async def test_a_wait_that_begins_during_shutdown_ends_at_once():
-    streams, never = Streams(), asyncio.Event()
+    streams, never = Streams(Capacity(100, 20)), asyncio.Event()
     streams.end_all()
 
     async def wait():

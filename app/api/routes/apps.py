@@ -1,6 +1,5 @@
 """Apps, tenants and volume types."""
 
-import contextlib
 from collections.abc import AsyncIterator
 from dataclasses import replace
 from typing import Annotated
@@ -150,8 +149,8 @@ async def get_tenant_resources(request: Request, tenant: Tenant) -> Response:
 async def _open_pod_changes(
     request: Request, tenant: Tenant, app: models.AppId | None = None
 ) -> AsyncIterator[AsyncIterator[models.PodChange]]:
-    async with contextlib.aclosing(await _apps(request).pod_changes(tenant, app)) as changes:
-        yield services(request).streams.relay(changes)
+    async with services(request).streams.open(await _apps(request).pod_changes(tenant, app)) as changes:
+        yield changes
 
 
 @router.get(

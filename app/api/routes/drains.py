@@ -42,7 +42,9 @@ async def start_drain(
 @router.post("/drains/plan", **needs("get", "drains", errors=(404,)))
 async def plan_drain(request: Request, body: DrainBody) -> Plan:
     """What the same request would do. Nothing is changed."""
-    return await services(request).drains.plan(body)
+    # A plan is costly. Without this, many that wait for the cluster would all be computed in one pass.
+    async with services(request).capacity.plans:
+        return await services(request).drains.plan(body)
 
 
 add_life_cycle(router, "drain", Drain, lambda all_services: all_services.drains.store)

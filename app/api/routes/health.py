@@ -8,12 +8,13 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from starlette.responses import PlainTextResponse
 
 from app import __version__
-from app.api.access import guarded_router, needs
+from app.api.access import guarded_router, needs, require
 from app.api.problems import documented
 from app.api.services import services
 from app.cache.cache import staleness
 from app.common.models import Output
 from app.common.problems import Unavailable
+from app.kube.reviews import PathRight
 
 router = guarded_router("Service")
 open_router = APIRouter(tags=["Service"])
@@ -57,8 +58,11 @@ async def get_readiness(request: Request) -> Health:
     return Health()
 
 
-@open_router.get("/metrics", response_class=PlainTextResponse)
+@open_router.get("/metrics", response_class=PlainTextResponse, responses=documented(401, 403, 429, 503))
 async def get_metrics(request: Request) -> Response:
+    """Needs a token only with `CARETAKER_METRICS_AUTH=kubernetes`: one that may get the URL `/metrics`."""
+    if services(request).settings.metrics_auth == "kubernetes":
+        await require(request, PathRight("get", "/metrics"))
     return Response(generate_latest(services(request).metrics.registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
 

@@ -1,6 +1,5 @@
 """The routes that drains and cleanups share."""
 
-import contextlib
 from collections.abc import AsyncIterator, Callable
 from typing import Annotated, Any
 
@@ -9,6 +8,7 @@ from fastapi.sse import ServerSentEvent
 
 from app.api import streams
 from app.api.access import caller, needs
+from app.api.capacity import read_deadline
 from app.api.paging import DEFAULT_LIMIT, Cursor, Limit, Page, cut
 from app.api.services import Services, services
 from app.cache.cache import require_fresh
@@ -58,16 +58,24 @@ def add_life_cycle(
     @router.get(f"/{plural}/{{id}}", name=f"get_{noun}", response_model=model, **reading)
     async def get_operation(request: Request, id: Name, wait: Wait = 0) -> Any:
         """Answers 200 for one that failed, too."""
-        store = store_of(services(request))
-        async with services(request).streams.until_shutdown():
-            return await store.wait(id, min(wait, LONGEST_WAIT))
-        return await store.get(id)
+        service = services(request)
+        store = store_of(service)
+        async with read_deadline():
+            operation = await store.get(id)
+        if operation.finished or not wait:
+            return operation
+        with service.capacity.waits.taken():
+            async with service.streams.until_shutdown(min(wait, LONGEST_WAIT)):
+                await store.wait(id, LONGEST_WAIT)
+        await service.capacity.turn()  # its end wakes every waiter
+        async with read_deadline():
+            return await store.get(id)
 
     # A stream's handler runs after its 200 has been sent, so what may fail is done in a dependency.
     async def open_changes(request: Request, id: Name) -> AsyncIterator[AsyncIterator[Operation]]:
         store = store_of(services(request))
-        async with contextlib.aclosing(store.changes(id, await store.get(id))) as changes:
-            yield services(request).streams.relay(changes)
+        async with services(request).streams.open(store.changes(id, await store.get(id))) as changes:
+            yield changes
 
     @router.get(f"/{plural}/{{id}}/events", name=f"follow_{noun}", **streams.documented(reading, model))
     async def follow_operation(
