@@ -32,6 +32,12 @@ def drain(
     timeout: Annotated[
         str | None, Option(metavar="DURATION", help="Limit for each node: 1h by default, 0 for none.")
     ] = None,
+    give_up_after: Annotated[
+        str | None,
+        Option(
+            metavar="DURATION", help="Fail a node that waiting has not helped for this long. Off by default."
+        ),
+    ] = None,
     disable_eviction: Annotated[
         bool | None, Option(help="Delete instead of evicting, which bypasses disruption budgets.")
     ] = None,
@@ -81,6 +87,7 @@ def drain(
         "deleteEmptyDirData": delete_emptydir_data,
         "gracePeriodSeconds": grace_period,
         "timeout": duration(timeout),
+        "giveUpAfter": duration(give_up_after),
         "disableEviction": disable_eviction,
         "reason": reason,
         "uncordonOnFailure": uncordon_on_failure,
@@ -128,8 +135,16 @@ async def _drain(client: Client, output: Output, request: Json, key: str | None,
         return
     for node in operation["nodes"]:
         if node["state"] == "succeeded":
-            output.say(f"node/{node['name']} drained", "green")
+            _report_drained(output, node)
     reports.require_success(output, operation)
+
+
+def _report_drained(output: Output, node: Json) -> None:
+    if count := node.get("stayingPods"):
+        stay = "1 pod stays" if count == 1 else f"{count} pods stay"
+        output.say(f"node/{node['name']} drained of the selected pods; {stay}", "yellow")
+    else:
+        output.say(f"node/{node['name']} drained", "green")
 
 
 async def _report_replayed(client: Client, output: Output, drain: Json) -> None:

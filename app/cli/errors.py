@@ -10,6 +10,8 @@ _FLAGS = {
     "surge": "--surge",
     "deleteEmptyDirData": "--delete-emptydir-data",
     "disableEviction": "--disable-eviction",
+    "giveUpAfter": "--give-up-after",
+    "gracePeriodSeconds": "--grace-period",
     "ignoreDaemonSets": "--ignore-daemonsets",
     "podSelector": "--pod-selector",
     "skipWaitForDeleteTimeout": "--skip-wait-for-delete-timeout",

@@ -1,7 +1,7 @@
 """Running a stored drain: which node's turn it is. `node/loop.py` has what happens in a turn."""
 
 import asyncio
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable
 from itertools import chain
 from typing import get_args
@@ -155,6 +155,8 @@ class _NodeTurns:
         self._new_turn = new_turn
         self._at_once = min(run.operation.request.max_parallel_nodes, len(self._nodes))
         self._slots = asyncio.Semaphore(self._at_once)
+        self._queue: deque[NodeProgress] = deque()
+        self._in_first_turn: set[str] = set()  # only these may be set aside
         self._first_error: ProblemError | None = None
 
     async def take_all(self) -> None:
@@ -162,10 +164,11 @@ class _NodeTurns:
         for node in nodes[: self._at_once]:
             if not _is_set_aside(node):  # the drain's start is stored already, so no restart moves this
                 node.started_at = node.started_at or self._run.operation.started_at
-        first_round = [node for node in waiting if not _is_set_aside(node)]
-        first_round.sort(key=lambda node: node.state != "running")
-        await for_each(first_round, lambda node: self._take(node, last=False), at_once=self._at_once)
-        await for_each(list(filter(_is_set_aside, waiting)), self._take, at_once=self._at_once)
+        self._queue += sorted(waiting, key=lambda node: (node.state != "running", _is_set_aside(node)))
+        # After a restart, a running node may be in its second turn if every other has had its first.
+        first_round = any(node.state == "queued" and not node.error for node in waiting)
+        self._in_first_turn = {node.name for node in waiting if first_round and not _is_set_aside(node)}
+        await for_each(range(self._at_once), lambda _: self._work_through_queue(), at_once=self._at_once)
         # `succeeded` speaks for every node at that moment, and some were confirmed a while ago.
         if (len(nodes) > 1 or not waiting) and all(node.state == "succeeded" for node in nodes):
             await self._rollback.remove_taints()  # first, so that nothing slow comes after the confirmation
@@ -175,12 +178,23 @@ class _NodeTurns:
         if failed := [node.name for node in nodes if node.state == "failed"]:
             raise NodesFailed(failed, self._first_error)
 
-    async def _take(self, node: NodeProgress, *, last: bool = True) -> None:
+    async def _work_through_queue(self) -> None:
+        while self._queue:
+            node = self._queue.popleft()
+            await self._take(node)
+            self._in_first_turn.discard(node.name)
+            if _is_set_aside(node):
+                self._queue.append(node)
+
+    async def _take(self, node: NodeProgress) -> None:
+        def others_wait() -> bool:
+            return bool(self._queue) and node.name in self._in_first_turn
+
         try:
-            await self._new_turn(node).drain(self._slots)
+            await self._new_turn(node).drain(self._slots, others_wait)
         except ProblemError as error:
             node.error = error.problem.type
-            if isinstance(error, NodeBlocked) and not last:
+            if isinstance(error, NodeBlocked) and error.set_aside:
                 node.state, node.started_at = "queued", None  # its second turn has a new timeout
             else:
                 self._first_error = self._first_error or error

@@ -20,6 +20,8 @@ _MOST_NAMED = 3
 _ADMISSION = re.compile(
     r"""(?:admission webhook|failed calling webhook|ValidatingAdmissionPolicy) ["']([^"']+)"""
 )
+# A budget with too many unconfirmed evictions answers 403. In Kubernetes 1.34 only the message says so.
+_BUDGET_FORBIDS = re.compile(r'poddisruptionbudgets?\.policy "([^"]+)" is forbidden: (?!User )')
 
 
 def blocked(
@@ -53,6 +55,8 @@ def closed_budget(pod: Pod, budget: Budget) -> Blocker:
     message = (
         f"The budget {budget.name} needs {budget.desired_healthy} healthy pods of {budget.expected}. "
         "This pod goes when enough replacements are Ready."
+        if budget.observed
+        else f"Kubernetes has not yet computed the budget {budget.name}, and evicts none of its pods until it has."
     )
     return blocked(pod, "DisruptionBudget", message, [budget_name(budget)], helps=True)
 
@@ -103,6 +107,40 @@ def not_stopping(pod: Pod, node: Node | None, now: datetime) -> Blocker | None:
     return None
 
 
+def still_stopping(pod: Pod, due: datetime) -> Blocker:
+    message = (
+        f"This pod is stopping, and has until {format_time(due)} to do so. "
+        "Allow a longer timeout, or set a shorter gracePeriodSeconds."
+    )
+    return blocked(pod, "Terminating", message, helps=True)
+
+
+def behind(first: list[Pod], leaving: list[Pod], blockers: list[Blocker]) -> list[Blocker]:
+    """Explain the pods that wait for the `first` ones. Each shares the reason of the worst blocker ahead."""
+    names = {pod.full_name for pod in first}
+    worst = min((b for b in blockers if b.pod in names), key=lambda b: b.waiting_helps, default=None)
+    if worst is None:
+        return []
+    explained = names | {blocker.pod for blocker in blockers}
+    message = (
+        f"Other pods may need this critical pod in order to stop cleanly, so it goes after {worst.pod}. "
+        "See what blocks that pod."
+    )
+    return [
+        blocked(pod, worst.reason, message, [f"Pod {worst.pod}"], helps=worst.waiting_helps)
+        for pod in leaving
+        if pod.full_name not in explained and not pod.terminating
+    ]
+
+
+def unreadable(pod: Pod) -> Blocker:
+    message = (
+        "Caretaker cannot read this pod, so it cannot tell whether evicting it is safe. "
+        f"Evict or delete it yourself. The cause: {pod.unreadable}"
+    )
+    return blocked(pod, "ClusterUnavailable", message, [f"Pod {pod.full_name}"], helps=False)
+
+
 def unreachable(pod: Pod) -> Blocker:
     message = (
         "The node is unreachable, so its kubelet cannot confirm that this pod stopped. "
@@ -112,9 +150,11 @@ def unreachable(pod: Pod) -> Blocker:
 
 
 def returning(pod: Pod, owner: str) -> Blocker:
+    is_daemon = pod.controller is not None and pod.controller.kind == "DaemonSet"
+    cure = "Set ignoreDaemonSets" if is_daemon else "Remove its toleration of the cordon or its nodeName"
     message = (
         f"{owner} keeps putting a pod back on this node, so it is no longer evicted. "
-        "Remove its toleration of the cordon or its nodeName, or leave it out with podSelector."
+        f"{cure}, or leave it out with podSelector."
     )
     return blocked(pod, "Returning", message, [owner], helps=False)
 
@@ -125,7 +165,8 @@ def never_stays_drained(node: str) -> Blocker:
 
 
 def rejected_by_budget(error: KubeError) -> bool:
-    return isinstance(error, Rejected) and "DisruptionBudget" in error.causes
+    """Whether a budget allows no disruption, which only a change to that budget can alter."""
+    return isinstance(error, Rejected) and error.status == 429 and "DisruptionBudget" in error.causes
 
 
 def seems_gone(error: KubeError) -> bool:
@@ -140,7 +181,9 @@ def failed_request(node: str, pod: str | None, error: KubeError) -> Blocker:
         if admission := _ADMISSION.search(error.message):
             reason, objects = "AdmissionWebhook", [admission[1]]
             message = f"Retrying until {admission[1]} allows it; ask its owner if this lasts. {error.message}"
-        elif rejected_by_budget(error):
+        elif "DisruptionBudget" in error.causes or _BUDGET_FORBIDS.match(error.message):
+            if pod and (named := _BUDGET_FORBIDS.match(error.message)):
+                objects = [f"PodDisruptionBudget {pod.partition('/')[0]}/{named[1]}"]
             reason, message = "DisruptionBudget", f"Retrying until its budget allows it. {error.message}"
         elif "NamespaceTerminating" in error.causes:
             reason, message = "Terminating", "Its namespace is being deleted, which will remove this pod."
@@ -151,7 +194,8 @@ def failed_request(node: str, pod: str | None, error: KubeError) -> Blocker:
             )
         elif not error.passing:
             reason, helps = "Forbidden", False
-            message = f"The API server refuses Caretaker's request; check the service's RBAC. {error.message}"
+            advice = "; check the service's RBAC" if error.status == 403 else ""
+            message = f"The API server refuses Caretaker's request{advice}. {error.message}"
     return Blocker(
         node=node, pod=pod, reason=reason, objects=objects, waiting_helps=helps, message=message[:600]
     )

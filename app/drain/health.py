@@ -29,5 +29,9 @@ def is_starting(pod: Pod, now: datetime) -> bool:
             status.state.waiting and status.state.waiting.reason not in _NORMAL_WAITS
         ):
             return False
-    # With no probe to wait for, a pod that runs and is not Ready is not warming up.
-    return pod.phase == "Pending" or any(container.probed for container in pod.containers)
+    # With no probe or readiness gate to wait for, a pod that runs and is not Ready is not warming up.
+    return (
+        pod.phase == "Pending"
+        or pod.has_readiness_gates
+        or any(container.probed for container in pod.containers)
+    )

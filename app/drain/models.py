@@ -54,6 +54,8 @@ class DrainRequest(Input):
     """Null or negative means the pod's own."""
     timeout: Duration = 3600
     """For each node, by the clock. 0 is none."""
+    give_up_after: Duration | None = None
+    """Fail a node when waiting has not helped any of its remaining pods for this long. Null or 0 is off."""
     disable_eviction: StrictBool = False
     """Delete instead of evict, which bypasses budgets. Needs `create` on `drains/override`."""
     skip_wait_for_delete_timeout: Duration | None = None
@@ -105,6 +107,8 @@ class NodeProgress(Output):
     """The type of the problem that failed this node, or for which a queued one was set aside."""
     volumes: list[str] = []
     """With `waitForVolumeDetach`, the volumes of its evicted pods, until it is done. `*` if too many."""
+    staying_pods: int = 0
+    """Once it is drained, the unfinished pods that stay on it only because `podSelector` leaves them out."""
 
 
 class SavedAutoscaler(Output):
@@ -205,8 +209,9 @@ class TimedOut(ProblemError):
 class NodeBlocked(ProblemError):
     status, code, title = 409, "node-blocked", "Waiting will not empty the node"
 
-    def __init__(self, blocker: Blocker) -> None:
-        super().__init__(f"{blocker.node} was set aside. {blocker.pod or blocker.node}: {blocker.message}")
+    def __init__(self, blocker: Blocker, *, set_aside: bool = False) -> None:
+        super().__init__(f"{blocker.node} is blocked. {blocker.pod or blocker.node}: {blocker.message}")
+        self.set_aside = set_aside  # it gets a second turn, after the other nodes
 
 
 class NodesFailed(ProblemError):

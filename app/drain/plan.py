@@ -4,10 +4,13 @@ from collections.abc import Container
 from datetime import datetime
 
 from app.cache.records.nodes import Node
+from app.cache.records.pods import Pod
+from app.drain import explain
 from app.drain.cluster import Cluster
+from app.drain.forecast.operators import allow_for_operator
 from app.drain.forecast.simulation import Forecast
-from app.drain.models import DrainRequest, Plan, PlannedPod
-from app.drain.node.classify import classify
+from app.drain.models import Blocker, DrainRequest, Plan, PlannedPod
+from app.drain.node.classify import UNREADABLE, classify, is_critical, left_out, left_out_warning
 
 
 def make_plan(
@@ -17,9 +20,11 @@ def make_plan(
     missing_daemon_sets: Container[tuple[str, str]],
     now: datetime,
 ) -> Plan:
-    plan, leaving = Plan(verdict="ready", pods=[], blockers=[], warnings=[]), []
+    plan = Plan(verdict="ready", pods=[], blockers=[], warnings=[])
+    leaving: dict[str, list[Pod]] = {node.name: [] for node in nodes}
     for node in nodes:
-        for pod in cluster.pods_on(node.name):
+        pods = cluster.pods_on(node.name)
+        for pod in pods:
             decision = classify(pod, request, missing_daemon_sets, now)
             plan.pods.append(
                 PlannedPod(
@@ -28,10 +33,14 @@ def make_plan(
             )
             plan.blockers += decision.blockers(pod)
             plan.warnings += decision.warnings
-            if decision.action == "evict":
-                leaving.append(pod)
-    forecast = Forecast(request, leaving, cluster, {node.name for node in nodes}, now)
-    foreseen = sorted(forecast.blockers.values(), key=lambda blocker: blocker.waiting_helps)
+            if decision.action == "evict" or decision.reasons == UNREADABLE:
+                leaving[node.name].append(pod)
+        if staying := left_out(pods, request):
+            plan.warnings.append(left_out_warning(node.name, staying))
+    readable = [pod for pods in leaving.values() for pod in pods if not pod.unreadable]
+    forecast = Forecast(request, readable, cluster, leaving, now)
+    foreseen = [blocker for pods in leaving.values() for blocker in _on_one_node(pods, forecast, cluster)]
+    foreseen.sort(key=lambda blocker: blocker.waiting_helps)
     if plan.blockers:
         plan.verdict = "refused"
     elif foreseen:
@@ -39,3 +48,11 @@ def make_plan(
     plan.blockers += foreseen
     plan.warnings += forecast.warnings
     return plan
+
+
+def _on_one_node(leaving: list[Pod], forecast: Forecast, cluster: Cluster) -> list[Blocker]:
+    blockers = [explain.unreadable(pod) for pod in leaving if pod.unreadable]
+    for pod in leaving:
+        if blocker := forecast.blockers.get(pod.uid):
+            blockers.append(allow_for_operator(blocker, pod, cluster))
+    return blockers + explain.behind([pod for pod in leaving if not is_critical(pod)], leaving, blockers)

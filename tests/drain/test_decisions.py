@@ -43,6 +43,7 @@ def budget(selecting=None, **fields):
 
 BARE, SCRATCH = {"owners": ()}, {"has_empty_dir": True}
 DAEMON, ORPHAN = owned_by("DaemonSet"), owned_by("DaemonSet", "missing")
+FOREIGN_DAEMON = owned_by("DaemonSet", "missing", "apps.kruise.io/v1alpha1")
 
 
 @pytest.mark.parametrize(
@@ -58,7 +59,10 @@ DAEMON, ORPHAN = owned_by("DaemonSet"), owned_by("DaemonSet", "missing")
         (DAEMON | {"phase": "Failed"}, {}, "evict Finished", 0),
         (ORPHAN, {}, "refuse Unmanaged", 0),
         (ORPHAN, {"force": True}, "evict Unmanaged", 1),
-        (owned_by("DaemonSet", version="example.com/v1"), {}, "evict", 0),
+        (FOREIGN_DAEMON, {}, "skip DaemonSet", 1),
+        (FOREIGN_DAEMON, {"ignoreDaemonSets": False}, "evict", 0),
+        (FOREIGN_DAEMON | {"phase": "Failed"}, {}, "evict Finished", 0),
+        (BARE | {"unreadable": "why"}, {"force": True}, "skip Unreadable", 0),
         (BARE | {"annotations": {MIRROR: ""}}, {}, "skip Mirror", 0),
         (BARE | SCRATCH, {}, "refuse LocalStorage Unmanaged", 0),
         (BARE | SCRATCH, {"force": True}, "refuse LocalStorage", 1),
@@ -147,6 +151,12 @@ def test_a_pod_that_does_not_stop_is_explained(fields, node_ready, reason):
         (Rejected(429, "Too many requests"), "Throttled", True),
         (Rejected(403, "no", frozenset({"NamespaceTerminating"})), "Terminating", True),
         (Rejected(403, "no"), "Forbidden", False),
+        (Rejected(403, "no", frozenset({"DisruptionBudget"})), "DisruptionBudget", True),
+        (
+            Rejected(403, 'poddisruptionbudgets.policy "web" is forbidden: User "x" cannot'),
+            "Forbidden",
+            False,
+        ),
         (Rejected(503, "no"), "ClusterUnavailable", True),
         (Unreachable("reset"), "ClusterUnavailable", True),
     ],

@@ -9,6 +9,7 @@ import pytest
 
 from app.sandbox import manifests
 from app.sandbox.control_plane import Sandbox
+from tests.support import drains
 from tests.support.drains import name_of, until_cached
 
 OWNERS = {
@@ -97,6 +98,9 @@ async def test_the_plan_agrees_with_kubectl(cluster, api, eventually, tmp_path):
         theirs = await kubectl_actions(cluster, tmp_path, node, flags, names)
         body = {"nodes": [node], "ignoreDaemonSets": False} | {field: FLAGS[field][1] for field in chosen}
         plan = (await api.post("/v1/drains/plan", json=body)).json()
+        if "ignoreDaemonSets" in chosen:
+            # The one difference: kubectl evicts the pods of another group's DaemonSet, and they come back.
+            theirs |= {name: "skip" for name in names if re.match("(foreign|namesake)-.*-running-", name)}
         assert {pod["pod"].partition("/")[2]: pod["action"] for pod in plan["pods"]} == theirs, flags
         return set(theirs.values())
 
@@ -109,3 +113,21 @@ async def test_the_plan_agrees_with_kubectl(cluster, api, eventually, tmp_path):
         if isinstance(outcome, BaseException):
             raise outcome
     assert set().union(*outcomes) == {"evict", "skip", "refuse"}
+
+
+async def test_a_budget_with_too_many_unconfirmed_evictions_is_the_blocker(cluster, api):
+    """It is here because a disruption controller would confirm them at once."""
+    node = await cluster.add_node()
+    pod = await cluster.create(manifests.pod("db", node=node, labels={"app": "db"}))
+    await cluster.set_pod_ready(pod, True)
+    unconfirmed = dict.fromkeys(map(str, range(2001)), manifests.timestamp())
+    status = {"observedGeneration": 1, "disruptionsAllowed": 1, "currentHealthy": 1, "expectedPods": 1}
+    budget = await cluster.create(manifests.pdb("db", min_available=0))
+    await cluster.patch_status(budget, status | {"desiredHealthy": 0, "disruptedPods": unconfirmed})
+    drain = await drains.start(api, node, gracePeriodSeconds=0)
+    found = await drains.blocker(api, drain, "DisruptionBudget")
+    assert found["objects"] == [f"PodDisruptionBudget {cluster.namespace}/db"]
+    assert found["waitingHelps"] and "RBAC" not in found["message"]
+    assert await drains.metric(api, "caretaker_evictions_total", result="failed") == 0
+    await cluster.patch_status(budget, {"disruptedPods": None})
+    await drains.ended(api, drain)

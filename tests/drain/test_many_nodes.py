@@ -86,7 +86,9 @@ async def test_blocked_nodes_are_set_aside_and_get_one_more_turn(cluster, serve,
     helped, budget = await blocked_node(cluster, "helped")
     slow = [await node_with_pods(cluster, name, stop_seconds="never") for name in ("a", "b", "c")]
     api = await serve()
-    drain = await drains.start(api, hopeless, helped, *(node for node, _ in slow), maxParallelNodes=2)
+    drain = await drains.start(
+        api, hopeless, helped, *(node for node, _ in slow), maxParallelNodes=2, giveUpAfter=2
+    )
 
     async def went_on():
         states = [node["state"] for node in (await drains.current(api, drain))["nodes"]]

@@ -34,7 +34,7 @@ async def test_a_closed_budget_is_waited_for_and_only_what_it_allows_is_sent(clu
         False,
     )
     assert await drains.metric(api, "caretaker_drain_blocked_pods", reason="DisruptionBudget") == 3
-    assert evicted(proxy) == []
+    assert len(evicted(proxy)) == 1  # for the budget, not for each of its pods
 
     await cluster.patch(budget, {"spec": {"minAvailable": 2}})
 
@@ -42,18 +42,21 @@ async def test_a_closed_budget_is_waited_for_and_only_what_it_allows_is_sent(clu
         return (await drains.current(api, drain))["progress"]["done"] == 1
 
     await eventually(one_has_gone)
-    assert len(evicted(proxy)) == 1
+    assert len(evicted(proxy)) == 2
     await cluster.delete(budget)
     await drains.ended(api, drain)
     assert await drains.metric(api, "caretaker_drain_blocked_pods", reason="DisruptionBudget") == 0
 
 
-async def test_the_slow_timer_finds_an_opening_that_the_cache_missed(cluster, serve, proxy, clock):
+async def test_the_slow_timer_finds_an_opening_that_the_cache_missed(
+    cluster, serve, proxy, clock, eventually
+):
     api = await serve(kubeconfig=proxy.kubeconfig, clock=clock)
     node, (pod,) = await node_with_pods(cluster, "db", labels={"app": "db"})
     budget = await cluster.run(manifests.pdb("db", min_available=1))
     drain = await drains.start(api, node)
     await drains.blocker(api, drain, "DisruptionBudget")
+    await eventually(lambda: [request.status for request in proxy.seen(**EVICTIONS)] == [429])
     assert proxy.silence_watches(path="/poddisruptionbudgets$")
     await cluster.delete(budget)
     clock.skip(PROBE_EVERY)

@@ -85,6 +85,7 @@ class Pod(Record, frozen=True):
     ready: bool
     priority: int
     has_empty_dir: bool
+    has_readiness_gates: bool
     claims: tuple[str, ...]
     containers: tuple[Container, ...]
     resources: Resources
@@ -137,6 +138,7 @@ class _Spec(Wire, frozen=True):
     affinity: msgspec.Raw = _EMPTY
     tolerations: msgspec.Raw = msgspec.Raw(b"[]")
     topology_spread_constraints: tuple[Wire, ...] = ()
+    readiness_gates: tuple[Wire, ...] = ()
 
 
 class _Status(Wire, frozen=True):
@@ -189,6 +191,7 @@ class WirePod(WireObject[Pod], frozen=True):
             ready=ready,
             priority=spec.priority,
             has_empty_dir=has_empty_dir,
+            has_readiness_gates=bool(spec.readiness_gates),
             claims=tuple(claims),
             containers=containers,
             resources=resources,

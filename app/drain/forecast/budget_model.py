@@ -7,9 +7,11 @@ from app.cache.records.budgets import Budget
 from app.cache.records.pods import Pod
 from app.drain import explain
 from app.drain.cluster import Cluster
+from app.drain.forecast.operators import operator_of
 from app.drain.health import is_active, is_serving, is_starting
 from app.drain.models import Blocker
 from app.drain.scheduler import SchedulerModel
+from app.drain.surge.need import extra_to_open
 
 
 class BudgetModel:
@@ -60,12 +62,15 @@ class BudgetModel:
         self.healthy -= pod.ready
         return True
 
-    def explain(self, pod: Pod) -> Blocker:
+    def explain(self, pod: Pod, *, surge_helps: bool) -> Blocker:
         """Why waiting will not get this pod past the budget."""
         budget = self.budget
         objects = [explain.budget_name(budget)]
         if budget.sync_failure:
-            cause = f"cannot be computed. Correct it, or its pods' owner: {budget.sync_failure}"
+            cause = (
+                "cannot be computed, so it allows no eviction. maxUnavailable and percentages need owners that "
+                f"exist and can be scaled; a whole number in minAvailable does not. The cause: {budget.sync_failure}"
+            )
         elif self.lacks_room and self.expected > self.desired:
             return explain.no_capacity(pod, f"The budget {budget.name} needs a replacement", objects)
         elif self.expected <= 0:
@@ -73,18 +78,34 @@ class BudgetModel:
         elif self.expected <= self.desired:
             cause = (
                 f"needs {self.desired} healthy pods of {self.expected}, so it can never allow a disruption. "
-                "Add a replica, relax the budget, or set surge."
+                f"{self._cures(pod, surge_helps)}"
             )
         elif self._unready:
             objects += [f"Pod {each.full_name}" for each in self._unready]
             cause = (  # even a budget that needs none stays closed until one pod is healthy
                 f"needs {max(self.desired, 1)} healthy pods, and {len(self._unready)} are neither Ready nor starting. "
-                "Repair those, or set its unhealthyPodEvictionPolicy to AlwaysAllow if they are the ones to go."
+                "Repair those"
             )
+            may_be_freed = not pod.ready and not budget.always_allow_unready
+            cause += ", or set its unhealthyPodEvictionPolicy to AlwaysAllow." if may_be_freed else "."
         else:
             cause = f"needs {self.desired} healthy pods, and nothing will replace those that go. Relax the budget."
         return explain.blocked(
             pod, "DisruptionBudget", f"The budget {budget.name} {cause}", objects, helps=False
+        )
+
+    def _cures(self, pod: Pod, surge_helps: bool) -> str:
+        """What would open a budget that needs every one of its pods."""
+        if operator := operator_of(pod, self._cluster):
+            return f"An operator may undo a direct change, so make any change in {operator}."
+        if pod.controller and pod.controller.kind == "Job":
+            return "Relax the budget, or let the Job finish."
+        if not self._cluster.controller_of(pod) or not extra_to_open(self.budget):
+            return "Relax the budget."
+        return (
+            "Add a replica, relax the budget, or set surge."
+            if surge_helps
+            else "Add a replica, or relax the budget."
         )
 
 

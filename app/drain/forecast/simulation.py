@@ -9,6 +9,7 @@ from app.cache.records.pods import Pod
 from app.drain import budgets, explain
 from app.drain.cluster import Cluster
 from app.drain.forecast.budget_model import BudgetModel
+from app.drain.forecast.operators import operator_of
 from app.drain.health import is_active, is_serving, is_starting
 from app.drain.models import Blocker, DrainRequest
 from app.drain.scheduler import CORDON, tolerates
@@ -32,6 +33,7 @@ class Forecast:
         self.blockers: dict[str, Blocker] = {}
         self.warnings: list[str] = []
         self._request = request
+        self._with_surge = request.model_copy(update={"surge": True})
         self._cluster = cluster
         self._draining = draining
         self._now = now
@@ -106,12 +108,15 @@ class Forecast:
         if need:
             self.warnings.append(need.refusal)
         if would_lose_all(pod, self._request, self._cluster, self._draining):
-            remedy = (
-                ""
-                if self._request.surge or not self._cluster.deployment_of(pod)
-                else " Set surge to avoid that."
-            )
+            remedy = " Set surge to avoid that." if self._surge_would_help(pod) else ""
             self.warnings.append(f"{name} would lose all its replicas at once.{remedy}")
+
+    def _surge_would_help(self, pod: Pod) -> bool:
+        """An operator would put its own count back."""
+        if self._request.surge or operator_of(pod, self._cluster):
+            return False
+        need = surge_need(pod, self._with_surge, self._cluster, self._draining)
+        return need is not None and not need.obstacle
 
     def _surge(self, name: str, pods: list[Pod], extra: int) -> None:
         fits = all(self._scheduler.place(pods[0]) for _ in range(extra))
@@ -158,7 +163,7 @@ class Forecast:
     def _explain(self, pod: Pod) -> Blocker:
         name = self._cluster.workload_name(pod)
         if pod.controller is None or pod.controller.uid not in self._stalled:
-            return self._models[pod.uid].explain(pod)
+            return self._models[pod.uid].explain(pod, surge_helps=self._surge_would_help(pod))
         if self._stalled[pod.controller.uid]:
             return explain.replacement_not_ready(pod, name, helps=False)
         return explain.no_capacity(pod, "waitForReplacements needs a replacement", [name])

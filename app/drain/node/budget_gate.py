@@ -47,15 +47,18 @@ class BudgetGate:
         refused = turn is not None and turn.refused_version == budget.resource_version
         return refused or not budget.observed or budget.allowed <= 0
 
-    def enter(self, budget: Budget, pod: Pod, *, overlapping: bool = False) -> float:
-        """Take the turn and return 0, or return the longest to wait before asking again."""
+    def enter(self, budget: Budget, pod: Pod, *, overlapping: bool = False, probe: bool = False) -> float:
+        """Take the turn and return 0, or return the longest to wait before asking again.
+
+        A closed budget, or one that overlaps with another, admits only a probe, which the server will refuse.
+        """
         now = self._clock.monotonic()
         turn = self._turns.setdefault(budget.uid, _Turn(probe_at=now + PROBE_EVERY))
         if turn.pod is not None:
             left = (turn.answered_at or now) + _CHARGE_SHOWS_WITHIN - now
             if left > 0:
                 return left
-        if (overlapping or self.is_closed(budget)) and now < turn.probe_at:
+        if (overlapping or self.is_closed(budget)) and not probe and now < turn.probe_at:
             return turn.probe_at - now
         turn.pod, turn.answered_at, turn.probe_at = pod.name, None, now + PROBE_EVERY
         return 0

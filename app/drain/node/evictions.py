@@ -1,5 +1,6 @@
 """Sending evictions: at once where possible, in turns at a budget, and with backoff after a failure."""
 
+import math
 from collections import defaultdict
 from dataclasses import dataclass, field
 
@@ -9,15 +10,17 @@ from app.common.clock import Clock
 from app.common.tasks import Backoff, Tasks, uninterrupted
 from app.drain import budgets, explain
 from app.drain.cluster import Cluster
+from app.drain.forecast.operators import operator_of
 from app.drain.models import Blocker, Drain
 from app.drain.node.budget_gate import BudgetGate
+from app.drain.node.classify import is_critical
 from app.drain.node.pods import NodePods
 from app.kube.client import KubeClient, retry_delay
 from app.kube.errors import KubeError
 from app.kube.resources import PODS
 from app.operations.run import Run
 
-SYSTEM_CRITICAL = 2_000_000_000
+ASK_OPERATOR_EVERY = 5.0  # as often as kubectl, which is what operators are written for
 RESULTS = ("evicted", "deleted", "alreadyGone", "blocked", "denied", "throttled", "failed", "interrupted")
 _RESULT_OF_REASON = {"DisruptionBudget": "blocked", "AdmissionWebhook": "denied", "Throttled": "throttled"}
 
@@ -72,6 +75,7 @@ class _Attempts:
     in_flight: bool = False
     accepted: bool = False
     refused_by_budget: bool = False
+    sent_at: float = -math.inf
     retry_at: float = 0.0
     failure: Blocker | None = None
     backoff: Backoff = field(default_factory=lambda: Backoff(0.25, 5))
@@ -93,6 +97,7 @@ class EvictionScheduler(Tasks):
         self._clock = clock
         self._own_pod = own_pod
         self._attempts: defaultdict[str, _Attempts] = defaultdict(_Attempts)  # by pod UID
+        self._tried_budgets: set[str] = set()
         self._pauses: list[float] = []
 
     def was_accepted(self, pod: Pod) -> bool:
@@ -101,6 +106,10 @@ class EvictionScheduler(Tasks):
     def is_in_flight(self, pod: Pod) -> bool:
         return self._attempts[pod.uid].in_flight
 
+    def longest_waiting_first(self, pods: list[Pod]) -> list[Pod]:
+        """So that the probes of a closed budget reach each of its pods in turn."""
+        return sorted(pods, key=lambda pod: self._attempts[pod.uid].sent_at)
+
     def take_pauses(self) -> list[float]:
         """The seconds until each eviction that `request` has put off may be asked for again."""
         pauses, self._pauses = self._pauses, []
@@ -108,8 +117,8 @@ class EvictionScheduler(Tasks):
 
     def first_in_line(self, pods: list[Pod]) -> list[Pod]:
         """Ordinary pods need the system-critical ones in order to stop cleanly, and all need this service."""
-        ranks = [2 if pod.full_name == self._own_pod else pod.priority >= SYSTEM_CRITICAL for pod in pods]
-        first = min(ranks)
+        ranks = [2 if pod.full_name == self._own_pod else is_critical(pod) for pod in pods]
+        first = min(ranks, default=0)
         return [pod for pod, rank in zip(pods, ranks, strict=True) if rank == first]
 
     def request(self, pod: Pod, *, surged: bool = False) -> Blocker | None:
@@ -120,27 +129,37 @@ class EvictionScheduler(Tasks):
         # Without a view of the budgets, just ask: the server enforces them either way.
         known = not self._evictor.deletes and self._cluster.budgets.fresh
         covering = self._cluster.budgets_of(pod) if known else []
-        budget, blocker = covering[0] if covering else None, attempts.failure
+        budget, closed = covering[0] if covering else None, None
         if len(covering) > 1:
-            blocker = explain.several_budgets(pod, covering)
+            closed = explain.several_budgets(pod, covering)
         elif budget and budgets.is_free(pod, budget):
             budget = None
         elif budget and self._gate.is_closed(budget):
-            blocker = explain.closed_budget(pod, budget)
+            closed = explain.closed_budget(pod, budget)
         if attempts.in_flight:
-            return blocker
+            return closed or attempts.failure
         pause = attempts.retry_at - self._clock.monotonic()
         if pause <= 0 and budget:
-            pause = self._gate.enter(budget, pod, overlapping=len(covering) > 1)
+            probe = closed is not None and self._is_probe_due(pod, budget)
+            pause = self._gate.enter(budget, pod, overlapping=len(covering) > 1, probe=probe)
         if pause > 0:
             self._pauses.append(pause)
         else:
-            attempts.in_flight = True
-            self.evicted.add(pod.uid)
+            attempts.in_flight, attempts.sent_at = True, self._clock.monotonic()
+            self._tried_budgets.update(each.uid for each in covering)
+            if not closed:
+                self.evicted.add(pod.uid)
             task = self.spawn(f"evict {pod.full_name}", self._send(pod, attempts, budget, surged))
             # Not in the task's own `finally`, which never runs if it is cancelled before its first step.
             task.add_done_callback(lambda _: self._after_sending(pod, attempts, budget))
-        return blocker
+        return closed or attempts.failure
+
+    def _is_probe_due(self, pod: Pod, budget: Budget) -> bool:
+        """A refused eviction is what tells many an operator, or its webhook, to move the pod."""
+        if budget.uid not in self._tried_budgets:
+            return True
+        waited = self._clock.monotonic() - self._attempts[pod.uid].sent_at
+        return waited >= ASK_OPERATOR_EVERY and operator_of(pod, self._cluster) is not None
 
     async def _send(self, pod: Pod, attempts: _Attempts, budget: Budget | None, surged: bool) -> None:
         # This delay applies only if the attempt ends in an unexpected error.
@@ -164,6 +183,8 @@ class EvictionScheduler(Tasks):
         cached = self._cluster.pods.get(pod.namespace, pod.name)
         if not attempts.accepted or cached is None or cached.uid != pod.uid or cached.terminating:
             self.evicted.discard(pod.uid)
+        else:
+            self.evicted.add(pod.uid)
         if budget:
             self._gate.leave(budget, pod, charged=attempts.accepted, refused=attempts.refused_by_budget)
         self._pods.changed()

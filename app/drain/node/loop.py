@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
 
 from app.cache import kinds, live
@@ -15,8 +15,9 @@ from app.common.times import after
 from app.drain import explain
 from app.drain.cluster import Cluster
 from app.drain.cordon import set_cordon
+from app.drain.forecast.operators import operator_of
 from app.drain.models import Blocker, NodeGone, PodsRefused, TimedOut
-from app.drain.node.classify import classify, wait_ends_at
+from app.drain.node.classify import UNREADABLE, classify, left_out, left_out_warning, wait_ends_at
 from app.drain.node.dead_ends import REVIEW_EVERY, DeadEndDetector
 from app.drain.node.evictions import EvictionScheduler
 from app.drain.node.pods import NodePods
@@ -28,6 +29,8 @@ from app.drain.rollback import report_turn
 from app.drain.surge.node_surges import NodeSurges
 from app.kube.client import KubeClient, until_done
 from app.kube.errors import KubeError
+
+OPERATOR_GOES_FIRST_FOR = 60.0
 
 
 class NodeDrain:
@@ -54,16 +57,22 @@ class NodeDrain:
         self._wake = pods.changed
         self._returning = ReturningPods(cluster)
         self._replacements = Replacements(self._run.operation, cluster, evictions.evicted)
-        self._dead_ends = DeadEndDetector(self._run, cluster, clock)
+        self._dead_ends = DeadEndDetector(self._run, self._node, cluster, clock)
         self._volumes: Volumes | None = None
         self._cordoned_at: int | None = None  # the node's revision when it was last seen cordoned
+        self._leaving: list[Pod] = []
+        self._others_wait: Callable[[], bool] = lambda: False
         self._namespaces: set[str] = set()  # whose budgets and workloads the pods may be waiting for
         self._daemon_set_reads: dict[tuple[str, str], tuple[float, bool]] = {}
         self._forbidden_since: datetime | None = None  # since when every pass has been refused
-        self._has_slot = self._has_begun = False
+        self._has_slot = self._has_begun = self._is_empty = False
 
-    async def drain(self, slots: asyncio.Semaphore) -> None:
-        """Empty the node within its timeout, or raise the problem. A drained node is only confirmed again."""
+    async def drain(self, slots: asyncio.Semaphore, others_wait: Callable[[], bool]) -> None:
+        """Empty the node within its timeout, or raise the problem. A drained node is only confirmed again.
+
+        While `others_wait` is true, a dead end soon ends the turn, so that the next node can have one.
+        """
+        self._others_wait = others_wait
         node, timeout, now = self._node, self._request.timeout, self._clock.now()
         confirming = node.state == "succeeded"
         began = now if confirming else node.started_at or now
@@ -82,11 +91,12 @@ class NodeDrain:
                 await self._evictions.finish(1)  # so that the audit log has their answers
         except NodeGone as gone:
             self._report.set_blockers([])
-            if gone.replaced or not confirming:
+            if gone.replaced or not (confirming or self._is_empty):
                 raise
             # Autoscalers remove empty nodes, and need not wait for the rest of the drain.
             self._run.warn(f"{node.name} was deleted after it was drained.")
         except TimeoutError:
+            self._explain_the_rest()
             raise TimedOut(node, timeout, self._report.blockers) from None
         finally:
             if self._has_slot:
@@ -106,6 +116,7 @@ class NodeDrain:
         if self._pods.in_doubt:
             await self._pods.list_live(self._client)
         leaving, refused = await self._classify(self._pods)
+        self._leaving = leaving
         self._report.count(leaving)
         if refused and (not leaving or not self._has_begun):
             self._refuse(refused)
@@ -141,6 +152,11 @@ class NodeDrain:
         node = await set_cordon(
             self._client, name, self._run.actor, self._request.reason, cordoned=True, when=is_needed
         )
+        if node is None and self._cordoned_at is not None and not self._node.volumes:
+            await self._pods.list_live(self._client)  # it may have been deleted because it became empty
+            leaving, refused = await self._classify(self._pods)
+            self._report.count(leaving)
+            self._is_empty = not leaving and not refused
         if node is None or node.uid != self._node.uid:
             raise NodeGone(name, replaced=node is not None)
         self._cordoned_at = node.revision
@@ -159,7 +175,8 @@ class NodeDrain:
                 self._run.warn(warning)
             # An evicted pod is waited for, whatever happens to its owner or labels.
             evicted = self._evictions.was_accepted(pod) and decision.reasons != ("Terminating",)
-            if decision.action == "evict" or evicted or (decision.action == "refuse" and pod.terminating):
+            awaited = decision.reasons == UNREADABLE or (decision.action == "refuse" and pod.terminating)
+            if decision.action == "evict" or evicted or awaited:
                 leaving.append(pod)
             else:
                 refused += decision.blockers(pod)
@@ -171,23 +188,34 @@ class NodeDrain:
             await self._volumes.note(leaving)
         self._returning.note(leaving)
         self._has_begun = True
-        now, first = self._clock.now(), self._evictions.first_in_line(leaving)
-        found = [self._evict(pod, now) for pod in first if not pod.terminating]
-        for pod in first:
-            if pod.terminating and self._evictions.sets_grace:  # an eviction can still shorten its grace
-                self._evictions.request(pod)
+        now, first = self._clock.now(), self._first_in_line(leaving)
+        found = [self._evict(pod, now) for pod in self._evictions.longest_waiting_first(first)]
         node = self._cluster.nodes.get("", self._node.name)
         found += [explain.not_stopping(pod, node, now) for pod in leaving]
         blockers = self._dead_ends.refine(list(filter(None, found)), leaving, self._surges.own())
-        self._report.set_blockers(refused + blockers)
+        self._report.set_blockers(refused + blockers + explain.behind(first, leaving, blockers))
 
         pause = min(self._pauses(leaving, blockers, now), default=None)
         if not await self._surges.reconcile(leaving):
-            self._dead_ends.raise_if_stuck(first, blockers)
+            self._dead_ends.raise_if_stuck(first, blockers, others_wait=self._others_wait())
             await self._clock.wait(self._wake, pause)
+
+    def _first_in_line(self, leaving: list[Pod]) -> list[Pod]:
+        """The pods that may go now. An operator may itself be waiting for a later pod to leave the node."""
+        began = self._node.started_at
+        if began is None or -self._clock.seconds_until(began) < OPERATOR_GOES_FIRST_FOR:
+            return self._evictions.first_in_line(leaving)
+        aside = {pod.uid: pod for pod in leaving if not pod.terminating and operator_of(pod, self._cluster)}
+        return [*aside.values(), *self._evictions.first_in_line([p for p in leaving if p.uid not in aside])]
 
     def _evict(self, pod: Pod, now: datetime) -> Blocker | None:
         """Ask for the pod's eviction unless it must wait for something. Return what is in its way."""
+        if pod.unreadable:
+            return explain.unreadable(pod)
+        if pod.terminating:
+            if self._evictions.sets_grace:  # an eviction can still shorten its grace period
+                self._evictions.request(pod)
+            return None
         if not self._evictions.was_accepted(pod) and not self._evictions.is_in_flight(pod):
             wait = (
                 self._returning.blocker(pod)
@@ -221,7 +249,26 @@ class NodeDrain:
         if node is None or node.uid != self._node.uid or not node.cordoned:
             await self._cordon()
             return False
-        return not any(await self._classify(self._pods))
+        if any(await self._classify(self._pods)):
+            return False
+        staying = left_out(self._pods, self._request)
+        self._node.staying_pods = len(staying)
+        if staying:
+            self._run.warn(left_out_warning(self._node.name, staying))
+        return True
+
+    def _explain_the_rest(self) -> None:
+        """A pod within its grace period is no blocker, unless the time runs out on it."""
+        blockers = self._report.blockers
+        explained = {blocker.pod for blocker in blockers}
+        blockers = blockers + [
+            explain.still_stopping(pod, pod.deleted_at)
+            for pod in self._leaving
+            if pod.deleted_at and pod.full_name not in explained
+        ]
+        self._report.set_blockers(
+            blockers + explain.behind(self._first_in_line(self._leaving), self._leaving, blockers)
+        )
 
     def _reopen(self) -> None:
         """A node that was drained has work again."""
@@ -238,7 +285,7 @@ class NodeDrain:
         self._report.set_blockers([blocker, *(each for each in self._report.blockers if each.pod)])
         self._forbidden_since = None if blocker.waiting_helps else self._forbidden_since or blocker.since
         blocker.since = self._forbidden_since or blocker.since
-        self._dead_ends.raise_if_stuck([], [blocker])
+        self._dead_ends.raise_if_stuck([], [blocker], others_wait=self._others_wait())
 
     @contextlib.contextmanager
     def _watching(self) -> Iterator[None]:
