@@ -4,7 +4,7 @@ import re
 from typing import Annotated
 
 import typer
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 from app.cli import reports
 from app.cli.client import DEFAULT_URL, Client, Connection, Query
@@ -16,6 +16,7 @@ _MOST_INCIDENTS = 10  # `-o json` has them all
 
 
 def apps(
+    context: Context,
     app: Annotated[str | None, Argument(metavar="TENANT/ID", help="Show this app in detail.")] = None,
     tenant: Annotated[
         str | None, Option("--tenant", "--namespace", "-n", help="Only the apps of this namespace.")
@@ -43,7 +44,7 @@ def apps(
     path = None if app is None else _path(app)
     with reporting(format) as output:
         call(
-            Connection(url, token, ca_file),
+            Connection(url, token, ca_file, context.obj),
             lambda client: _show(client, output, path) if path else _list(client, output, filters),
         )
 

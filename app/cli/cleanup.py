@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 from app.cli import reports
 from app.cli.cleanup_rule import rule_from_file, rule_from_flags
@@ -16,6 +16,7 @@ from app.cli.output import Format, Output, plural
 
 
 def cleanup(
+    context: Context,
     type: Annotated[str | None, Argument(metavar="TYPE", help="A rule's type, such as finishedPods.")] = None,
     namespaces: Annotated[
         list[str] | None, Option("--namespace", "-n", help="A name or a glob. Repeat it, or use commas.")
@@ -51,7 +52,7 @@ def cleanup(
     if apply_preview is not None and not apply_preview.startswith("cleanup-"):
         raise typer.BadParameter(f"{apply_preview!r} is not a cleanup's id", param_hint="--apply-preview")
 
-    connection = Connection(url, token, ca_file)
+    connection = Connection(url, token, ca_file, context.obj)
     with reporting(format) as output:
 
         def run(path: str, body: Json | None, key: str | None) -> Json:

@@ -1,6 +1,5 @@
 """The HTTP API, as the commands need it."""
 
-import asyncio
 import json
 import re
 import ssl
@@ -11,9 +10,11 @@ from pathlib import Path
 from typing import Self
 
 import httpx
+from httpx_sse import EventSource
 
 from app import __version__
 from app.cli.errors import CommandError, Json, Unavailable, describe_problem
+from app.common.clock import Clock
 
 DEFAULT_URL = "http://127.0.0.1:8080"
 
@@ -31,6 +32,7 @@ class Connection:
     url: str
     token: str | None = field(default=None, repr=False)
     ca_file: Path | None = None
+    clock: Clock = field(default_factory=Clock)
 
 
 def operation_path(operation_id: str) -> str:
@@ -42,6 +44,7 @@ def operation_path(operation_id: str) -> str:
 
 class Client:
     def __init__(self, connection: Connection) -> None:
+        self.clock = connection.clock
         self._url = _parse_url(connection.url)
         self._http = httpx.AsyncClient(
             base_url=self._url,
@@ -81,20 +84,16 @@ class Client:
                 if not response.is_success:
                     await response.aread()
                     raise self._refusal(response)
-                data: list[str] = []
-                async for line in _lines(response):
-                    if line.startswith("data:"):
-                        data.append(line.removeprefix("data:"))
-                    elif not line and data:
-                        yield self._decode("\n".join(data))
-                        data = []
+                async for event in EventSource(response).aiter_sse():
+                    if event.data:
+                        yield self._decode(event.data)
 
     async def _send_patiently(self, request: httpx.Request) -> Json:
         for delay in _RETRY_DELAYS:
             try:
                 return await self._send(request)
             except Unavailable:
-                await asyncio.sleep(delay)
+                await self.clock.sleep(delay)
         return await self._send(request)
 
     async def _send(self, request: httpx.Request) -> Json:
@@ -134,15 +133,6 @@ class Client:
                 ) from error
             cause = str(error) or type(error).__name__
             raise Unavailable(f"Cannot reach Caretaker at {self._url} (CARETAKER_URL): {cause}") from error
-
-
-async def _lines(response: httpx.Response) -> AsyncGenerator[str, None]:
-    # httpx's own splitter also breaks at U+2028 and its kin, which JSON strings may hold.
-    unfinished = ""
-    async for chunk in response.aiter_text():
-        *lines, unfinished = (unfinished + chunk).split("\n")
-        for line in lines:
-            yield line.removesuffix("\r")
 
 
 def _json_object(text: str) -> Json | None:

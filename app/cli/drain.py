@@ -3,7 +3,7 @@
 from typing import Annotated
 
 import typer
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 from app.cli import reports
 from app.cli.client import DEFAULT_URL, Client, Connection
@@ -16,6 +16,7 @@ from app.cli.plan import flag_advice, show_plan
 
 
 def drain(
+    context: Context,
     nodes: Annotated[list[str] | None, Argument(metavar="NODE", help="NAME or node/NAME.")] = None,
     selector: Annotated[
         str | None, Option("--selector", "-l", help="Drain the nodes with these labels.")
@@ -97,7 +98,7 @@ def drain(
         "waitForVolumeDetach": wait_for_volume_detach,
     }
     request = {name: value for name, value in fields.items() if value is not None}
-    connection = Connection(url, token, ca_file)
+    connection = Connection(url, token, ca_file, context.obj)
     with reporting(format) as output:
         if is_dry_run(dry_run):
             call(connection, lambda client: _plan(client, output, request))

@@ -1,7 +1,6 @@
 """Starts an operation and follows it to its end, through broken streams and restarts of the service."""
 
 import asyncio
-import time
 import uuid
 from collections.abc import Callable
 from contextlib import aclosing
@@ -76,7 +75,7 @@ async def _until_ended(client: Client, output: Output, id: str, show: Callable[[
         except Unavailable as error:
             if lost_at is None:
                 output.warn(f"Lost contact; reconnecting. {error}")
-                lost_at = time.monotonic()
-            elif time.monotonic() - lost_at > _OUTAGE_PATIENCE_SECONDS:
+                lost_at = client.clock.monotonic()
+            elif client.clock.monotonic() - lost_at > _OUTAGE_PATIENCE_SECONDS:
                 raise
-        await asyncio.sleep(_RECONNECT_SECONDS)
+        await client.clock.sleep(_RECONNECT_SECONDS)

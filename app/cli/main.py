@@ -7,13 +7,14 @@ import typer
 from app import __version__
 from app.cli import apps, cleanup, demo, drain, nodes, operations, service
 from app.cli.kubectl_flags import KubectlStyleCommand
+from app.common.clock import Clock
 
 cli = typer.Typer(
     no_args_is_help=True,
     add_completion=False,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110, "obj": Clock()},
 )
 
 for command in (

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 from app.cli.client import DEFAULT_URL, Client, Connection
 from app.cli.errors import Json
@@ -14,6 +14,7 @@ Nodes = Annotated[list[str], Argument(metavar="NODE", help="NAME or node/NAME.")
 
 
 def cordon(
+    context: Context,
     nodes: Nodes,
     reason: Annotated[str | None, Option(help="Shown on the node.")] = None,
     format: OutputFormat = Format.TEXT,
@@ -24,10 +25,14 @@ def cordon(
     """Keep new pods off nodes."""
     body = None if reason is None else {"reason": reason}
     with reporting(format) as output:
-        call(Connection(url, token, ca_file), lambda client: _change(client, output, nodes, "cordon", body))
+        call(
+            Connection(url, token, ca_file, context.obj),
+            lambda client: _change(client, output, nodes, "cordon", body),
+        )
 
 
 def uncordon(
+    context: Context,
     nodes: Nodes,
     format: OutputFormat = Format.TEXT,
     url: Url = DEFAULT_URL,
@@ -36,7 +41,10 @@ def uncordon(
 ) -> None:
     """Let nodes take new pods again."""
     with reporting(format) as output:
-        call(Connection(url, token, ca_file), lambda client: _change(client, output, nodes, "uncordon", None))
+        call(
+            Connection(url, token, ca_file, context.obj),
+            lambda client: _change(client, output, nodes, "uncordon", None),
+        )
 
 
 async def _change(client: Client, output: Output, nodes: list[str], action: str, body: Json | None) -> None:

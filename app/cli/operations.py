@@ -3,7 +3,7 @@
 from typing import Annotated
 
 import typer
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 from app.cli import reports
 from app.cli.client import DEFAULT_URL, Client, Connection, operation_path
@@ -16,6 +16,7 @@ _CANCEL_WAITS = ("30s", "30s")  # each is within the client's read timeout
 
 
 def status(
+    context: Context,
     id: Annotated[str | None, Argument(metavar="ID", help="A drain's or a cleanup's id.")] = None,
     to_the_end: Annotated[
         bool, Option("--follow", "-f", help="Follow the operation, and fail unless it succeeds.")
@@ -28,7 +29,7 @@ def status(
     """Show the service's state, or one operation's."""
     if to_the_end and id is None:
         raise typer.BadParameter("--follow needs an operation's id")
-    connection = Connection(url, token, ca_file)
+    connection = Connection(url, token, ca_file, context.obj)
     with reporting(format) as output:
         if id is not None and to_the_end:
             call(connection, lambda client: _follow(client, output, id))
@@ -41,6 +42,7 @@ def status(
 
 
 def cancel(
+    context: Context,
     id: Annotated[str, Argument(metavar="ID", help="A drain's or a cleanup's id.")],
     format: OutputFormat = Format.TEXT,
     url: Url = DEFAULT_URL,
@@ -49,7 +51,7 @@ def cancel(
 ) -> None:
     """Cancel a drain or a cleanup."""
     with reporting(format) as output:
-        call(Connection(url, token, ca_file), lambda client: _cancel(client, output, id))
+        call(Connection(url, token, ca_file, context.obj), lambda client: _cancel(client, output, id))
 
 
 async def _follow(client: Client, output: Output, id: str) -> None:

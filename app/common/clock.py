@@ -3,17 +3,19 @@
 import asyncio
 import contextlib
 import time
-from datetime import datetime
+from datetime import UTC, datetime
+from typing import Protocol
 
-from app.common.tasks import Signal
-from app.common.times import utcnow
+
+class _Signal(Protocol):  # the command uses this module, and should not have to import the service's
+    async def wait(self) -> bool: ...
 
 
 class Clock:
     """Deadlines that guard a real connection, such as the Lease's, stay on the event loop's own time."""
 
     def now(self) -> datetime:
-        return utcnow()
+        return datetime.now(UTC)
 
     def monotonic(self) -> float:
         return time.monotonic()
@@ -25,7 +27,7 @@ class Clock:
     def seconds_until(self, moment: datetime) -> float:
         return (moment - self.now()).total_seconds()
 
-    async def wait(self, signal: Signal, seconds: float | None) -> bool:
+    async def wait(self, signal: _Signal, seconds: float | None) -> bool:
         """Return whether the signal came before the time was up."""
         with contextlib.suppress(TimeoutError):
             async with self.timeout(seconds):
@@ -33,4 +35,4 @@ class Clock:
         return False
 
     async def sleep(self, seconds: float) -> None:
-        await self.wait(Signal(), seconds)
+        await self.wait(asyncio.Event(), seconds)

@@ -13,8 +13,8 @@ from types import SimpleNamespace
 import pytest
 from typer.testing import CliRunner
 
-from app.cli import client, follow
 from app.cli.main import cli
+from tests.support.clock import SkippingClock
 from tests.support.waiting import eventually
 
 ROOT = Path(__file__).parents[2]
@@ -127,22 +127,30 @@ def caretaker(launch):
     return run
 
 
+class _ImpatientClock(SkippingClock):
+    async def sleep(self, seconds):
+        self.skip(seconds)
+
+
 @pytest.fixture
-def scripted(monkeypatch):
+def scripted():
     """A loopback server that records requests and gives `answers` in turn, for what a real one rarely does.
 
-    An answer is (status, JSON), a list of events to stream, bytes to send as a page, or None to hang up.
+    An answer is (status, JSON), a list of events to stream, bytes to send as a page, None to hang up, or a
+    function that gives one of these.
     """
-    monkeypatch.setattr(client, "_RETRY_DELAYS", (0, 0, 0, 0))
-    monkeypatch.setattr(follow, "_RECONNECT_SECONDS", 0)
-    script = SimpleNamespace(answers=[], requests=[])
+    clock = _ImpatientClock()
+    script = SimpleNamespace(answers=[], requests=[], clock=clock)
 
     class Handler(BaseHTTPRequestHandler):
         def answer(self):
             body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
             request = SimpleNamespace(path=self.path, headers=self.headers, body=json.loads(body or "null"))
             script.requests.append(request)
-            match script.answers.pop(0) if script.answers else (400, {"title": "End of the script"}):
+            answer = script.answers.pop(0) if script.answers else (400, {"title": "End of the script"})
+            if callable(answer):
+                answer = answer()
+            match answer:
                 case None:
                     return
                 case bytes(content):
@@ -153,6 +161,8 @@ def scripted(monkeypatch):
                 case (status, document):
                     content = json.dumps(document).encode()
             self.send_response(status)
+            if isinstance(answer, list):
+                self.send_header("Content-Type", "text/event-stream")
             self.end_headers()
             self.wfile.write(content)
 
@@ -164,6 +174,6 @@ def scripted(monkeypatch):
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         env = {"CARETAKER_URL": f"http://127.0.0.1:{server.server_port}", "CARETAKER_TOKEN": "secret"}
-        script.run = lambda *args: CliRunner().invoke(cli, args, env=env, catch_exceptions=False)
+        script.run = lambda *args: CliRunner().invoke(cli, args, env=env, obj=clock, catch_exceptions=False)
         yield script
         server.shutdown()

@@ -2,8 +2,6 @@
 
 import json
 
-from app.cli import follow
-
 UNAVAILABLE = (503, {"type": "unavailable", "title": "Unavailable", "status": 503, "detail": "No cluster"})
 
 
@@ -34,11 +32,11 @@ def test_stream_that_ends_early_is_not_taken_for_the_end(scripted):
     assert result.stderr.count("Lost contact") == 1
 
 
-def test_outage_that_lasts_says_how_to_pick_the_drain_up_again(scripted, monkeypatch):
-    monkeypatch.setattr(follow, "_OUTAGE_PATIENCE_SECONDS", -1)
-    scripted.answers += [(202, drain("queued")), None, None]
+def test_outage_that_lasts_says_how_to_pick_the_drain_up_again(scripted):
+    scripted.answers += [(202, drain("queued")), None, lambda: scripted.clock.skip(600)]
     result = scripted.run("drain", "a")
     assert result.exit_code == 1
+    assert len(scripted.requests) == 3
     assert "caretaker status drain-abc123 --follow" in result.stderr
 
 
