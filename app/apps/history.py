@@ -1,6 +1,7 @@
 """An app's incidents and scaling records. Adding the same observation twice changes nothing."""
 
 from collections.abc import Iterator
+from datetime import datetime
 
 from app.apps.models import Incident, ScalingRecord
 from app.cache.records.pods import Pod
@@ -13,6 +14,9 @@ KEPT = 50
 class History(Output):
     incidents: list[Incident] = []  # newest first
     scaling_records: list[ScalingRecord] = []
+
+    def times(self) -> list[datetime]:
+        return [each.last_at for each in self.incidents] + [each.last_at for each in self.scaling_records]
 
     def add_incident(self, seen: Incident) -> None:
         """A termination is known by when it ended, because it is reported under several restart counts."""

@@ -125,7 +125,9 @@ class AppIndex:
                 self._changed(app)
 
     def _on_registration(self, old: Registration | None, new: Registration | None) -> None:
-        if registration := new or old:
+        if old and new and (old.tenant, old.id) != (new.tenant, new.id):
+            self._on_registration(old, None)
+        if (registration := new or old) and registration.id:
             app = self._app(registration.tenant, registration.id)
             app.registration = new
             self._changed(app)

@@ -6,6 +6,7 @@ import functools
 from collections.abc import Iterator
 
 import structlog
+from pydantic import ValidationError
 
 from app.apps.history import KEPT, History, incidents_of
 from app.apps.index import AppIndex, AppKey
@@ -17,16 +18,19 @@ from app.cache.records.pods import Pod
 from app.cache.records.registry import record_name
 from app.common.tasks import Backoff, Signal, in_slices
 from app.common.times import after, utcnow
-from app.kube.client import KubeClient, decode, retry_delay, until_done
+from app.kube.client import KubeClient, retry_delay, until_done
 from app.kube.errors import KubeError
 from app.kube.resources import own_resource
-from app.records.documents import Document, documents
+from app.records.cap import Cap
+from app.records.documents import Document, documents, fields_of
+from app.records.salvage import Unreadable, describe
 from app.records.store import RecordStore
 
 log = structlog.get_logger()
 
 HISTORIES = own_resource("apphistories", "AppHistory")
 WRITE_GAP = 0.25  # between any two writes, however many apps are crashing
+MAX_HISTORIES = 10_000
 _MOST_PENDING = 4 * KEPT  # for one app
 
 Observation = Incident | ScalingRecord
@@ -34,9 +38,10 @@ Observation = Incident | ScalingRecord
 
 class Recorder:
     def __init__(self, index: AppIndex, cache: Cache, client: KubeClient, retention: float) -> None:
-        self.store = cache.keep(documents(HISTORIES, index.own_namespace))
+        self.store = cache.watch(documents(HISTORIES, index.own_namespace))
         self._records = RecordStore(self.store, client)
-        self._events = {kind: cache.keep(events) for kind, events in SCALING_EVENTS.items()}
+        self._cap = Cap(self.store, "app histories", MAX_HISTORIES)
+        self._events = {kind: cache.watch(events) for kind, events in SCALING_EVENTS.items()}
         self._index = index
         self._client = client
         self._retention = retention
@@ -48,7 +53,7 @@ class Recorder:
 
     def history(self, key: AppKey) -> History:
         document = self.document(key)
-        return History.model_validate_json(document.status) if document else History()
+        return _parse(document) if document else History()
 
     async def record(self) -> None:
         self._pending.clear()
@@ -113,7 +118,11 @@ class Recorder:
     async def _store(self, key: AppKey) -> bool:
         await self.store.until(lambda: self.store.fresh)
         observations, document = self._pending.pop(key), self.document(key)
-        history = self.history(key)
+        try:
+            history = self.history(key)
+        except Unreadable as error:  # writing over it would lose what it holds
+            log.warning("could not store an app's history", why=str(error))
+            return False
         before = history.model_copy()
         for observation in observations:
             if isinstance(observation, Incident):
@@ -122,13 +131,26 @@ class Recorder:
                 history.add_scaling(observation)
         if history == before:
             return False
-        spec, status = {"tenant": key[0], "id": key[1]}, history.model_dump(mode="json")
+        spec, status = (
+            {"tenant": key[0], "id": key[1]},
+            history.model_dump(mode="json", exclude_defaults=True),
+        )
         try:
             await self._records.put(record_name(*key), document, spec=spec, status=status)
         except KubeError:
             self._pending[key] = observations + self._pending.get(key, [])
             raise
+        await self._make_room()
         return True
+
+    async def _make_room(self) -> None:
+        """Delete the histories that have gone longest without a change."""
+        while self._cap.exceeded and self.store.fresh:
+            candidates = [document for document in self.store if not document.terminating]
+            if not candidates or not await self._records.delete(
+                min(candidates, key=lambda each: each.revision)
+            ):
+                return
 
     async def expire(self) -> None:
         """Delete the history of an app that is forgotten, once its last entry is as old as the retention."""
@@ -139,14 +161,13 @@ class Recorder:
                     await self._expire(document)
 
     async def _expire(self, document: Document) -> None:
-        spec = decode(document.spec, dict[str, str])
-        if self._index.get(spec["tenant"], spec["id"]) is None:
-            history = History.model_validate_json(document.status)
-            times = [each.last_at for each in history.incidents] + [
-                each.last_at for each in history.scaling_records
-            ]
-            if after(max(times, default=document.created_at), self._retention) < utcnow():
-                await self._records.delete(document)
+        spec = fields_of(document.spec) or {}
+        tenant, app_id = spec.get("tenant"), spec.get("id")
+        if isinstance(tenant, str) and isinstance(app_id, str) and self._index.get(tenant, app_id) is None:
+            with contextlib.suppress(Unreadable):
+                last_at = max(_parse(document).times(), default=document.created_at)
+                if after(last_at, self._retention) < utcnow():
+                    await self._records.delete(document)
 
     async def remember_deployments(self) -> None:
         """Store that a registered app has had a workload, which is what tells `closed` from `undeployed`."""
@@ -159,3 +180,16 @@ class Recorder:
                         note, lambda error: log.warning("could not update an app", why=str(error))
                     )
             await deployed.wait()
+
+
+def _parse(document: Document) -> History:
+    try:
+        history = History.model_validate_json(document.status)
+        if all(moment.tzinfo for moment in history.times()):
+            return history
+        fault = "a time has no zone"
+    except ValidationError as error:
+        fault = describe(error)
+    raise Unreadable(
+        f"The AppHistory {document.name} cannot be read ({fault}). Delete it to start a new one."
+    )

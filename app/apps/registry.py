@@ -9,11 +9,12 @@ from app.apps.index import AppIndex
 from app.apps.models import NotOurs, RegisterRequest
 from app.cache import kinds, live
 from app.cache.records.registry import Registration, record_name
-from app.common.problems import Busy, Invalid, NotFound, Unavailable
+from app.common.problems import Invalid, NotFound, Unavailable
 from app.kube.client import KubeClient
 from app.kube.errors import Conflict, ObjectMissing
 from app.kube.resources import ENDPOINT_SLICES, SERVICES
 from app.kube.reviews import Authorize, Right
+from app.records.cap import Cap
 from app.records.store import RecordStore
 
 MAX_REGISTERED = 50_000
@@ -28,6 +29,7 @@ class Registry:
     ) -> None:
         self._unregister_rights = unregister_rights  # over what a reaper would then delete
         self._records = RecordStore(index.registry, client)
+        self._cap = Cap(index.registry, "registered apps", MAX_REGISTERED)
         self._client = client
         self._namespace = index.own_namespace
 
@@ -38,15 +40,19 @@ class Registry:
             await authorize(_rights(tenant, "create", "patch", "delete"))
             await self._check_service_name(tenant, app_id)
         name = record_name(tenant, app_id)
-        spec = {"tenant": tenant, "id": app_id, "registeredBy": user, **request.model_dump(mode="json")}
+        spec = {
+            "tenant": tenant,
+            "id": app_id,
+            "registeredBy": user,
+            **request.model_dump(mode="json", exclude_defaults=True),
+        }
         for _ in range(5):
             earlier = await self._records.read(name)
-            if earlier and earlier.external and not request.external:
+            if earlier and (earlier.external or earlier.unreadable) and not request.external:
                 await authorize(_rights(tenant, "delete"))
-            if earlier is None and len(self._records.cached) >= MAX_REGISTERED:
-                raise Busy(f"{MAX_REGISTERED} apps are registered already. Unregister some first.")
+            self._cap.check(spec, earlier)
             with contextlib.suppress(Conflict, ObjectMissing):
-                status = {"deployed": bool(earlier and earlier.deployed)}
+                status = {"deployed": True} if earlier and earlier.deployed else {}
                 return await self._records.put(name, earlier, spec=spec, status=status)
         raise Unavailable(f"The registration of {app_id} kept changing. Try again.")
 
@@ -54,7 +60,7 @@ class Registry:
         stored = await self._records.read(record_name(tenant, app_id))
         if stored is None:
             raise NotFound(f"The app {app_id} is not registered in {tenant}.")
-        if stored.external:
+        if stored.external or stored.unreadable:
             await authorize(_rights(tenant, "delete"))
         await authorize(await self._unregister_rights(tenant, app_id))
         await self._records.delete(stored, even_if_changed=True)

@@ -53,7 +53,7 @@ class RecordStore(Generic[R]):
         patch_type = JSON_PATCH if isinstance(patch, list) else MERGE_PATCH
         return await self._written(await self.client.patch(self.path(name), patch, patch_type), catch_up)
 
-    async def delete(self, record: R, *, even_if_changed: bool = False) -> bool:
+    async def delete(self, record: R, *, even_if_changed: bool = False, catch_up: float = CATCH_UP) -> bool:
         """Return False if the record has changed since it was read, and so stays."""
         version = None if even_if_changed else record.resource_version
         try:
@@ -67,7 +67,7 @@ class RecordStore(Generic[R]):
             held = self.get(record.name)
             return held is None or held.uid != record.uid or held.terminating
 
-        await self.cached.until(is_seen, CATCH_UP)
+        await self.cached.until(is_seen, catch_up)
         return True
 
     async def _written(self, answer: bytes, catch_up: float) -> R:

@@ -28,6 +28,7 @@ AppId = Annotated[models.AppId, Path(openapi_examples={"demo": {"value": "web"}}
 
 _APP = "/tenants/{tenant}/apps/{id}"
 _READ = needs("get", "apps", errors=(404,))
+_READ_HISTORY = needs("get", "apps", errors=(404, 409))
 _AMOUNTS = [field.alias for field in models.Amounts.model_fields.values()]
 _RESYNC = '{"type":"resync","message":"You fell behind and changes were dropped. Open a new stream, then list again."}'
 
@@ -111,7 +112,7 @@ async def list_app_claims(
     return Page(items=[claim_view(claim) for claim in page], next=after)
 
 
-@router.get(f"{_APP}/incidents", **_READ)
+@router.get(f"{_APP}/incidents", **_READ_HISTORY)
 async def list_app_incidents(
     request: Request, tenant: Tenant, id: AppId, limit: Limit = DEFAULT_LIMIT, cursor: Cursor = None
 ) -> Page[models.Incident]:
@@ -127,7 +128,7 @@ async def list_app_incidents(
     return Page(items=page, next=after)
 
 
-@router.get(f"{_APP}/scaling-records", **_READ)
+@router.get(f"{_APP}/scaling-records", **_READ_HISTORY)
 async def list_app_scaling_records(
     request: Request, tenant: Tenant, id: AppId, limit: Limit = DEFAULT_LIMIT, cursor: Cursor = None
 ) -> Page[models.ScalingRecord]:

@@ -75,7 +75,9 @@ class Keeper:
         index = self._index
         left_over = dict.fromkeys(map(index.external_key, (*index.own_services, *index.own_slices)))
         return left_over | {
-            (entry.tenant, entry.id): entry.external for entry in index.registry if entry.external
+            (entry.tenant, entry.id): entry.external
+            for entry in index.registry
+            if entry.external and not entry.unreadable
         }
 
 

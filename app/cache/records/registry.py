@@ -16,6 +16,17 @@ class Registration(Record, frozen=True):
     deployed: bool  # it has been seen with a workload
     warnings: tuple[str, ...]
 
+    @property
+    def size(self) -> int:
+        """About what its spec takes as JSON."""
+        return (
+            200
+            + len(self.tenant)
+            + len(self.id)
+            + len((self.alias or "").encode())
+            + len(self.external or b"")
+        )
+
 
 class _Spec(Wire, frozen=True):
     tenant: str = ""
@@ -36,9 +47,17 @@ class WireRegistration(WireObject[Registration], frozen=True):
     def compact(self) -> Registration:
         spec, status = self.spec, self.status
         external = None if bytes(spec.external) == b"null" else bytes(spec.external)
+        fault = "" if spec.tenant and spec.id else "spec.tenant or spec.id is missing"
+        key = _key_in(self.metadata.name) if fault else (spec.tenant, spec.id)
         return Registration(
-            *self.common(), spec.tenant, spec.id, spec.alias, external, status.deployed, status.warnings
+            *self.common(), *key, spec.alias, external, status.deployed, status.warnings, unreadable=fault
         )
+
+
+def _key_in(name: str) -> tuple[str, str]:
+    """The tenant and id that a record's name was made from, or empty ones if the name does not show them."""
+    tenant, _, app_id = name.rpartition("-")[0].partition(".")
+    return (tenant, app_id) if record_name(tenant, app_id) == name else ("", "")
 
 
 def record_name(tenant: str, app_id: str) -> str:

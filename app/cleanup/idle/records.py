@@ -1,49 +1,83 @@
 """The stored form of an idle lease."""
 
+import contextlib
+import re
 from collections.abc import Iterable
-from datetime import UTC, datetime
+from typing import Annotated, Literal
+
+import msgspec
 
 from app.cache.kinds import OWN_NAMESPACE, Kind
-from app.cache.records.base import Record, Wire, WireObject
-from app.kube.resources import Resource, own_resource
+from app.cache.records.base import Record, Time, Wire, WireObject
+from app.common.times import LATEST
+from app.kube.resources import Resource, is_addressable, own_resource
+from app.records.documents import fields_of
+
+_MENTION = re.compile(rb'"(?:uid|namespace)": ?"([^"]*)"')
 
 
-class Pinned(Wire, frozen=True):
+class Pinned(Wire, frozen=True, forbid_unknown_fields=True):
     resource: Resource
     namespace: str
     name: str
     uid: str = ""
 
+    def __post_init__(self) -> None:
+        resource = self.resource
+        if not all(
+            map(is_addressable, (resource.version, resource.plural, self.namespace or "-", self.name))
+        ):
+            raise ValueError("no object can have this name")
 
-class IdleLeaseSpec(Wire, frozen=True):
+
+class IdleLeaseSpec(Wire, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     objects: tuple[Pinned, ...]
-    idle_after: float
-    action: str
-    min_replicas: int
+    idle_after: Annotated[float, msgspec.Meta(ge=0)]
+    action: Literal["delete", "scale"]
+    min_replicas: Annotated[int, msgspec.Meta(ge=0)]
     exempt: bool
     registered_by: str
     address: str | None = None
     environment: Pinned | None = None
 
 
-class IdleLeaseStatus(Wire, frozen=True):
-    expires_at: datetime  # never moves back
-    claimed_at: datetime | None = None  # a reaper has it, and no touch is acknowledged any more
-    scaled_at: datetime | None = None  # it was scaled down, and is left alone until the next touch
+class IdleLeaseStatus(Wire, frozen=True, omit_defaults=True):
+    expires_at: Time  # never moves back
+    claimed_at: Time | None = None  # a reaper has it, and no touch is acknowledged any more
+    scaled_at: Time | None = None  # it was scaled down, and is left alone until the next touch
 
 
 class IdleLease(Record, frozen=True):
     spec: IdleLeaseSpec
     status: IdleLeaseStatus
+    size: int = 0
+    mentions: tuple[str, ...] = ()  # of an unreadable lease: every UID and namespace that occurs in it
 
 
 class _WireLease(WireObject[IdleLease], frozen=True):
-    # A bookmark has neither. The defaults make a lease that pins nothing.
-    spec: IdleLeaseSpec = IdleLeaseSpec((), 0, "delete", 0, exempt=True, registered_by="")
-    status: IdleLeaseStatus = IdleLeaseStatus(datetime.max.replace(tzinfo=UTC))
+    spec: msgspec.Raw = msgspec.Raw(b"{}")
+    status: msgspec.Raw = msgspec.Raw(b"{}")
 
     def compact(self) -> IdleLease:
-        return IdleLease(*self.common(), self.spec, self.status)
+        size = len(self.spec) + len(self.status)
+        try:
+            spec = msgspec.json.decode(self.spec, type=IdleLeaseSpec)
+            return IdleLease(
+                *self.common(), spec, msgspec.json.decode(self.status, type=IdleLeaseStatus), size
+            )
+        except msgspec.DecodeError as error:
+            # It exempts whatever it may be about, and never expires.
+            spec = IdleLeaseSpec(self._readable_pins(), 0, "delete", 0, exempt=True, registered_by="unknown")
+            mentions = tuple(each.decode() for each in _MENTION.findall(bytes(self.spec)))
+            why = str(error)[:200]
+            return IdleLease(*self.common(), spec, IdleLeaseStatus(LATEST), size, mentions, unreadable=why)
+
+    def _readable_pins(self) -> tuple[Pinned, ...]:
+        pins, objects = [], (fields_of(bytes(self.spec)) or {}).get("objects")
+        for each in objects if isinstance(objects, list) else ():
+            with contextlib.suppress(msgspec.ValidationError):
+                pins.append(msgspec.convert(each, Pinned))
+        return tuple(pins)
 
 
 def bare_address(address: str) -> str:
@@ -51,11 +85,11 @@ def bare_address(address: str) -> str:
 
 
 def _by_object(lease: IdleLease) -> Iterable[str]:
-    return {pinned.uid for pinned in lease.spec.objects}
+    return {*lease.mentions, *(pinned.uid for pinned in lease.spec.objects)}
 
 
 def _by_namespace(lease: IdleLease) -> Iterable[str]:
-    return {pinned.namespace for pinned in lease.spec.objects}
+    return {*lease.mentions, *(pinned.namespace for pinned in lease.spec.objects)}
 
 
 def _by_address(lease: IdleLease) -> Iterable[str]:

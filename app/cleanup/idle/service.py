@@ -23,13 +23,14 @@ from app.cleanup.idle.models import (
 from app.cleanup.idle.pinning import pin, rights_to_remove
 from app.cleanup.idle.records import IDLE_LEASES, IdleLease, IdleLeaseSpec, IdleLeaseStatus, bare_address
 from app.common.clock import Clock
-from app.common.problems import Busy, NotFound, Unavailable
+from app.common.problems import NotFound, Unavailable
 from app.common.tasks import for_each
 from app.common.times import after
 from app.kube.client import KubeClient
 from app.kube.discovery import Discovery
 from app.kube.errors import Conflict, KubeError, ObjectMissing
 from app.kube.reviews import Authorize
+from app.records.cap import Cap
 from app.records.store import RecordStore
 
 MAX_LEASES = 20_000
@@ -44,6 +45,7 @@ class IdleLeases:
     ) -> None:
         self._store = cache.watch(IDLE_LEASES.within(namespace))
         self._records = RecordStore(self._store, client)
+        self._cap = Cap(self._store, "idle leases", MAX_LEASES)
         self._client = client
         self._discovery = discovery
         self._clock = clock
@@ -54,7 +56,10 @@ class IdleLeases:
         return list(self._store)
 
     def view(self, lease: IdleLease) -> IdleLeaseView:
-        return IdleLeaseView.of(lease, self._clock.now())
+        view = IdleLeaseView.of(lease, self._clock.now())
+        if lease.unreadable:
+            view.warnings.append(f"{self._store.why_unreadable(lease)} Its objects are not reaped.")
+        return view
 
     async def get(self, name: str) -> IdleLeaseView:
         return await self._describe(_found(name, await self._records.find(name)))
@@ -66,9 +71,8 @@ class IdleLeases:
         await require_fresh(self._store)
         for _ in range(_ATTEMPTS):
             earlier = await self._records.read(name)
-            if earlier is None and len(self._store) >= MAX_LEASES:
-                raise Busy(f"There are {MAX_LEASES} idle leases already. Delete some first.")
             await authorize(rights_to_remove(earlier, user) if earlier else [])
+            self._cap.check(spec, earlier)
             if earlier and earlier.status.claimed_at:
                 raise BeingReaped(
                     f"{name} went idle, and is being reaped. Try again when it is gone, or use a new name."
@@ -134,7 +138,9 @@ class IdleLeases:
     async def _write(
         self, name: str, spec: IdleLeaseSpec, expires_at: datetime, earlier: IdleLease | None
     ) -> IdleLease:
-        status = IdleLeaseStatus(max(expires_at, earlier.status.expires_at) if earlier else expires_at)
+        if earlier and not earlier.unreadable:
+            expires_at = max(expires_at, earlier.status.expires_at)
+        status = IdleLeaseStatus(expires_at)
         catch_up = min(spec.idle_after / 20, 2)
         return await self._records.put(name, earlier, catch_up=catch_up, spec=spec, status=status)
 
