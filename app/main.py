@@ -5,7 +5,6 @@ import contextlib
 import functools
 import gc
 import os
-import secrets
 import signal
 import sys
 from collections.abc import AsyncIterator
@@ -63,7 +62,9 @@ from app.kube.discovery import Discovery
 from app.kube.errors import WriteRefused
 from app.kube.resources import Resource
 from app.kube.transport import Transport
-from app.operations.expiry import expire
+from app.operations.expiry import Retention, expire
+from app.operations.finalizer import AbandonedFinalizers
+from app.operations.installation import Installation
 from app.operations.leadership import Leadership
 from app.operations.models import Op
 from app.operations.runner import Executor, Runner
@@ -96,13 +97,11 @@ class _Assembly:
         self.cache = Cache(
             self.client, tasks, settings.watch_silence, metrics, settings.cache_verify_every, clock
         )
-        identity = f"{settings.pod_name}_{secrets.token_hex(4)}"
-        self.leadership = Leadership(
-            KubeClient(lease_transport, metrics),
-            self.cache,
-            settings.namespace,
-            identity,
-            settings.lease_duration,
+        installation = Installation(self.cache, settings, clock)
+        self.leadership = Leadership(KubeClient(lease_transport, metrics), self.cache, settings, installation)
+        self.stores: list[OperationStore[Any]] = []
+        self.finalizers = AbandonedFinalizers(
+            self.stores, self.leadership, self.client, clock, settings.namespace
         )
         metrics.computed(
             "leader", "Whether this replica executes.", [], lambda: [([], self.leadership.leading)]
@@ -121,16 +120,24 @@ class _Assembly:
     def store(self, model: type[Op], resource: Resource) -> OperationStore[Op]:
         settings = self.settings
         return OperationStore(
-            model, resource, self.client, self.cache, settings.namespace, settings.max_unfinished_operations
+            model,
+            resource,
+            self.client,
+            self.cache,
+            settings.namespace,
+            settings.max_unfinished_operations,
+            self.clock,
         )
 
     def execute(self, store: OperationStore[Op], executor: Executor[Op]) -> None:
-        retention = self.settings.retention, self.settings.retention_count
+        settings = self.settings
+        retention = Retention(settings.retention, settings.retention_count, settings.retention_bytes)
+        self.stores.append(store)
         self.leadership.add_duty(
             f"{store.noun}s", Runner(store, executor, self.record_client, self.metrics, self.events).run
         )
         self.leadership.add_duty(
-            f"{store.noun} expiry", functools.partial(expire, store, self.record_client, *retention)
+            f"{store.noun} expiry", functools.partial(expire, store, self.record_client, retention)
         )
 
     def drains(self, cluster: Cluster) -> DrainService:
@@ -218,6 +225,7 @@ class _Assembly:
             return error
         self.cache.start()
         workers.supervise("leadership", self.leadership.run)
+        workers.supervise("abandoned finalizers", self.finalizers.run)
         return None
 
 
@@ -244,7 +252,9 @@ async def running(
         await stack.enter_async_context(
             server.serving(web_app, listener, settings, services.capacity, services.streams)
         )
+        stack.push_async_callback(assembly.finalizers.after_stopping)
         workers = await stack.enter_async_context(Tasks())
+        stack.push_async_callback(assembly.finalizers.before_stopping)
         url = server.url_of(listener, settings)
         log.info(
             "serving",

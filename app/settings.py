@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, FilePath, PositiveFloat, PositiveInt, model_validator
+from pydantic import BeforeValidator, ByteSize, Field, FilePath, PositiveFloat, PositiveInt, model_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from app.common.durations import PositiveDuration
@@ -47,11 +47,13 @@ class Settings(BaseSettings):
     watch_silence: Annotated[PositiveDuration, Field(ge=2)] = 90
     cache_verify_every: Annotated[PositiveDuration, Field(ge=1)] = 1800
     lease_duration: Annotated[PositiveDuration, Field(ge=1)] = 15
+    take_lease: bool = False
     auth_cache_ttl: PositiveDuration = 10
 
     max_unfinished_operations: PositiveInt = 100
     retention: PositiveDuration = 7 * 86400
     retention_count: PositiveInt = 1000
+    retention_bytes: Annotated[ByteSize, Field(gt=0)] = ByteSize(64 * 2**20)
 
     log_level: Annotated[Literal["debug", "info", "warning", "error"], _lower_case] = "info"
     log_format: Annotated[Literal["json", "text"], _lower_case] = "json"

@@ -23,6 +23,7 @@ _MEANINGS = {
     403: "A right is missing, or the service is read-only",
     404: "Something that the request names does not exist",
     409: "The present state does not allow it",
+    410: "The list of items was removed to save space",
     413: "The body is over 1 MiB",
     422: "The request is not valid",
     429: "A cap on stored work, or on what is served at once, is reached",

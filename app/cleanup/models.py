@@ -42,6 +42,14 @@ class Cleanup(Operation):
     waiting_for: str | None = None
     """Why it is not deleting right now."""
 
+    @property
+    def may_need_rollback(self) -> bool:
+        return not self.dry_run  # it may claim idle leases
+
+    @property
+    def depends_on(self) -> str | None:
+        return self.preview
+
 
 class CleanupItem(Output):
     kind: str

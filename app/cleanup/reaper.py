@@ -1,6 +1,7 @@
 """One rule, kept running. Every replica surveys, so all can answer; only the leader deletes."""
 
 import asyncio
+import hashlib
 import time
 from collections import Counter
 from datetime import datetime
@@ -12,7 +13,7 @@ from app.cleanup.items import Item, Outcome, in_order
 from app.cleanup.limits import Sightings, Survey
 from app.cleanup.models import CleanupItem, ReaperConfig, ReaperTotals, ReaperView
 from app.cleanup.pipeline import Pipeline
-from app.cleanup.reaper_records import ReaperRecords
+from app.cleanup.reaper_records import ReaperRecord, ReaperRecords
 from app.cleanup.targets.base import NoEvidence, Result, RuleDependencies
 from app.common.tasks import Backoff, Signal, unless
 from app.common.times import after
@@ -20,7 +21,6 @@ from app.events.event import Actor
 from app.kube.client import until_done
 from app.kube.errors import KubeError, WriteRefused
 from app.operations.leadership import Leadership
-from app.records.documents import Document
 
 log = structlog.get_logger()
 
@@ -44,6 +44,8 @@ class Reaper:
         self._clock = dependencies.clock
         self._records = records
         self._leadership = leadership
+        described = f"{config.model_dump_json(exclude_defaults=True)} {dependencies.read_only}"
+        leadership.reapers[config.name] = hashlib.sha256(described.encode()).hexdigest()[:8]
         self._actor = Actor(dependencies.events, f"reaper:{config.name}", config.rule.type)
         self._pass_seconds = dependencies.metrics.reaper_pass_seconds.labels(config.name)
         self._last_success = dependencies.metrics.reaper_last_success.labels(config.name)
@@ -59,10 +61,16 @@ class Reaper:
         self._last_success_at: datetime | None = None
         self._next_pass_at: datetime | None = None
 
-    def on_record_change(self, old: Document | None, new: Document | None) -> None:
-        record = new or old
-        if record and record.name == self.config.name and (old and old.spec) != (new and new.spec):
+    def on_record_change(self, old: ReaperRecord | None, new: ReaperRecord | None) -> None:
+        before, now = (each and (each.paused_by, each.unreadable) for each in (old, new))
+        if (record := new or old) and record.name == self.config.name and before != now:
             self._woken()
+
+    @property
+    def why_halted(self) -> str | None:
+        """For callers: `halt_reason` is only what this replica's own passes found."""
+        name = self.config.name
+        return self._leadership.why_not_run(name) or self._records.why_unreadable(name) or self.halt_reason
 
     def view(self) -> ReaperView:
         config = self.config
@@ -74,8 +82,8 @@ class Reaper:
             armed=config.armed,
             paused=paused_by is not None,
             paused_by=paused_by,
-            halted=self.halt_reason is not None,
-            halt_reason=self.halt_reason,
+            halted=self.why_halted is not None,
+            halt_reason=self.why_halted,
             last_pass_at=self._last_pass[0],
             last_pass_seconds=self._last_pass[1],
             last_success_at=self._last_success_at,

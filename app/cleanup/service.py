@@ -38,7 +38,7 @@ class CleanupService:
             "reaper_halted",
             "Whether a limit or unknown evidence keeps a reaper from deleting.",
             ["reaper"],
-            lambda: [([name], reaper.halt_reason is not None) for name, reaper in reapers.items()],
+            lambda: [([name], reaper.why_halted is not None) for name, reaper in reapers.items()],
         )
 
     async def start(
@@ -63,6 +63,7 @@ class CleanupService:
             raise NotAPreview(f"{preview_id} was not a preview.")
         if preview.state != "succeeded":
             raise NotAPreview(f"{preview_id} is {preview.state}.")
+        await self.store.require_attachment(preview_id)
         name = preview.request.reaper
         if name and (name not in self._reapers or self._reapers[name].config.rule != preview.rule):
             raise PreviewOutdated(f"The reaper {name} has changed since {preview_id}. Make a new preview.")

@@ -1,12 +1,13 @@
 """What a drain is asked, and what it reports."""
 
+import re
 from datetime import datetime
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, StrictBool, StrictInt, field_validator, model_validator
 
 from app.common.durations import Duration, format_duration
-from app.common.models import Input, Line, Name, Output
+from app.common.models import DNS_SUBDOMAIN, Input, Line, Name, Output
 from app.common.problems import ProblemError
 from app.common.times import utcnow
 from app.kube.selectors import SelectorText
@@ -139,6 +140,24 @@ class Drain(Operation):
     blockers: list[Blocker] = []
     blockers_omitted: int = 0
     """Blockers beyond the 100, or 100 kB, that are stored."""
+
+    @classmethod
+    def fill_in(cls, fields: dict[str, Any], stored: dict[str, Any]) -> None:
+        """It holds every node that its record names, whatever else is wrong with it."""
+        listed = [each for each in _list_at(fields, "nodes") if isinstance(each, dict)]
+        written = [each.get("name") for each in _list_at(stored, "nodes") if isinstance(each, dict)]
+        written += _list_at(stored.get("request"), "nodes")
+        names = list(
+            dict.fromkeys(n for n in written if isinstance(n, str) and re.fullmatch(DNS_SUBDOMAIN, n))
+        )
+        known = {each["name"] for each in listed if isinstance(each.get("name"), str)}
+        fields["nodes"] = listed + [{"name": name, "uid": ""} for name in names if name not in known]
+        if names:
+            fields.setdefault("request", {"nodes": names[:MAX_NODES]})
+
+
+def _list_at(part: object, key: str) -> list[Any]:
+    return list(part[key]) if isinstance(part, dict) and isinstance(part.get(key), list) else []
 
 
 class PlannedPod(Output):

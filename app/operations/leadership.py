@@ -3,21 +3,25 @@
 import asyncio
 import contextlib
 import math
+import secrets
 import time
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
+import msgspec
 import structlog
 
 from app.cache import live
 from app.cache.cache import Cache
 from app.cache.kinds import Kind
-from app.cache.records.base import Record, Wire, WireObject
 from app.common.tasks import Signal, Tasks
 from app.common.times import utcnow
 from app.kube.client import JSON_PATCH, KubeClient
 from app.kube.errors import Conflict, KubeError, Rejected, WriteRefused
 from app.kube.resources import LEASES, manifest
+from app.operations.installation import Installation
+from app.operations.lease import NOTE, LeaderNote, Lease, WireLease
+from app.settings import Settings
 
 log = structlog.get_logger()
 T = TypeVar("T")
@@ -27,43 +31,24 @@ MARKER_NAME = "caretaker-founded"  # never held: it tells a deleted Lease from o
 _NEVER = float("-inf")
 
 
-class Lease(Record, frozen=True):
-    holder: str
-    duration: int
-    transitions: int
-
-
-class _Spec(Wire, frozen=True):
-    holder_identity: str = ""
-    lease_duration_seconds: int = 0
-    lease_transitions: int = 0
-
-
-class _WireLease(WireObject[Lease], frozen=True):
-    spec: _Spec = _Spec()
-
-    def compact(self) -> Lease:
-        spec = self.spec
-        return Lease(
-            *self.common(), spec.holder_identity, spec.lease_duration_seconds, spec.lease_transitions
-        )
-
-
 class Leadership:
     """Others wait a whole `duration` after the last renewal. The leader stops after two thirds of it."""
 
     def __init__(
-        self, client: KubeClient, cache: Cache, namespace: str, identity: str, duration: float
+        self, client: KubeClient, cache: Cache, settings: Settings, installation: Installation
     ) -> None:
-        self.identity = identity
+        self.identity = f"{settings.pod_name}_{secrets.token_hex(4)}"
+        self.reapers: dict[str, str] = {}  # for the note; see `LeaderNote`
         self._client = client  # on a connection of its own, so no other work can delay a renewal
-        self._namespace = namespace
+        self._installation = installation
+        self._pod_name = settings.pod_name
+        self._namespace = namespace = settings.namespace
         self._path = LEASES.path(namespace, LEASE_NAME)
         self._kind = Kind(
-            LEASES, _WireLease, namespace=namespace, field_selector=f"metadata.name={LEASE_NAME}"
+            LEASES, WireLease, namespace=namespace, field_selector=f"metadata.name={LEASE_NAME}"
         )
-        self._store = cache.keep(self._kind)
-        self._duration = duration
+        self.leases = cache.watch(self._kind)
+        self._duration = settings.lease_duration
         self._valid_until = _NEVER
         self._duties: dict[str, Callable[[], Awaitable[object]]] = {}
         self._term: Tasks | None = None
@@ -71,10 +56,44 @@ class Leadership:
         self._seen_at = _NEVER
         self._missing_since: float | None = None
         self._may_hold = False
+        self._logged_reason: str | None = None
 
     @property
     def leading(self) -> bool:
         return time.monotonic() < self._valid_until
+
+    @property
+    def standby_reason(self) -> str | None:
+        """Why this replica would not take the Lease even if it were free."""
+        is_unused = self._seen is None and self._missing_since in (None, _NEVER)
+        return None if self.leading or is_unused else self._installation.why_not_lead(self._seen)
+
+    def why_not_run(self, reaper: str) -> str | None:
+        """Why one of this replica's reapers is not at work, since only the leader's reapers delete."""
+        if self.leading:
+            return None
+        lease = self.leases.get(self._namespace, LEASE_NAME)
+        if lease and lease.holder and lease.note:
+            if reaper not in lease.note.reapers:
+                return f"The leader, {lease.holder}, does not run it: its configuration has no such reaper."
+            if lease.note.reapers[reaper] != self.reapers[reaper]:
+                return f"The leader, {lease.holder}, does not run it as it is configured here."
+        elif why := self.standby_reason:
+            return f"No leader is known to run it. {why}"
+        return None
+
+    async def first_release_leads(self) -> bool:
+        def has_no_note(lease: Lease | None) -> bool:
+            return bool(lease and lease.holder and not lease.note)
+
+        return has_no_note(self.leases.get(self._namespace, LEASE_NAME)) and has_no_note(await self._read())
+
+    async def until_another_leads(self, timeout: float) -> None:
+        def is_taken() -> bool:
+            lease = self.leases.get(self._namespace, LEASE_NAME)
+            return lease is not None and lease.holder not in ("", self.identity)
+
+        await self.leases.until(is_taken, timeout)
 
     def fence(self) -> None:
         if not self.leading:
@@ -130,17 +149,27 @@ class Leadership:
         while True:
             try:
                 async with asyncio.timeout(self._duration / 3):
-                    lease = await live.read_one(self._client, self._kind, self._namespace, LEASE_NAME)
+                    lease = await self._read()
                     if lease is None:
                         await self._observe_absence()
                     else:
                         self._observe(lease)
-                    if self._wait_left() <= 0:
+                    if self._may_take():
                         return await self._take(lease)
                 await self._watch_until_free()
             except (KubeError, TimeoutError) as error:
                 log.debug("could not take the lease", why=str(error))
                 await asyncio.sleep(self._duration / 30)
+
+    async def _read(self) -> Lease | None:
+        return await live.read_one(self._client, self._kind, self._namespace, LEASE_NAME)
+
+    def _may_take(self) -> bool:
+        why, earlier = self.standby_reason, self._logged_reason
+        self._logged_reason = why
+        if why and why != earlier:
+            log.info("standing by", why=why)
+        return why is None and self._wait_left() <= 0
 
     def _observe(self, lease: Lease) -> None:
         self._missing_since = None
@@ -171,32 +200,37 @@ class Leadership:
 
     async def _watch_until_free(self) -> None:
         changed = Signal()
-        with self._store.subscribed(changed):
+        with self.leases.subscribed(changed):
             while True:
-                lease = self._store.get(self._namespace, LEASE_NAME)
+                lease = self.leases.get(self._namespace, LEASE_NAME)
                 if lease and (self._seen is None or lease.revision > self._seen.revision):
                     self._observe(lease)
-                if (left := self._wait_left()) <= 0:
+                if self._may_take():
                     return
-                await changed.wait(left)
+                left = self._wait_left()
+                await changed.wait(left if left > 0 else self._duration / 30)
 
     async def _take(self, lease: Lease | None) -> None:
         started = time.monotonic()
         self._may_hold = True  # even if the answer never comes
+        term = lease.transitions + 1 if lease else 0
+        note = LeaderNote(term, self._pod_name, self._installation.in_pod, self.reapers)
+        metadata = {"name": LEASE_NAME, "annotations": {NOTE: msgspec.json.encode(note).decode()}}
         spec = {
             "holderIdentity": self.identity,
             "leaseDurationSeconds": math.ceil(self._duration),
             "acquireTime": _micro_time(),
             "renewTime": _micro_time(),
-            "leaseTransitions": lease.transitions + 1 if lease else 0,
+            "leaseTransitions": term,
         }
         if lease is None:
             await self._client.create(
-                LEASES.collection(self._namespace), manifest(LEASES, LEASE_NAME, spec=spec)
+                LEASES.collection(self._namespace), manifest(LEASES, LEASE_NAME, metadata=metadata, spec=spec)
             )
         else:
             await self._client.patch(
-                self._path, {"metadata": {"resourceVersion": lease.resource_version}, "spec": spec}
+                self._path,
+                {"metadata": {**metadata, "resourceVersion": lease.resource_version}, "spec": spec},
             )
         self._missing_since = None
         self._extend(started)

@@ -1,9 +1,8 @@
 """What drains and cleanups have in common."""
 
-from datetime import datetime
-from typing import ClassVar, Literal, TypeVar
+from typing import Any, ClassVar, Literal, TypeVar
 
-from pydantic import Field
+from pydantic import AwareDatetime, Field
 
 from app.common.models import Output
 from app.common.problems import Problem
@@ -27,9 +26,9 @@ class Operation(Output):
     state: State = "queued"
     requested_by: str
     cancelled_by: str | None = None
-    created_at: datetime = Field(default_factory=utcnow)
-    started_at: datetime | None = None
-    finished_at: datetime | None = None
+    created_at: AwareDatetime = Field(default_factory=utcnow)
+    started_at: AwareDatetime | None = None
+    finished_at: AwareDatetime | None = None
     progress: Progress = Field(default_factory=Progress)
     error: Problem | None = None
     warnings: list[str] = []
@@ -37,10 +36,26 @@ class Operation(Output):
     """Warnings beyond the 100 that are stored."""
     replayed: bool = False
     """True only in the answer to a repeated Idempotency-Key: this request started nothing."""
+    unreadable: str | None = None
+    """Why its record is not understood. Then it is shown in part, is never run, and can be cancelled."""
 
     @property
     def finished(self) -> bool:
         return self.state in ENDINGS
+
+    @property
+    def may_need_rollback(self) -> bool:
+        """Whether its record gets a finalizer while it runs."""
+        return True
+
+    @property
+    def depends_on(self) -> str | None:
+        """Another operation whose record must stay whole until this one ends."""
+        return None
+
+    @classmethod
+    def fill_in(cls, fields: dict[str, Any], stored: dict[str, Any]) -> None:
+        """Add to the readable `fields` of an unreadable record whatever must not be lost of it."""
 
 
 Op = TypeVar("Op", bound=Operation)

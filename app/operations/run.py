@@ -10,8 +10,11 @@ from app.common.tasks import Signal
 from app.events.event import Actor, Events
 from app.kube.client import KubeClient, until_done
 from app.kube.errors import KubeError, ObjectMissing, Rejected
+from app.operations.finalizer import FINALIZER, other_finalizers
 from app.operations.models import MAX_WARNINGS, Op
 from app.operations.store import OperationStore
+from app.operations.stored import parse, status_of
+from app.records.documents import Document
 
 log = structlog.get_logger()
 
@@ -19,7 +22,7 @@ WRITE_INTERVAL = 1.0
 
 
 class Superseded(Exception):
-    """The stored record is gone or has ended, so this run has nothing more to write."""
+    """The stored record is gone, has ended or is not understood any more, so this run has nothing more to write."""
 
 
 class Deleted(Superseded):
@@ -27,6 +30,8 @@ class Deleted(Superseded):
 
 
 class Run(Generic[Op]):
+    _document: Document  # the record as it was last written or read
+
     def __init__(
         self, operation: Op, uid: str, store: OperationStore[Op], client: KubeClient, events: Events
     ) -> None:
@@ -52,10 +57,10 @@ class Run(Generic[Op]):
                 self.operation.warnings_omitted = max(self.operation.warnings_omitted, omitted)
             self.changed()
 
-    async def keep_stored(self) -> None:
+    async def store_changes(self) -> None:
         """Write changes until cancelled, about once a second at most."""
         while True:
-            await asyncio.sleep(WRITE_INTERVAL)
+            await self._store.clock.sleep(WRITE_INTERVAL)
             await self.changed.wait()
             try:
                 await self.flush()
@@ -69,25 +74,67 @@ class Run(Generic[Op]):
         """Return once the present state is stored. What must be undone is flushed before it is done."""
         await until_done(lambda: self.write(self.operation), self._report)
 
+    async def begin(self, document: Document) -> None:
+        """Mark it running. This fails unless our copy is the latest, and outdates every earlier leader's."""
+        self._document = document
+        operation, now = self.operation, self._store.clock.now()
+        operation.state, operation.started_at = "running", operation.started_at or now
+        finalizers = other_finalizers(self._document)
+        # Kubernetes lets no finalizer be added to an object that is being deleted.
+        if FINALIZER in self._document.finalizers or (
+            operation.may_need_rollback and not self._document.terminating
+        ):
+            finalizers.append(FINALIZER)
+        # The time makes sure that the record changes, and so gets a new resource version.
+        status = {**status_of(operation), "takenUpAt": now}
+        await self._patch({"/status": status, "/metadata/finalizers": finalizers})
+
     async def write(self, operation: Op) -> None:
         async with self._writing:
             attachment = await self.attachment() if self.attachment else None
-            content = (self._store.status_of(operation), attachment)
+            content = (status_of(operation), attachment)
             if content == self._written:
                 return
-            # An ending is final: not even a write that was delayed on its way may replace it.
-            expected = {"/metadata/uid": self.uid, "/status/state": "running"}
-            news = attachment if attachment != self._written[1] else None
+            changes: dict[str, object] = {"/status": content[0]}
+            if attachment not in (None, self._written[1]):
+                changes["/attachment"] = attachment
             self._written = (None, None)  # unknown until the answer is in
-            try:
-                await self._store.write_status(self._client, operation, expected, news)
-            except ObjectMissing as error:
-                raise Deleted from error
-            except Rejected as error:
-                if error.status == 422:
-                    raise Superseded from error
-                raise
+            while True:
+                if operation.finished:
+                    changes["/metadata/finalizers"] = other_finalizers(self._document)
+                try:
+                    await self._patch(changes)
+                    break
+                except Rejected as error:
+                    if error.status != 422 or not await self._read_again():
+                        raise
             self._written = content
+
+    async def _patch(self, changes: dict[str, object]) -> None:
+        """The server answers 422 to a write that was delayed on its way until after a later one."""
+        version = self._document.resource_version
+        patch: list[object] = [{"op": "test", "path": "/metadata/resourceVersion", "value": version}]
+        patch += [{"op": "add", "path": path, "value": value} for path, value in changes.items()]
+        try:
+            self._document = await self._store.records.using(self._client).patch(
+                self.operation.id, patch, catch_up=0
+            )
+        except ObjectMissing as error:
+            raise Deleted from error
+
+    async def _read_again(self) -> bool:
+        """Return whether the record has changed, as a cancel changes it.
+
+        Writing again is safe: the client sends it only if this replica still leads after this read.
+        """
+        latest = await self._store.records.read(self.operation.id)
+        if latest is None or latest.uid != self.uid:
+            raise Deleted
+        stored = parse(type(self.operation), latest)
+        if stored.finished or (stored.unreadable and not self.operation.unreadable):
+            raise Superseded
+        before, self._document = self._document, latest
+        return latest.resource_version != before.resource_version
 
     def _report(self, error: KubeError) -> None:
         log.warning("could not store an operation's status", operation=self.operation.id, why=str(error))

@@ -5,33 +5,40 @@ import hashlib
 import secrets
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
 from datetime import datetime
-from typing import Any, Generic, NamedTuple
+from typing import Generic, NamedTuple
 
 import msgspec
 import structlog
+from cachetools import LRUCache
 
 from app.cache.cache import Cache, require_fresh
 from app.cache.store import CATCH_UP
+from app.common.clock import Clock
 from app.common.problems import Busy, Invalid, NotFound, ProblemError
 from app.common.tasks import Signal
 from app.kube.client import KubeClient, decode
 from app.kube.errors import Conflict, ObjectMissing
 from app.kube.resources import Resource
-from app.operations.models import Op, State
-from app.records.documents import Document, documents
+from app.operations import stored
+from app.operations.models import Op, Operation, State
+from app.records.documents import DROPPED, Document, documents
+from app.records.salvage import Unreadable
 from app.records.store import RecordStore
 
 log = structlog.get_logger()
-
-_UNSTORED = frozenset({"id", "replayed"})
 
 
 class KeyReused(Invalid):
     code, title = "idempotency-key-reused", "The Idempotency-Key was used for another request"
 
 
-class Unreadable(ProblemError):
-    status, code, title = 409, "unreadable-record", "The stored record cannot be read"
+class ItemsExpired(ProblemError):
+    status, code, title = 410, "items-expired", "The list of items is not stored any more"
+
+    def __init__(self, operation_id: str) -> None:
+        super().__init__(
+            f"The items of {operation_id} were removed to save space in etcd. Make a new preview."
+        )
 
 
 class Summary(NamedTuple):
@@ -39,10 +46,13 @@ class Summary(NamedTuple):
     id: str
     state: State
     finished_at: datetime | None
+    size: int = 0
+    attachment_size: int = 0
+    listed: bool = True  # false if too little of it can be read to give it the API's shape
 
 
 class _Attached(msgspec.Struct):
-    attachment: str = ""
+    attachment: object = ""
 
 
 class OperationStore(Generic[Op]):
@@ -54,33 +64,34 @@ class OperationStore(Generic[Op]):
         cache: Cache,
         namespace: str,
         max_unfinished: int,
+        clock: Clock,
     ) -> None:
         self.noun = resource.kind.lower()
-        self.documents = cache.keep(documents(resource, namespace))
+        self.documents = cache.watch(documents(resource, namespace))
         self.records = RecordStore(self.documents, client)
         self.document = self.records.get
         self.unfinished: dict[str, Op] = {}
         self.summaries: dict[str, Summary] = {}
+        self.unreadable: dict[str, Operation] = {}
+        self._recent: LRUCache[str, tuple[Document, Operation]] = LRUCache(8)  # a change wakes every waiter
         self._model = model
+        self.clock = clock
         self._max_unfinished = max_unfinished
         self._arriving: list[str] = []
         self.documents.follow(self._on_change)
 
     def parse(self, document: Document) -> Op:
-        try:
-            fields = {**msgspec.json.decode(document.status), **msgspec.json.decode(document.spec)}
-            return self._model.model_validate({**fields, "id": document.name}, context={"stored": True})
-        except (ValueError, TypeError) as error:
-            raise Unreadable(
-                f"The {self.noun} {document.name} was edited, or is of a newer release: {error}"
-            ) from error
+        """For showing it: the result may be only the readable part. It is shared, so do not change it."""
+        parsed_from, operation = self._recent.get(document.name, (None, None))
+        if operation is None or parsed_from is not document:
+            operation = stored.parse(self._model, document)
+            self._recent[document.name] = document, operation
+        if not isinstance(operation, self._model):
+            raise self._unreadable(operation)
+        return operation
 
-    def status_of(self, operation: Op) -> dict[str, Any]:
-        status = operation.model_dump(
-            mode="json", exclude={*_UNSTORED, *operation.INTENT}, exclude_defaults=True
-        )
-        # kubectl's columns show these two even at their defaults.
-        return {**status, "state": operation.state, "progress": operation.progress.model_dump()}
+    def why_unreadable(self) -> Iterator[str]:
+        return (self._unreadable(operation).problem.detail for operation in self.unreadable.values())
 
     async def accept(
         self, user: str, key: str | None, same: Callable[[Op], bool], build: Callable[[str], Awaitable[Op]]
@@ -99,7 +110,7 @@ class OperationStore(Generic[Op]):
                 if not key or (document := await self.records.read(operation_id)) is None:
                     raise
                 await self.documents.until_seen(document)
-        operation = self.parse(document)
+        operation = self._understood(self.parse(document))
         if not same(operation):
             raise KeyReused(
                 f"This key started {operation_id}, with another body. Use a new key for a new request."
@@ -107,20 +118,21 @@ class OperationStore(Generic[Op]):
         return operation.model_copy(update={"replayed": True})
 
     async def get(self, operation_id: str) -> Op:
-        document = await self.records.find(operation_id)
-        if document is None:
-            raise NotFound(f"There is no {self.noun} {operation_id}. It may have expired.")
-        return self.parse(document)
+        """For acting on it: a record that is not wholly understood is refused."""
+        return self._understood(await self.show(operation_id))
+
+    async def show(self, operation_id: str) -> Op:
+        return self.parse(await self._find(operation_id))
 
     async def wait(self, operation_id: str, timeout: float) -> Op:
         """Return the operation when it has ended, or when the time is up."""
-        operation = await self.get(operation_id)
+        operation = await self.show(operation_id)
         if operation.finished or not timeout:
             return operation
         seen = await self.documents.until(lambda: operation_id in self.summaries, min(timeout, CATCH_UP))
         if seen:
             await self.documents.until(lambda: operation_id not in self.unfinished, timeout)
-        return await self.get(operation_id)
+        return await self.show(operation_id)
 
     async def changes(self, operation_id: str, current: Op) -> AsyncGenerator[Op, None]:
         """Yield the operation now and after each change, until it ends or is deleted."""
@@ -135,17 +147,22 @@ class OperationStore(Generic[Op]):
             await self.documents.until(lambda: self.document(operation_id), CATCH_UP)
             while not current.finished and (document := self.document(operation_id)):
                 latest = self.parse(document)
-                if latest != current and self.documents.fresh:
+                if latest is not current and latest != current and self.documents.fresh:
                     yield (current := latest)
                 else:
                     await changed.wait()
 
     async def cancel(self, operation_id: str, user: str) -> Op:
-        operation = await self.get(operation_id)
+        operation = stored.parse(self._model, await self._find(operation_id))
         if not operation.finished and operation.cancelled_by is None:
             with contextlib.suppress(ObjectMissing):
                 await self.records.patch(operation_id, {"spec": {"cancelledBy": user}})
         return await self.wait(operation_id, 5)
+
+    def is_called_off(self, operation: Operation) -> bool:
+        """Deleting the record cancels too, so that nothing is left half done."""
+        document = self.document(operation.id)
+        return document is None or document.terminating or bool(operation.cancelled_by)
 
     async def withdraw(self, operation_id: str) -> bool:
         """Delete an operation that is still queued, and return whether that was in time."""
@@ -157,23 +174,18 @@ class OperationStore(Generic[Op]):
     async def attachment(self, operation_id: str) -> str:
         """Read the bulky part of a record, which the cache does not hold."""
         try:
-            return decode(
-                await self.records.client.get(self.records.path(operation_id)), _Attached
-            ).attachment
+            body = await self.records.client.get(self.records.path(operation_id))
         except ObjectMissing:
-            raise NotFound(f"There is no {self.noun} {operation_id}. It may have expired.") from None
+            raise self._missing(operation_id) from None
+        if (attachment := decode(body, _Attached).attachment) == DROPPED:
+            raise ItemsExpired(operation_id)
+        if not isinstance(attachment, str):
+            raise Unreadable(f"The items of {operation_id} were edited, or a newer release wrote them.")
+        return attachment
 
-    async def write_status(
-        self, client: KubeClient, operation: Op, expected: dict[str, str], attachment: str | None = None
-    ) -> None:
-        """Replace the status if the record still has the `expected` values; the server answers 422 if not."""
-        patch: list[dict[str, Any]] = [
-            {"op": "test", "path": path, "value": v} for path, v in expected.items()
-        ]
-        patch.append({"op": "add", "path": "/status", "value": self.status_of(operation)})
-        if attachment is not None:
-            patch.append({"op": "add", "path": "/attachment", "value": attachment})
-        await self.records.using(client).patch(operation.id, patch, catch_up=0)
+    async def require_attachment(self, operation_id: str) -> None:
+        if (await self._find(operation_id)).attachment_dropped:
+            raise ItemsExpired(operation_id)
 
     @contextlib.contextmanager
     def _place_for(self, operation_id: str) -> Iterator[None]:
@@ -188,23 +200,44 @@ class OperationStore(Generic[Op]):
             self._arriving.remove(operation_id)
 
     async def _create(self, operation: Op) -> Op:
-        spec = operation.model_dump(mode="json", include=set(operation.INTENT), exclude_defaults=True)
-        await self.records.put(operation.id, None, spec=spec, status=self.status_of(operation))
+        operation.created_at = self.clock.now()
+        spec, status = stored.spec_of(operation), stored.status_of(operation)
+        await self.records.put(operation.id, None, spec=spec, status=status)
         return operation
 
+    async def _find(self, operation_id: str) -> Document:
+        if (document := await self.records.find(operation_id)) is None:
+            raise self._missing(operation_id)
+        return document
+
+    def _understood(self, operation: Op) -> Op:
+        if operation.unreadable:
+            raise self._unreadable(operation)
+        return operation
+
+    def _missing(self, operation_id: str) -> NotFound:
+        return NotFound(f"There is no {self.noun} {operation_id}. It may have expired.")
+
+    def _unreadable(self, operation: Operation) -> Unreadable:
+        state = "being cancelled" if operation.cancelled_by and not operation.finished else operation.state
+        return Unreadable(f"The {self.noun} {operation.id} ({state}) cannot be read. {operation.unreadable}")
+
     def _on_change(self, old: Document | None, new: Document | None) -> None:
+        known = old and self.unreadable.pop(old.name, None)
         if old is not None:
             self.unfinished.pop(old.name, None)
             self.summaries.pop(old.name, None)
         if new is None:
             return
-        try:
-            operation = self.parse(new)
-        except Unreadable as error:
-            log.error("passing over a stored record", why=str(error))
-            return
+        operation = stored.parse(self._model, new)
+        if operation.unreadable:
+            self.unreadable[new.name] = operation
+            if not known:
+                log.error("a stored record cannot be read", operation=new.name, why=operation.unreadable)
+        ended_at = (operation.finished_at or new.created_at) if operation.finished else None
+        listed = isinstance(operation, self._model)
         self.summaries[new.name] = Summary(
-            operation.created_at, new.name, operation.state, operation.finished_at
+            operation.created_at, new.name, operation.state, ended_at, new.size, new.attachment_size, listed
         )
-        if not operation.finished:
+        if isinstance(operation, self._model) and not operation.finished:
             self.unfinished[new.name] = operation

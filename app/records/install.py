@@ -61,14 +61,25 @@ async def _missing_crds(client: KubeClient) -> list[dict[str, Any]]:
     return [crd for crd in crds() if crd["spec"]["names"]["plural"] not in served]
 
 
-async def _namespace_is_missing(client: KubeClient, namespace: str) -> bool:
-    # A dry run in the namespace tells, without any right on namespaces.
-    try:
+async def _try_creating(client: KubeClient, namespace: str) -> None:
+    """The answer to a dry run shows the namespace's state, without any right on namespaces."""
+    with contextlib.suppress(Conflict):
         await client.create(f"{LEASES.collection(namespace)}?dryRun=All", manifest(LEASES, "caretaker"))
+
+
+async def namespace_is_terminating(client: KubeClient, namespace: str) -> bool:
+    try:
+        await _try_creating(client, namespace)
+    except Rejected as error:
+        return "NamespaceTerminating" in error.causes
+    return False
+
+
+async def _namespace_is_missing(client: KubeClient, namespace: str) -> bool:
+    try:
+        await _try_creating(client, namespace)
     except ObjectMissing:
         return True
-    except Conflict:
-        pass
     except Rejected as error:
         if error.status != 403:
             raise

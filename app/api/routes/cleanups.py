@@ -39,7 +39,7 @@ async def start_cleanup(
 add_life_cycle(router, "cleanup", Cleanup, lambda all_services: all_services.cleanups.store)
 
 
-@router.get("/cleanups/{id}/items", **needs("get", "cleanups", errors=(404,)))
+@router.get("/cleanups/{id}/items", **needs("get", "cleanups", errors=(404, 409, 410)))
 async def list_cleanup_items(
     request: Request,
     id: Name,
@@ -53,7 +53,7 @@ async def list_cleanup_items(
     return Page(items=[CleanupItem.of(item) for _, item in page], next=after)
 
 
-@router.post("/cleanups/{id}/apply", **accepted("cleanups"))
+@router.post("/cleanups/{id}/apply", **accepted("cleanups", 410))
 async def apply_cleanup(
     request: Request, response: Response, id: Name, key: IdempotencyKey = None
 ) -> Cleanup:

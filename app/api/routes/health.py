@@ -38,6 +38,8 @@ class Status(Output):
     identity: str
     leader: bool
     """True on the replica that executes."""
+    standby_reason: str | None
+    """Why this replica would not lead even if the Lease were free."""
     read_only: bool
     caches: list[CacheStatus]
     unreadable: list[str]
@@ -69,16 +71,22 @@ async def get_metrics(request: Request) -> Response:
 @router.get("/status", **needs("get", "status"))
 async def get_status(request: Request) -> Status:
     service = services(request)
+    unreadable = (
+        service.drains.store.why_unreadable(),
+        service.cleanups.store.why_unreadable(),
+        service.cache.unreadable(),
+    )
     return Status(
         version=__version__,
         cluster=service.cluster,
         identity=service.leadership.identity,
         leader=service.leadership.leading,
+        standby_reason=service.leadership.standby_reason,
         read_only=service.settings.read_only,
         caches=[
             CacheStatus(kind=kind, count=sum(map(len, stores)), fresh=why is None, reason=why)
             for kind, stores in service.cache.by_name().items()
             for why in [staleness(*stores)]
         ],
-        unreadable=list(itertools.islice(service.cache.unreadable(), 100)),
+        unreadable=list(itertools.islice(itertools.chain(*unreadable), 100)),
     )

@@ -49,11 +49,11 @@ def add_life_cycle(
         """Newest first."""
         store = store_of(services(request))
         await require_fresh(store.documents)
-        summaries = (summary for summary in store.summaries.values() if state in (None, summary.state))
+        summaries = (s for s in store.summaries.values() if s.listed and state in (None, s.state))
         page, after = cut(
             summaries, lambda s: f"{s.created_at:%Y%m%d%H%M%S%f} {s.id}", limit, cursor, descending=True
         )
-        return {"items": [await store.get(summary.id) for summary in page], "next": after}
+        return {"items": [await store.show(summary.id) for summary in page], "next": after}
 
     @router.get(f"/{plural}/{{id}}", name=f"get_{noun}", response_model=model, **reading)
     async def get_operation(request: Request, id: Name, wait: Wait = 0) -> Any:
@@ -61,7 +61,7 @@ def add_life_cycle(
         service = services(request)
         store = store_of(service)
         async with read_deadline():
-            operation = await store.get(id)
+            operation = await store.show(id)
         if operation.finished or not wait:
             return operation
         with service.capacity.waits.taken():
@@ -69,12 +69,12 @@ def add_life_cycle(
                 await store.wait(id, LONGEST_WAIT)
         await service.capacity.turn()  # its end wakes every waiter
         async with read_deadline():
-            return await store.get(id)
+            return await store.show(id)
 
     # A stream's handler runs after its 200 has been sent, so what may fail is done in a dependency.
     async def open_changes(request: Request, id: Name) -> AsyncIterator[AsyncIterator[Operation]]:
         store = store_of(services(request))
-        async with services(request).streams.open(store.changes(id, await store.get(id))) as changes:
+        async with services(request).streams.open(store.changes(id, await store.show(id))) as changes:
             yield changes
 
     @router.get(f"/{plural}/{{id}}/events", name=f"follow_{noun}", **streams.documented(reading, model))
