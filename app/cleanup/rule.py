@@ -1,7 +1,7 @@
 """The bases of rules. A rule has no I/O: it judges one object by the evidence that it is shown."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from fnmatch import fnmatchcase
 from typing import Annotated, Any, ClassVar
@@ -49,6 +49,10 @@ class Rule(Input):
     async def rights(self, discovery: Discovery) -> list[Right]:
         """What a caller must be allowed to do in order to send this rule."""
 
+    def service_rights(self) -> Mapping[str, Sequence[KindName]]:
+        """The kinds that the service must `read`, `delete`, `patch` or `scale`. The chart grants exactly these."""
+        return {}
+
     def stage(self, resource: str) -> int:
         """Objects of an earlier stage are removed before those of a later one."""
         return 0
@@ -94,6 +98,9 @@ class KubeRule(Rule):
 
     def verbs(self) -> Sequence[str]:
         return ("delete",)
+
+    def service_rights(self) -> Mapping[str, Sequence[KindName]]:
+        return {"read": self.evidence(), **dict.fromkeys(self.verbs(), self.targets())}
 
     def places(self) -> list[str]:
         """Where a caller needs rights. A glob covers namespaces yet to be made, so it needs them everywhere."""

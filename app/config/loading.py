@@ -47,7 +47,7 @@ def check_config(path: Path) -> tuple[Config, list[str]]:
         raise ConfigError("\n".join(map(describe, error.errors()))) from None
     if blanks := list(_blanks(sections)):
         raise ConfigError("\n".join(map(describe, blanks)))
-    return config, [describe(doubt) for doubt in _doubtful_kinds(sections)]
+    return config, [describe(doubt) for doubt in _doubtful_kinds(config, sections)]
 
 
 def _line_of(node: yaml.Node | None, location: Location) -> int:
@@ -98,9 +98,10 @@ def _blanks(sections: Any) -> Iterator[Finding]:
             )
 
 
-def _doubtful_kinds(sections: Any) -> Iterator[Finding]:
+def _doubtful_kinds(config: Config, sections: Any) -> Iterator[Finding]:
     for location, value in _rule_values(sections):
-        if (location[-1] == "kind" or location[-2] == "kinds") and (doubt := doubt_about(value)):
+        needed = config.reapers[int(location[1])].rule.service_rights().values()
+        if any(value in kinds for kinds in needed) and (doubt := doubt_about(value)):
             yield _finding(location, doubt)
 
 

@@ -9,24 +9,19 @@ import yaml
 from app import __version__
 from app.apps.config import AppsConfig
 from app.cache.kinds import OWN_NAMESPACE
+from app.cleanup.cloud_rule import AssetRule
 from app.cleanup.idle.models import SCALABLE
 from app.cleanup.models import ReaperConfig
 from app.cleanup.rule import KubeRule
 from app.cleanup.rules import RULES
 from app.cloud.config import CloudConfig
 from app.config import Config, load_config
+from app.config.chart import generated_files
 from app.sandbox.binaries import find_binary
 from tests.helm.chart import CHART, READ, ROOT, Helm, HelmError, container, rights
+from tests.support.rule_examples import example_of
 
 KUBE_RULES = {name: rule for name, rule in RULES.items() if issubclass(rule, KubeRule)}
-REQUIRED = {
-    "finishedJobs": {"olderThan": "1h"},
-    "finishedPods": {"olderThan": "1h"},
-    "ttl": {"kinds": ["widgets.example.com"]},
-    "missingParent": {"kinds": ["configmaps"], "parent": {"kind": "gadgets.example.com", "nameLabel": "of"}},
-    "staleInstance": {"instanceIds": ["live"]},
-    "unregisteredApps": {"selector": "ours"},
-}
 BARE = {"drains": {"surge": False, "disableEviction": False}, "cleanups": {"rules": [], "idleKinds": []}}
 
 
@@ -67,10 +62,12 @@ def rights_in_the_code(rule):
 def test_each_rule_is_granted_exactly_what_its_code_needs(helm):
     base = rights_with(helm)
     for name, model in KUBE_RULES.items():
-        rule = {"type": name, "namespaces": ["a"], **REQUIRED.get(name, {})}
+        rule = example_of(model)
         assert rights_with(helm, rule) == base | rights_in_the_code(model.model_validate(rule)), name
 
-    cloud_rules = [{"type": name} for name in RULES if name not in (*KUBE_RULES, "terminatedNodes")]
+    without_secrets = example_of(RULES["unregisteredApps"]) | {"includeSecrets": False}
+    assert not [name for _, name in rights_with(helm, without_secrets) if name == "secrets"]
+    cloud_rules = [{"type": name} for name, model in RULES.items() if issubclass(model, AssetRule)]
     assert rights_with(helm, *cloud_rules) == base
     assert rights_with(helm, {"type": "terminatedNodes"}) == base | {("delete", "nodes")}
 
@@ -101,6 +98,11 @@ def test_schema_knows_the_keys_and_rules_that_the_service_does():
     assert set(reaper["rule"]["properties"]) == keys(*RULES.values())
     assert set(reaper["rule"]["properties"]["type"]["enum"]) == set(RULES)
     assert set(values["cleanups"]["properties"]["rules"]["items"]["enum"]) == set(KUBE_RULES)
+
+
+def test_generated_files_match_the_rule_classes():
+    for path, text in generated_files(CHART).items():
+        assert path.read_text() == text, "run 'make openapi'"
 
 
 def test_versions_are_the_services_own(helm):

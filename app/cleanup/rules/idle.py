@@ -1,9 +1,10 @@
 """What a caller registered in an idle lease, and then stopped using."""
 
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Literal
 
-from app.cache.kinds import PODS, REPLICA_SETS
+from app.cache.kinds import DEPLOYMENTS, PODS, REPLICA_SETS, STATEFUL_SETS
 from app.cache.records.base import Record
 from app.cache.records.workloads import Workload
 from app.cleanup.idle.records import IDLE_LEASES, IdleLease
@@ -33,6 +34,9 @@ class Idle(KubeRule):
 
     def evidence(self) -> list[KindName]:
         return [IDLE_LEASES, REPLICA_SETS, PODS]
+
+    def service_rights(self) -> dict[str, Sequence[KindName]]:
+        return {"read": self.evidence(), "scale": [DEPLOYMENTS, STATEFUL_SETS, REPLICA_SETS]}
 
     async def rights(self, discovery: Discovery) -> list[Right]:
         """Leases may pin any kind, so sending this rule takes the right to delete and scale any kind."""

@@ -3,10 +3,12 @@
 from datetime import datetime
 from typing import ClassVar, Literal, NamedTuple
 
+from app.cache.kinds import NODES
 from app.cache.records.nodes import Node
 from app.cleanup.cloud_rule import CloudRule
 from app.cleanup.limits import mostly_orphaned
 from app.cleanup.verdicts import Keep, Remove, Unknown, Verdict, remove_at
+from app.cleanup.view import KindName
 from app.cloud.interface import Cloud, MachineState
 from app.common.durations import Duration
 from app.common.times import after
@@ -30,6 +32,9 @@ class TerminatedNodes(CloudRule):
     match_for: Duration = 30
     min_age: Duration = 0
     """Of the Node. It has no need to wait by default, because a machine exists before its Node."""
+
+    def service_rights(self) -> dict[str, list[KindName]]:
+        return {"delete": [NODES]}
 
     def concerns(self, node: Node) -> bool:
         return not node.ready and parse_selector(self.selector).matches(node.labels)

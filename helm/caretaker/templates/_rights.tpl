@@ -41,22 +41,18 @@
 {{- range $values.cleanups.rules }}{{ $rules = append $rules (dict "type" . "includeSecrets" false) }}{{ end -}}
 {{- range $values.config.reapers }}{{ $rules = append $rules .rule }}{{ end -}}
 {{- $table := .Files.Get "files/rule-rights.yaml" | fromYaml -}}
-{{- range $rules -}}
-  {{- $rights := default dict (get $table .type) -}}
-  {{- $read = concat $read (default list $rights.read) -}}
-  {{- $patch = concat $patch (default list $rights.patch) -}}
-  {{- $delete = concat $delete (default list $rights.delete) (default list .kinds) -}}
-  {{- with .parent }}{{ $read = append $read .kind }}{{ end -}}
-  {{- if and (eq .type "unregisteredApps") (dig "includeSecrets" true .) }}{{ $delete = append $delete "secrets" }}{{ end -}}
-  {{- if eq .type "idle" -}}
-    {{- $delete = concat $delete (default list $values.cleanups.idleKinds) -}}
-    {{- $scale = list "deployments" "statefulsets" "replicasets" -}}
+{{- $kinds := dict "read" $read "patch" $patch "delete" $delete "scale" $scale -}}
+{{- range $rule := $rules -}}
+  {{- range get $table $rule.type -}}
+    {{- $_ := set $kinds .verb (concat (get $kinds .verb) (include "caretaker.granted" (list . $rule) | fromJsonArray)) -}}
   {{- end -}}
+  {{- /* Leases may pin any kind, so only the values can say which. */ -}}
+  {{- if eq $rule.type "idle" }}{{ $_ := set $kinds "delete" (concat $kinds.delete (default list $values.cleanups.idleKinds)) }}{{ end -}}
 {{- end -}}
 
-{{- $needs := dict "read" (concat $read $delete $patch) -}}
+{{- $needs := dict "read" (concat $kinds.read $kinds.delete $kinds.patch) -}}
 {{- if not $values.readOnly -}}
-  {{- $needs = merge $needs (dict "create" $create "patch" $patch "delete" $delete "scale" $scale) -}}
+  {{- $needs = merge $needs (dict "create" $create) (omit $kinds "read") -}}
 {{- end -}}
 {{- toJson $needs -}}
 {{- end -}}
@@ -75,4 +71,20 @@
     resources: {{ $resources | uniq | sortAlpha | toJson }}
     verbs: {{ toJson $verbs }}
 {{- end -}}
+{{- end -}}
+
+{{/*
+The kinds that one entry of files/rule-rights.yaml grants to one rule, as JSON. They are the value of the rule's
+`field` if it has one, and otherwise `kinds`. With `when`, they are granted only for one value of another field.
+*/}}
+{{- define "caretaker.granted" -}}
+{{- $grant := index . 0 }}{{ $rule := index . 1 -}}
+{{- $kinds := $grant.kinds -}}
+{{- with $grant.field -}}
+  {{- $value := $rule -}}
+  {{- range splitList "." . }}{{ $value = get (default dict $value) . }}{{ end -}}
+  {{- $kinds = default $kinds $value -}}
+{{- end -}}
+{{- with $grant.when }}{{ if ne (toString (dig .field .default $rule)) (toString .is) }}{{ $kinds = list }}{{ end }}{{ end -}}
+{{- toJson (kindIs "string" $kinds | ternary (list $kinds) (default list $kinds)) -}}
 {{- end -}}
