@@ -106,19 +106,24 @@ class KubeRule(Rule):
         """Where a caller needs rights. A glob covers namespaces yet to be made, so it needs them everywhere."""
         return [""] if set("*?[") & set("".join(self.namespaces)) else self.namespaces
 
+    def evidence_places(self) -> list[str]:
+        """Where a caller must be allowed to `get` the evidence, because the items reveal it. "" is everywhere.
+
+        It is empty if the evidence is only the owners and dependents of what the caller may delete.
+        """
+        return [""]
+
     async def rights(self, discovery: Discovery) -> list[Right]:
-        for name in self.evidence():
-            await resolve(name, discovery)
-        resources = [(await resolve_target(name, discovery)).resource for name in self.targets()]
-        return [
-            Right(
-                verb,
-                resource.group,
-                resource.plural,
-                namespace=place,
-                name=place if resource == NAMESPACES else "",
-            )
-            for resource in resources
+        evidence = [(await resolve(name, discovery)).resource for name in self.evidence()]
+        targets = [(await resolve_target(name, discovery)).resource for name in self.targets()]
+        writes = [
+            Right(verb, each.group, each.plural, namespace=place, name=place if each == NAMESPACES else "")
+            for each in targets
             for place in self.places()
             for verb in self.verbs()
+        ]
+        return writes + [
+            Right("get", each.group, each.plural, namespace=place if each.namespaced else "")
+            for each in evidence
+            for place in self.evidence_places()
         ]

@@ -124,3 +124,42 @@ async def test_unregistering_an_app_needs_the_right_to_delete_what_a_reaper_then
     assert {answer.status_code for answer in answers.values()} == {204}
     (left,) = await cluster.list("caretaker.internal/v1/RegisteredApp", api.namespace)
     assert left["spec"]["id"] == "covered"
+
+
+async def test_sending_a_rule_needs_the_right_to_read_the_evidence_that_it_reveals(cluster, api):
+    here = cluster.namespace
+    caller = await Caller.new(cluster)
+    await caller.allow("create", f"cleanups.{API}")
+    for verb in ("delete", "patch"):
+        await caller.allow(verb, "*.*", namespace=here)
+    await caller.allow("get", "serviceaccounts", namespace=here)
+
+    def orphans(kind, **parent):
+        return {
+            "type": "missingParent",
+            "kinds": ["cm"],
+            "parent": {"kind": kind, "nameLabel": "of", **parent},
+        }
+
+    async def send(rule):
+        return await api.post(
+            "/v1/cleanups", json={"rule": rule | {"namespaces": [here]}}, headers=caller.headers
+        )
+
+    for missing, rule in [
+        ("get serviceaccounts cluster-wide", orphans("sa", namespaceLabel="in")),
+        (f"get secrets in namespace {here}", orphans("secrets")),
+        ("get namespaces cluster-wide", orphans("ns")),
+        (".eno.azure.io cluster-wide", {"type": "enoSynthesis"}),
+        (f"get apps.{API} in namespace {here}", {"type": "unregisteredApps", "selector": "ours"}),
+        (f"get idleleases.{API}", {"type": "idle"}),
+    ]:
+        assert missing in problem(await send(rule), 403, "forbidden")
+    await caller.allow("get", "deployments.apps")
+    for rule in [
+        orphans("sa"),
+        orphans("deploy", namespaceLabel="in"),
+        {"type": "finishedPods", "olderThan": "1h"},
+        {"type": "finishedJobs", "olderThan": "1h"},
+    ]:
+        assert (await ended(api, await send(rule)))["state"] == "succeeded"

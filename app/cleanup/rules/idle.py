@@ -13,7 +13,7 @@ from app.cleanup.verdicts import Keep, Remove, Verdict, remove_at
 from app.cleanup.view import KindName, View
 from app.common.times import after, format_time
 from app.kube.discovery import Discovery
-from app.kube.reviews import Right
+from app.kube.reviews import API_GROUP, Right
 
 LONGEST_REPRIEVE = 300.0
 
@@ -40,9 +40,10 @@ class Idle(KubeRule):
 
     async def rights(self, discovery: Discovery) -> list[Right]:
         """Leases may pin any kind, so sending this rule takes the right to delete and scale any kind."""
-        return [
+        writes = [
             Right(verb, "*", "*", namespace=place) for place in self.places() for verb in ("delete", "patch")
         ]
+        return [*writes, Right("get", API_GROUP, "idleleases")]
 
     def judge(self, record: Record, view: View, now: datetime) -> Verdict:
         leases = leases_over(record, view)  # all that would be affected must agree

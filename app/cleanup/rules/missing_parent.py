@@ -33,6 +33,9 @@ class MissingParent(KubeRule):
     def evidence(self) -> list[KindName]:
         return [self.parent.kind]
 
+    def evidence_places(self) -> list[str]:
+        return [""] if self.parent.namespace_label else self.places()  # a label can name any namespace
+
     def concerns(self, record: Record) -> bool:
         return self.parent.name_label in record.labels
 

@@ -25,6 +25,9 @@ class OldReplicaSets(KubeRule):
     def evidence(self) -> list[KindName]:
         return [DEPLOYMENTS]
 
+    def evidence_places(self) -> list[str]:
+        return []
+
     def concerns(self, record: Workload) -> bool:
         return record.replicas == 0 and record.present == 0
 

@@ -16,6 +16,8 @@ from app.cleanup.verdicts import Absence, Keep, Remove, Unknown, Verdict
 from app.cleanup.view import KindName, View
 from app.common.durations import Duration
 from app.kube import resources
+from app.kube.discovery import Discovery
+from app.kube.reviews import API_GROUP, Right
 from app.kube.selectors import SelectorText
 
 # Owners before what they own, so that nothing is made again in between. Claims hold data, and never go.
@@ -49,6 +51,13 @@ class UnregisteredApps(KubeRule):
 
     def evidence(self) -> list[KindName]:
         return [kinds.REGISTRY, kinds.CLAIMS]
+
+    def evidence_places(self) -> list[str]:
+        return []
+
+    async def rights(self, discovery: Discovery) -> list[Right]:
+        registry = [Right("get", API_GROUP, "apps", namespace=place) for place in self.places()]
+        return await super().rights(discovery) + registry
 
     def stage(self, resource: str) -> int:
         return list(_KINDS).index(resource)
