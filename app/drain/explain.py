@@ -92,8 +92,8 @@ def not_stopping(pod: Pod, node: Node | None, now: datetime) -> Blocker | None:
     # A finalizer such as a Job's waits for the pod to end, which an unreachable node never reports.
     if pod.finalizers and now >= pod.deleted_at and (pod.finished or not silent):
         message = (
-            f"The finalizers {', '.join(pod.finalizers)} hold this pod. Look at the controller that owns them; "
-            "Caretaker never removes a finalizer."
+            f"The finalizers {', '.join(pod.finalizers)} block this pod's removal. "
+            "Look at the controller that owns them; Caretaker never removes a finalizer."
         )
         return blocked(pod, "Finalizer", message, pod.finalizers, helps=False)
     if silent:

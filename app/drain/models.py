@@ -89,7 +89,7 @@ class DrainRequest(Input):
 class Blocker(Output):
     node: str
     pod: str | None
-    """`namespace/name`, or null when the whole node is held up."""
+    """`namespace/name`, or null when the whole node is blocked."""
     reason: BlockerReason
     objects: list[str] = []
     """What to look at: the budgets, webhook, finalizers or owner."""

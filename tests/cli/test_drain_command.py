@@ -36,8 +36,10 @@ async def test_bare_pod_is_refused_until_it_is_forced(cluster, node, serve, care
     flags = ["--force", "--ignore-daemonsets=false", "--delete-emptydir-data", "--grace-period=5"]
     flags += ["--timeout=2m", "--skip-wait-for-delete-timeout=60", "--pod-selector=!kept", "--reason=test"]
     flags += ["--disable-eviction=false", "--uncordon-on-failure", "--max-parallel-nodes=2"]
-    drained = await caretaker("drain", f"node/{node}", *flags, api=api)
-    assert f"node/{node} drained" in drained.stdout and "\x1b" not in drained.stdout
+    await cluster.run(manifests.job("batch", labels={"kept": "yes"}))
+    drained = await caretaker("drain", f"node/{node}", *flags, "--give-up-after=1m", api=api)
+    assert drained.stdout.splitlines()[-1] == f"node/{node} drained of the selected pods; 1 pod stays"
+    assert "\x1b" not in drained.stdout
     assert not await cluster.exists(pod) and await is_cordoned(cluster, node)
 
 

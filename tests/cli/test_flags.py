@@ -25,6 +25,7 @@ from app import __version__
         ("--grace-period=0", {"gracePeriodSeconds": 0}),
         ("--grace-period -1", {"gracePeriodSeconds": -1}),
         ("--timeout=1h30m", {"timeout": "1h30m"}),
+        ("--give-up-after=90s", {"giveUpAfter": "90s"}),
         ("--timeout 0", {"timeout": 0}),
         ("--timeout 1.5", {"timeout": 1.5}),
         ("--pod-selector='app in (a,b),tier!=db'", {"podSelector": "app in (a,b),tier!=db"}),

@@ -107,6 +107,32 @@ async def test_blocked_nodes_are_set_aside_and_get_one_more_turn(cluster, serve,
     assert await taints(cluster) == {}
 
 
+async def test_a_second_turn_ends_at_its_timeout_and_a_restart_gives_no_third(
+    cluster, serve, clock, eventually
+):
+    (first, _), (second, _) = await blocked_node(cluster, "a"), await blocked_node(cluster, "b")
+    api = await serve(clock=clock)
+    drain = await drains.start(api, first, second, timeout="1h")
+
+    async def is_in_second_turn():
+        clock.skip(1)
+        nodes = (await drains.current(api, drain))["nodes"]
+        return nodes[0]["state"] == "running" and nodes[1]["error"] and nodes[0]["startedAt"]
+
+    began = await eventually(is_in_second_turn)
+    await api.stop()
+    api = await serve(clock=clock)
+
+    async def has_ended():
+        clock.skip(200)
+        return (await drains.current(api, drain))["finishedAt"]
+
+    await eventually(has_ended)
+    nodes = (await drains.ended(api, drain, "failed"))["nodes"]
+    assert all(node["error"].endswith("drain-timed-out") for node in nodes)
+    assert nodes[0]["startedAt"] == began
+
+
 async def test_a_deleted_node_fails_unless_it_was_drained_first(cluster, api, eventually):
     done = await cluster.add_node()
     slow, (pod,) = await node_with_pods(cluster, "slow", stop_seconds="never")

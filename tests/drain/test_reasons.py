@@ -133,3 +133,33 @@ async def test_a_pod_selector_says_how_many_pods_stay_and_other_daemon_sets_are_
         (warning,) = [each for each in document["warnings"] if "podSelector" in each]
         assert warning.startswith(f"1 pod stays on {node}") and "/batch-" in warning
     assert not await cluster.exists(web) and await is_untouched(cluster, daemon)
+
+
+async def test_a_pod_that_cannot_be_read_is_named_and_neither_evicted_nor_taken_for_gone(
+    cluster, serve, proxy
+):
+    node, (odd, other) = await node_with_pods(cluster, "odd", "other")
+    api = await serve(kubeconfig=proxy.kubeconfig)
+    # No present API server stores such a pod, so the proxy garbles it in the watch and in the node's list.
+    on_node = {"fieldSelector": f"spec.nodeName={node}"}
+    listed = await cluster.request("GET", "/api/v1/pods", query=on_node)
+    listed["items"][0]["spec"]["priority"] = "high"
+    garbled = proxy.answer(200, listed, path="/pods$", query=on_node)
+    assert await proxy.inject({"type": "MODIFIED", "object": listed["items"][0]}, path="/pods$")
+
+    async def blocked():
+        foreseen = await plan(api, node)
+        return foreseen["verdict"] == "blocked" and foreseen["blockers"]
+
+    (foreseen,) = await eventually(blocked)
+    drain = await drains.start(api, node)
+    found = await drains.blocker(api, drain, "ClusterUnavailable")
+    for each in (foreseen, found):
+        assert (each["pod"], each["waitingHelps"]) == (full_name(odd), False)
+        assert "spec.priority" in each["message"]
+    await cluster.wait_gone(other)
+    assert (await drains.current(api, drain))["state"] == "running"
+    garbled.remove()
+    await cluster.delete(odd, grace=0)
+    await drains.ended(api, drain)
+    assert drains.evicted(proxy) == ["other"]
