@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from app import __version__
-from app.cli import apps, cleanup, demo, drain, nodes, operations, service
+from app.cli.commands import apps, cleanup, demo, drain, nodes, operations, service
 from app.cli.kubectl_flags import KubectlStyleCommand
 from app.common.clock import Clock
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from app.cli.cleanup_rule import rule_from_file, rule_from_flags
+from app.cli.commands.cleanup_rule import rule_from_file, rule_from_flags
 from app.cli.errors import CommandError
 from app.common.yaml_loader import MAX_BYTES
 from app.config import ConfigError, load_config

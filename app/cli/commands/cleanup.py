@@ -7,8 +7,8 @@ import typer
 from typer import Argument, Context, Option
 
 from app.cli import reports
-from app.cli.cleanup_rule import rule_from_file, rule_from_flags
 from app.cli.client import DEFAULT_URL, Client, Connection, operation_path
+from app.cli.commands.cleanup_rule import rule_from_file, rule_from_flags
 from app.cli.errors import Json
 from app.cli.follow import follow, start
 from app.cli.options import CaFile, IdempotencyKey, OutputFormat, Token, Url, call, reporting

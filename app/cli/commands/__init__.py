@@ -1,0 +1,1 @@
+"""The commands themselves. The parent package holds what they share."""
