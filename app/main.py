@@ -23,9 +23,9 @@ from app.api.reviewer import Reviewer
 from app.api.services import Services
 from app.api.streams import Streams
 from app.apps.config import AppsConfig
-from app.apps.external.keeper import Keeper
 from app.apps.external.prober import Connector, Prober
 from app.apps.index import AppIndex
+from app.apps.reconciler import ExternalReconciler
 from app.apps.recorder import Recorder
 from app.apps.registry import Registry
 from app.apps.service import AppService
@@ -186,8 +186,10 @@ class _Assembly:
         self.leadership.add_duty("app history expiry", recorder.expire)
         self.leadership.add_duty("deployed apps", recorder.remember_deployments)
         if not self.settings.read_only:
-            keeper = Keeper(index, self.worker_client, Prober(config.probe_networks, connector), self.events)
-            self.leadership.add_duty("external apps", keeper.run)
+            reconciler = ExternalReconciler(
+                index, self.worker_client, Prober(config.probe_networks, connector), self.events
+            )
+            self.leadership.add_duty("external apps", reconciler.run)
             classes = config.ensure_storage_classes, service.storage_classes, self.worker_client
             self.leadership.add_duty("storage classes", functools.partial(ensure_storage_classes, *classes))
         return service

@@ -24,7 +24,7 @@ from app.kube.resources import SERVICES, manifest
 log = structlog.get_logger()
 
 
-class Keeper:
+class ExternalReconciler:
     def __init__(self, index: AppIndex, client: KubeClient, prober: Prober, events: Events) -> None:
         self._actor = Actor(events, "caretaker", "externalApp")
         self._index = index
