@@ -55,7 +55,8 @@ class Signal:
 class Tasks:
     """Owns tasks. Leaving the block cancels them and waits until they have stopped."""
 
-    def __init__(self) -> None:
+    def __init__(self, cancel_again_after: float = CANCEL_AGAIN_AFTER) -> None:
+        self._cancel_again_after = cancel_again_after
         self._running: set[asyncio.Task[Any]] = set()
 
     async def __aenter__(self) -> "Tasks":
@@ -80,7 +81,7 @@ class Tasks:
             await asyncio.wait(self._running, timeout=timeout)
 
     async def stop(self) -> None:
-        await _cancel(self._running)
+        await _cancel(self._running, self._cancel_again_after)
 
     def _forget(self, task: asyncio.Task[Any]) -> None:
         self._running.discard(task)
@@ -142,7 +143,7 @@ async def uninterrupted(write: Awaitable[T], patience: float = 3) -> T:
         raise
 
 
-async def _cancel(tasks: Collection[asyncio.Future[Any]]) -> None:
+async def _cancel(tasks: Collection[asyncio.Future[Any]], again_after: float = CANCEL_AGAIN_AFTER) -> None:
     # A second cancellation must not leave tasks running behind their owner's back.
     interrupted = False
     told: set[asyncio.Future[Any]] = set()
@@ -152,7 +153,7 @@ async def _cancel(tasks: Collection[asyncio.Future[Any]]) -> None:
                 told.add(task)
                 task.cancel()
         try:
-            if (await asyncio.wait(running, timeout=CANCEL_AGAIN_AFTER))[1]:
+            if (await asyncio.wait(running, timeout=again_after))[1]:
                 # An error in its clean-up can replace a task's cancellation, and a retry loop then goes on.
                 log.warning("a task has not stopped, and is cancelled again")
                 told.clear()

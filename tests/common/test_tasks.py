@@ -2,7 +2,6 @@ import asyncio
 
 import pytest
 
-from app.common import tasks as tasks_module
 from app.common.tasks import Tasks, for_each, unless
 
 
@@ -80,8 +79,7 @@ async def test_an_error_in_the_clean_up_does_not_undo_a_stop(owner):
         assert task.cancelled()
 
 
-async def test_a_task_that_outlives_its_cancellation_is_cancelled_again(monkeypatch):
-    monkeypatch.setattr(tasks_module, "CANCEL_AGAIN_AFTER", 0.01)
+async def test_a_task_that_outlives_its_cancellation_is_cancelled_again():
     begun = asyncio.Event()
 
     async def retrying():
@@ -89,7 +87,7 @@ async def test_a_task_that_outlives_its_cancellation_is_cancelled_again(monkeypa
             await fail_when_stopped(begun)
         await asyncio.Future()
 
-    async with Tasks() as tasks:
+    async with Tasks(cancel_again_after=0.01) as tasks:
         task = tasks.spawn("work", retrying())
         await begun.wait()
     assert task.cancelled()
