@@ -14,6 +14,13 @@ from tests.support.service import Services
 from tests.support.webhook import EvictionWebhook
 
 
+@pytest.hookimpl(tryfirst=True)  # before `-m` selects
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "sandbox" in item.fixturenames:
+            item.add_marker(pytest.mark.cluster)
+
+
 @pytest.fixture(autouse=True)
 def _check_async_tests(request):
     # Being autouse, this is set up before the test's other fixtures and so torn down after them.
