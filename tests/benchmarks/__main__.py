@@ -6,7 +6,7 @@ from pathlib import Path
 
 import uvloop
 
-from tests.benchmarks import chart, cleanups, drains, failover, forecast, scale
+from tests.benchmarks import chart, cleanups, drains, failover, forecast, limits, scale
 
 BENCHMARKS = {
     "forecast": forecast.agreement,
@@ -17,6 +17,7 @@ BENCHMARKS = {
     "quiet": cleanups.quiet_reapers,
     "failover": failover.hand_over,
     "cache": scale.medium,
+    "limits": limits.run,
     "large": scale.large,
 }
 USUAL = [name for name in BENCHMARKS if name != "large"]
@@ -27,13 +28,18 @@ def main():
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of: {', '.join(BENCHMARKS)}")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--chart", type=Path, metavar="SVG", help="also draw the comparisons")
+    parser.add_argument("--row", action="append", choices=limits.ROWS, help="of limits, run only these")
+    parser.add_argument("--scale", type=float, default=1, help="of limits, the share of each load to apply")
     arguments = parser.parse_args()
     if unknown := set(arguments.names) - set(BENCHMARKS):
         parser.error(f"no benchmark is called {', '.join(sorted(unknown))}")
     rows = []
     for name in arguments.names or USUAL:
         print(f"{name} ...", flush=True)
-        rows += uvloop.run(BENCHMARKS[name](arguments.repeats))
+        options = (
+            (arguments.row or limits.ROWS, arguments.scale) if name == "limits" else (arguments.repeats,)
+        )
+        rows += uvloop.run(BENCHMARKS[name](*options))
     print("\nMedians", *rows, sep="\n\n")
     if arguments.chart:
         arguments.chart.write_text(chart.draw(rows))
