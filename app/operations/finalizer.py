@@ -27,7 +27,7 @@ log = structlog.get_logger()
 FINALIZER = f"{GROUP}/rollback"
 ROLLBACK_PATIENCE = 10.0  # in a namespace that is being deleted
 _CHECK_TIMEOUT = 2.0  # a replica that is stopping must not be held up by an API server that is down
-_SUCCESSOR_PATIENCE = 1.0
+_SUCCESSOR_PATIENCE = 5.0
 
 
 def other_finalizers(document: Document) -> list[str]:

@@ -93,7 +93,8 @@ class Leadership:
             lease = self.leases.get(self._namespace, LEASE_NAME)
             return lease is not None and lease.holder not in ("", self.identity)
 
-        await self.leases.until(is_taken, timeout)
+        if self._installation.in_pod:  # elsewhere, a replica usually runs alone
+            await self.leases.until(is_taken, timeout)
 
     def fence(self) -> None:
         if not self.leading:
