@@ -12,7 +12,6 @@ from app.operations.stored import parse, spec_of, status_of
 from app.records.documents import WireDocument
 from app.sandbox import manifests
 from tests.support import cleanups, drains, idle, records
-from tests.support.app_view import APP
 from tests.support.problems import problem
 from tests.support.waiting import eventually
 
@@ -145,18 +144,7 @@ async def test_odd_reapers_leases_registrations_and_histories_are_unknown(serve,
     odd_history = await records.plant(cluster, "AppHistory", record_name(tenant, "db"), **history)
     await records.answer_where(api, f"{apps}/db/incidents", lambda error: error.get("status") == 409)
     for app_id in ("db", "web"):
-        pod = await cluster.create(manifests.pod(app_id, node="nowhere", manual=True, labels={APP: app_id}))
-        killed = {"terminated": {"reason": "OOMKilled", "exitCode": 137, "finishedAt": manifests.timestamp()}}
-        name = pod["spec"]["containers"][0]["name"]
-        status = {
-            "name": name,
-            "image": "x",
-            "imageID": "",
-            "ready": False,
-            "restartCount": 1,
-            "lastState": killed,
-        }
-        await cluster.patch_status(pod, {"containerStatuses": [status]})
+        await records.crash(cluster, app_id)
     await records.answer_where(api, f"{apps}/web/incidents", lambda page: page["items"])
     assert (await cluster.refresh(odd_history))["status"] == history["status"]
 

@@ -1,6 +1,7 @@
 """Reading and editing the service's own records behind its back."""
 
 from app.sandbox import manifests
+from tests.support.app_view import APP
 from tests.support.waiting import eventually
 
 API_VERSION = "caretaker.internal/v1"
@@ -40,3 +41,13 @@ async def answer_where(api, path, condition):
         return answer
 
     return await eventually(check)
+
+
+async def crash(cluster, app_id):
+    """Gives the app a pod that was killed for its memory, which its history must record."""
+    pod = await cluster.create(manifests.pod(app_id, node="nowhere", manual=True, labels={APP: app_id}))
+    killed = {"terminated": {"reason": "OOMKilled", "exitCode": 137, "finishedAt": manifests.timestamp()}}
+    container = {"name": pod["spec"]["containers"][0]["name"], "image": "x", "imageID": "", "ready": False}
+    await cluster.patch_status(
+        pod, {"containerStatuses": [container | {"restartCount": 1, "lastState": killed}]}
+    )
