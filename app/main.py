@@ -174,7 +174,7 @@ class _Assembly:
         for name, reaper in reapers.items():
             self.tasks.supervise(f"reaper {name}", reaper.run)
             self.leadership.add_duty(f"reaper {name} totals", reaper.on_duty)
-        self.execute(store, CleanupExecutor(store, dependencies, reapers))
+        self.execute(store, CleanupExecutor(store, dependencies, reapers, settings.max_cleanup_items))
         return CleanupService(store, dependencies, reapers, records, self.metrics)
 
     def apps(self, config: AppsConfig, reapers: list[ReaperConfig], connector: Connector) -> AppService:

@@ -51,6 +51,7 @@ class Settings(BaseSettings):
     auth_cache_ttl: PositiveDuration = 10
 
     max_unfinished_operations: PositiveInt = 100
+    max_cleanup_items: Annotated[int, Field(ge=1, le=10_000)] = 10_000
     retention: PositiveDuration = 7 * 86400
     retention_count: PositiveInt = 1000
     retention_bytes: Annotated[ByteSize, Field(gt=0)] = ByteSize(64 * 2**20)

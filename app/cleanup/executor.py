@@ -2,23 +2,31 @@
 
 import asyncio
 import contextlib
-import time
-from collections import Counter
+import functools
+import heapq
+from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable, Mapping
-from datetime import datetime
-from typing import TypeVar
-
-import msgspec
+from typing import NamedTuple, TypeVar
 
 from app.cleanup import limits
-from app.cleanup.items import UNKNOWN, Item, in_order, pack, that_fit, unpack
+from app.cleanup.items import (
+    UNKNOWN,
+    Batch,
+    Item,
+    ItemList,
+    batches_of,
+    fingerprint,
+    in_order,
+    unpack,
+    unpack_unlisted,
+)
 from app.cleanup.limits import Sightings, Survey
 from app.cleanup.models import Cleanup, ItemsFailed
 from app.cleanup.pipeline import Pipeline
 from app.cleanup.reaper import Reaper
 from app.cleanup.targets.base import NoEvidence, Result, RuleDependencies
-from app.common.tasks import Backoff
-from app.common.times import format_time, seconds_until, utcnow
+from app.common.tasks import Backoff, in_slices
+from app.common.times import format_time
 from app.events.event import Actor
 from app.kube.discovery import UnknownKind
 from app.operations.models import Progress, State
@@ -29,6 +37,7 @@ T = TypeVar("T")
 
 PATIENCE_TO_BEGIN = 15.0  # a caller is probably waiting, and nothing has been changed
 PATIENCE_TO_FINISH = 600.0
+SURVEYS_AT_ONCE = 2  # of one type of rule, so that a cloud that hangs holds up no other rule
 
 
 class CleanupExecutor:
@@ -37,23 +46,37 @@ class CleanupExecutor:
         store: OperationStore[Cleanup],
         dependencies: RuleDependencies,
         reapers: Mapping[str, Reaper],
+        most_listed: int,
     ) -> None:
         self._store = store
         self._dependencies = dependencies
         self._reapers = reapers
+        self._most_listed = most_listed
+        self._turns: dict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(SURVEYS_AT_ONCE))
 
     def may_start(self, operation: Cleanup) -> bool:
         return operation.dry_run or not self._dependencies.read_only
 
     async def execute(self, run: Run[Cleanup]) -> None:
         reaper = self._reapers.get(run.operation.request.reaper or "")
-        since = reaper.sightings.since if reaper and reaper.config.rule == run.operation.rule else {}
+        sightings = reaper.sightings if reaper and reaper.config.rule == run.operation.rule else Sightings()
         # A preview that is applied was the first of two looks, and the fresh read is the second.
         match_for = reaper.config.match_for if reaper and not run.operation.preview else 0
-        await _Work(run, self._store, dict(since), match_for).complete(self._dependencies)
+        turn = self._turns[run.operation.rule.type]
+        await _Work(
+            run, self._store, self._dependencies, sightings, match_for, turn, self._most_listed
+        ).complete()
 
     async def tidy(self, run: Run[Cleanup], ending: State) -> None:
         run.operation.waiting_for = None
+
+
+class _Accepted(NamedTuple):
+    """A delete that was accepted, of an object that is not gone yet."""
+
+    gone: asyncio.Future[None]
+    deadline: float
+    why_stuck: str
 
 
 class _Work:
@@ -61,95 +84,168 @@ class _Work:
         self,
         run: Run[Cleanup],
         store: OperationStore[Cleanup],
-        since: Mapping[str, datetime],
+        dependencies: RuleDependencies,
+        sightings: Sightings,
         match_for: float,
+        turn: asyncio.Semaphore,
+        most_listed: int,
     ) -> None:
         self._run = run
         self._cleanup = run.operation
         self._store = store
-        self._since = since
+        self._dependencies = dependencies
+        self._clock = dependencies.clock
+        self._sightings = sightings
         self._match_for = max(match_for, run.operation.rule.match_for)
-        self._items: list[Item] = []
-        self._accepted: list[tuple[Item, asyncio.Future[None], float]] = []
+        self._turn = turn
+        self._most_listed = most_listed
+        self._items = ItemList()
+        self._accepted: dict[str, _Accepted] = {}
 
-    async def complete(self, dependencies: RuleDependencies) -> None:
+    async def complete(self) -> None:
         cleanup = self._cleanup
         async with contextlib.AsyncExitStack() as stack:
             pipeline = await self._with_evidence(
-                lambda: stack.enter_async_context(Pipeline(cleanup.rule, dependencies, Sightings()).opened())
+                lambda: stack.enter_async_context(
+                    Pipeline(cleanup.rule, self._dependencies, Sightings()).opened()
+                )
             )
             await pipeline.target.ready()
-            stored = await self._store.attachment(cleanup.id) if self._run.resumed else ""
-            self._items = unpack(stored) if stored else await self._choose(pipeline)
+            await self._with_evidence(lambda: self._prepare(pipeline))
             stack.callback(self._count)
-            self._run.attachment = self._packed
-            if any(item.chosen for item in self._items):
-                await self._run.flush()  # a restart must go on with these UIDs, and no others
-                await self._remove_all(pipeline)
+            while self._items.chosen:
+                await self._remove_due(pipeline)
             if not cleanup.dry_run:
                 await pipeline.target.tidy()
         self._conclude()
 
-    async def _choose(self, pipeline: Pipeline) -> list[Item]:
+    async def _prepare(self, pipeline: Pipeline) -> None:
+        """Only this step has all the items in memory uncompressed, so cleanups take turns at it."""
+        async with self._turn:
+            stored = await self._store.attachment(self._cleanup.id) if self._run.resumed else ""
+            self._items = await (self._restore(pipeline, stored) if stored else self._choose(pipeline))
+            self._run.attachment = self._packed
+            # A restart must go on with these UIDs and no others, and large writes must take turns too.
+            if self._items.chosen or len(self._items.listed) > 1:
+                await self._run.flush()
+
+    async def _choose(self, pipeline: Pipeline) -> ItemList:
         cleanup = self._cleanup
         if cleanup.preview:
-            previewed = unpack(await self._store.attachment(cleanup.preview))
-            survey = Survey([item for item in previewed if item.matched_since])
-            for item in survey.items:
-                item.outcome, item.due_at = "wouldDelete", None
+            survey = await self._previewed(cleanup.preview)
+            pipeline.limit(survey, {}, self._match_for)  # a person has overridden any halt
         else:
-            survey = await self._with_evidence(pipeline.survey)
-        halt = pipeline.limit(survey, {} if cleanup.preview else self._since, self._match_for)
-        halt = None if cleanup.preview else halt
-        if halt and not cleanup.dry_run:
-            raise limits.Halted(halt)
-        for warning in [*filter(None, [halt]), *survey.warnings]:
+            survey = await pipeline.survey()
+            if halt := pipeline.limit(survey, self._sightings.since, self._match_for):
+                if not cleanup.dry_run:
+                    raise limits.Halted(halt)
+                self._run.warn(halt)
+        for warning in survey.warnings:
             self._run.warn(warning)
-        items = await asyncio.to_thread(that_fit, in_order(survey.items))
-        cleanup.remaining = len(survey.items) - len(items)
-        due = limits.due(items)
-        cleanup.progress = Progress(total=len(due), done=len(due) if cleanup.dry_run else 0)
+        found = in_order(survey.items)
+        due = limits.due(found)
         for item in [] if cleanup.dry_run else due:
             item.outcome, item.chosen = "pending", True
+        items = await ItemList.of(found, self._most_listed)
+        listed, counted = items.listed_count(), items.counts().total()
+        cleanup.unlisted, cleanup.remaining = counted - listed, cleanup.remaining + len(found) - counted
+        total = min(len(due), counted)
+        cleanup.progress = Progress(total=total, done=total - items.chosen)
+        if cleanup.dry_run and cleanup.remaining:
+            self._run.warn(
+                f"It lists {listed} of {len(found)} objects. Applying it deletes none of the others."
+            )
         return items
 
-    async def _remove_all(self, pipeline: Pipeline) -> None:
-        cleanup = self._cleanup
+    async def _previewed(self, preview_id: str) -> Survey:
+        preview = await self._store.get(preview_id)
+        items = [item for item in unpack(await self._store.attachment(preview_id)) if item.matched_since]
+        for item in items:
+            item.outcome, item.due_at = "wouldDelete", None
+        self._cleanup.remaining = left_out = preview.remaining
+        cut_off = f"The preview was cut off, and the {left_out} that it did not list stay. Another cleanup finds them."
+        return Survey(items, warnings=[cut_off] if left_out else [])
+
+    async def _restore(self, pipeline: Pipeline, stored: str) -> ItemList:
+        """Go on with what an earlier leader chose. A new survey only finds the unlisted ones among those again."""
+        cleanup, items = self._cleanup, ItemList()
+        items.listed = await batches_of(unpack(stored))
+        unfinished, wanted = unpack_unlisted(stored)
+        items.earlier_counts = Counter(cleanup.counts) - items.counts() - Counter({"pending": unfinished})
+        lost, found = unfinished - len(wanted), []
+        if wanted:
+            async for some in in_slices(in_order((await pipeline.survey()).items)):
+                found += [item for item in some if fingerprint(item.uid) in wanted]
+            for item in found:
+                item.outcome, item.chosen = "pending", True
+            items.unlisted = await batches_of(sorted(found, key=lambda item: item.stage))
+            existing = 0
+            async for records in in_slices(record for store in pipeline.target.stores for record in store):
+                existing += sum(fingerprint(record.uid) in wanted for record in records)
+            existing = max(existing, len(found))
+            items.earlier_counts += Counter(
+                {"kept": existing - len(found), "alreadyGone": len(wanted) - existing}
+            )
+        if lost:
+            cleanup.unlisted, cleanup.remaining = cleanup.unlisted - lost, cleanup.remaining + lost
+            self._run.warn(f"The leader changed, and {lost} objects did not fit in the record. They stay.")
+        total = cleanup.progress.total - lost
+        cleanup.progress = Progress(total=total, done=total - items.chosen)
+        return items
+
+    async def _remove_due(self, pipeline: Pipeline) -> None:
+        for batch in self._items.batches:
+            if batch.chosen:
+                await self._with_evidence(functools.partial(self._remove, pipeline, batch))
+        # Accepted is not gone: wait a little for each, and then say what holds it.
+        for accepted in self._accepted.values():
+            if not accepted.gone.done():
+                with contextlib.suppress(TimeoutError):
+                    async with self._clock.timeout(accepted.deadline - self._clock.monotonic()):
+                        await asyncio.wait([accepted.gone])
+        waits = []
+        for batch in self._items.batches:
+            if batch.chosen:
+                with batch.opened() as items:
+                    self._settle(pipeline, items)
+                    waits += heapq.nsmallest(
+                        1, (item.due_at for item in items if item.chosen and item.due_at)
+                    )
+                await asyncio.sleep(0)
+        if waits:
+            self._wait_for(f"The next objects fall due at {format_time(min(waits))}.")
+            await self._clock.sleep(self._clock.seconds_until(min(waits)))
+
+    async def _remove(self, pipeline: Pipeline, batch: Batch) -> None:
+        cleanup, now = self._cleanup, self._clock.now()
         actor = Actor(self._run.actor.events, cleanup.requested_by, cleanup.rule.type, cleanup.id)
 
-        async def remove_due() -> None:
-            now = utcnow()
-            due = [item for item in self._items if item.chosen and not (item.due_at and item.due_at > now)]
-            await pipeline.remove(due, actor, self._on_result)
+        def on_result(item: Item, result: Result) -> None:
+            if result.gone is not None:
+                deadline = self._clock.monotonic() + result.patience
+                self._accepted[item.uid] = _Accepted(result.gone, deadline, result.message)
+            elif result.retry_at is None:
+                return self._finish(item)
+            item.outcome, item.message = "pending", messages[item.uid]  # why it goes, for when it has gone
+            return self._run.changed()
 
-        while any(item.chosen for item in self._items):
-            await self._with_evidence(remove_due)
-            await self._settle(pipeline)
-            if next_at := min(
-                (item.due_at for item in self._items if item.chosen and item.due_at), default=None
-            ):
-                self._wait_for(f"The next objects fall due at {format_time(next_at)}.")
-                await asyncio.sleep(seconds_until(next_at))
+        with batch.opened() as items:
+            due = [
+                item
+                for item in items
+                if item.chosen and item.uid not in self._accepted and not (item.due_at and item.due_at > now)
+            ]
+            messages = {item.uid: item.message for item in due}
+            await pipeline.remove(due, actor, on_result)
 
-    def _on_result(self, item: Item, result: Result) -> None:
-        if result.gone is not None:
-            item.outcome = "pending"
-            self._accepted.append((item, result.gone, time.monotonic() + result.patience))
-        elif result.retry_at is None:
-            self._finish(item)
-        self._run.changed()
-
-    async def _settle(self, pipeline: Pipeline) -> None:
-        """Accepted is not gone: wait a little for each, and then say what holds it."""
-        for item, gone, deadline in self._accepted:
-            if not gone.done():
-                await asyncio.wait([gone], timeout=max(deadline - time.monotonic(), 0))
-            if item.chosen:
-                item.outcome, item.message = (
-                    ("deleted", "") if gone.done() else ("stuck", pipeline.target.why_stuck(item))
-                )
+    def _settle(self, pipeline: Pipeline, items: list[Item]) -> None:
+        for item in items:
+            if accepted := self._accepted.pop(item.uid, None):
+                item.outcome = "deleted" if accepted.gone.done() else "stuck"
+                if item.outcome == "stuck":
+                    item.message = accepted.why_stuck
+                    item.message = pipeline.target.why_stuck(item)  # the cache may know more by now
                 self._finish(item)
-        self._accepted.clear()
 
     def _finish(self, item: Item) -> None:
         item.chosen = False
@@ -157,14 +253,19 @@ class _Work:
         self._run.changed()
 
     def _conclude(self) -> None:
-        for what, items in {
-            "stuck": [item for item in self._items if item.outcome == "stuck"],
-            "kept on unreadable evidence": [item for item in self._items if item.reason == UNKNOWN],
-        }.items():
-            if items:
-                self._run.warn(f"{len(items)} {what}. {items[0]}: {items[0].message}")
-        if failed := [item for item in self._items if item.outcome == "failed"]:
-            raise ItemsFailed(f"{len(failed)} could not be deleted. {failed[0]}: {failed[0].message}")
+        counts, unknown = self._items.counts(), self._items.unknown()
+        if counts["stuck"]:
+            self._run.warn(f"{counts['stuck']} stuck.{self._example(lambda item: item.outcome == 'stuck')}")
+        if unknown:
+            example = self._example(lambda item: item.reason == UNKNOWN)
+            self._run.warn(f"{unknown} kept on unreadable evidence.{example}")
+        if counts["failed"]:
+            example = self._example(lambda item: item.outcome == "failed")
+            raise ItemsFailed(f"{counts['failed']} could not be deleted.{example}")
+
+    def _example(self, is_wanted: Callable[[Item], bool]) -> str:
+        items = (item for batch in self._items.batches for item in batch.read())
+        return next((f" {item}: {item.message}" for item in items if is_wanted(item)), "")
 
     async def _with_evidence(self, step: Callable[[], Awaitable[T]]) -> T:
         """Wait out unknown evidence for a while, saying why, and then fail with that reason."""
@@ -176,19 +277,19 @@ class _Work:
             except (NoEvidence, UnknownKind) as error:
                 if (reached := self._cleanup.progress.done + len(self._accepted)) != headway:  # a new outage
                     patience = PATIENCE_TO_FINISH if reached or self._run.resumed else PATIENCE_TO_BEGIN
-                    deadline, headway = time.monotonic() + patience, reached
-                if time.monotonic() > deadline:
+                    deadline, headway = self._clock.monotonic() + patience, reached
+                if self._clock.monotonic() > deadline:
                     raise NoEvidence(str(error)) from error
                 self._wait_for(str(error))
-            await backoff.wait()
+            await self._clock.sleep(backoff.next())
 
     def _wait_for(self, why: str | None) -> None:
         self._cleanup.waiting_for = why
         self._run.changed()
 
     def _count(self) -> None:
-        self._cleanup.counts = dict(Counter(item.outcome for item in self._items))
+        self._cleanup.counts = dict(self._items.counts())
 
     async def _packed(self) -> str:
-        self._count()
-        return await asyncio.to_thread(pack, msgspec.json.encode(self._items))
+        self._count()  # in the same write, so the next leader can tell the unlisted items' counts
+        return self._items.pack()

@@ -37,8 +37,10 @@ class Cleanup(Operation):
     preview: str | None = None
     """The preview that this cleanup applies."""
     counts: dict[Outcome, int] = {}
+    unlisted: int = 0
+    """Objects that it acts on and counts, but that are beyond the 10,000 items that it lists."""
     remaining: int = 0
-    """Objects beyond the 10,000 that a cleanup holds. Another cleanup finds them."""
+    """Objects that it found, but neither lists nor acts on. Another cleanup finds them."""
     waiting_for: str | None = None
     """Why it is not deleting right now."""
 

@@ -1,10 +1,11 @@
 """What callers can ask about cleanups and reapers."""
 
 import asyncio
-from collections.abc import Mapping
+import contextlib
+from collections.abc import AsyncIterator, Mapping
 
 from app.cache.cache import require_fresh
-from app.cleanup.items import Item, unpack
+from app.cleanup.items import BATCH_SIZE, Item, unpack
 from app.cleanup.models import Cleanup, CleanupRequest, NotAPreview, PreviewOutdated, ReaperView
 from app.cleanup.reaper import Reaper
 from app.cleanup.reaper_records import ReaperRecords
@@ -17,6 +18,7 @@ from app.kube.reviews import API_GROUP, Authorize, Right
 from app.operations.store import OperationStore
 
 CLEANUPS = own_resource("cleanups", "Cleanup")
+LONG_READS_AT_ONCE = 2
 
 
 class CleanupService:
@@ -32,6 +34,7 @@ class CleanupService:
         self._dependencies = dependencies
         self._reapers = reapers
         self._records = records
+        self._long_reads = asyncio.Semaphore(LONG_READS_AT_ONCE)
         for reaper in reapers.values():
             records.store.follow(reaper.on_record_change)
         metrics.computed(
@@ -105,8 +108,12 @@ class CleanupService:
         # Applying a preview overrides the limits. One that met a limit has a warning.
         return preview is not None and bool(preview.warnings or reaper.halt_reason)
 
-    async def items(self, cleanup_id: str) -> list[Item]:
-        return await asyncio.to_thread(unpack, await self.store.attachment(cleanup_id))
+    @contextlib.asynccontextmanager
+    async def items(self, cleanup_id: str) -> AsyncIterator[list[Item]]:
+        """A long list takes megabytes while it is in use, so its readers take turns."""
+        is_long = sum((await self.store.get(cleanup_id)).counts.values()) > BATCH_SIZE
+        async with self._long_reads if is_long else contextlib.nullcontext():
+            yield unpack(await self.store.attachment(cleanup_id))
 
     async def reapers(self) -> list[ReaperView]:
         return [await self.reaper(name) for name in sorted(self._reapers)]

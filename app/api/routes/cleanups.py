@@ -11,6 +11,7 @@ from app.api.services import services
 from app.cleanup.items import Outcome
 from app.cleanup.models import Cleanup, CleanupItem, CleanupRequest
 from app.common.models import Name
+from app.common.tasks import in_slices
 
 router = guarded_router("Cleanups")
 
@@ -30,7 +31,10 @@ CleanupBody = Annotated[
 async def start_cleanup(
     request: Request, response: Response, body: CleanupBody, key: IdempotencyKey = None
 ) -> Cleanup:
-    """A preview, unless `dryRun` is false. To send a rule, you must be allowed to make its writes yourself."""
+    """A preview, unless `dryRun` is false. To send a rule, you must be allowed to make its writes yourself.
+
+    To delete by a reaper that is unarmed or paused, you need `update` on that reaper.
+    """
     cleanup = await services(request).cleanups.start(body, caller(request).name, key, authorizer(request))
     response.headers["Location"] = f"/v1/cleanups/{cleanup.id}"
     return cleanup
@@ -39,18 +43,24 @@ async def start_cleanup(
 add_life_cycle(router, "cleanup", Cleanup, lambda all_services: all_services.cleanups.store)
 
 
-@router.get("/cleanups/{id}/items", **needs("get", "cleanups", errors=(404, 409, 410)))
+@router.get(
+    "/cleanups/{id}/items",
+    response_model=Page[CleanupItem],
+    **needs("get", "cleanups", errors=(404, 409, 410)),
+)
 async def list_cleanup_items(
     request: Request,
     id: Name,
     outcome: Outcome | None = None,
     limit: Limit = DEFAULT_LIMIT,
     cursor: Cursor = None,
-) -> Page[CleanupItem]:
-    items = await services(request).cleanups.items(id)
-    wanted = (entry for entry in enumerate(items) if outcome in (None, entry[1].outcome))
-    page, after = cut(wanted, lambda entry: f"{entry[0]:06}", limit, cursor)
-    return Page(items=[CleanupItem.of(item) for _, item in page], next=after)
+) -> Response:
+    async with services(request).cleanups.items(id) as items:
+        wanted = (entry for entry in enumerate(items) if outcome in (None, entry[1].outcome))
+        page, after = cut(wanted, lambda entry: f"{entry[0]:06}", limit, cursor)
+        shown = [CleanupItem.of(item) async for some in in_slices(page) for _, item in some]
+        body = Page[CleanupItem](items=shown, next=after).model_dump_json()
+    return Response(body, media_type="application/json")
 
 
 @router.post("/cleanups/{id}/apply", **accepted("cleanups", 410))
