@@ -49,6 +49,8 @@ class Comparison:
         if key not in self._changed:
             self.differing[key] = revision
             self._store.suspect(key, revision)
+            if 0 < revision <= self._revision_before:  # the watch is past this, so no later event excuses it
+                self._store.suspect(WHOLE_KIND)
 
 
 def _identity(record: Record) -> tuple[object, ...]:

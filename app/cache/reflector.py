@@ -12,7 +12,7 @@ import structlog
 from app.cache import live
 from app.cache.decoding import ODDITIES, decode, decode_record
 from app.cache.records.base import R, WireObject, revision_of
-from app.cache.store import Store
+from app.cache.store import WHOLE_KIND, Store
 from app.cache.table import Table
 from app.cache.verifier import Verifier
 from app.common.metrics import Metrics
@@ -153,6 +153,8 @@ class Reflector(Generic[R]):
             # A bookmark is an empty object, with null where a real one never has it.
             record = decode_record(WireObject if change == "BOOKMARK" else self._kind.wire, body)
         if change in ("ADDED", "MODIFIED"):
+            if change == "MODIFIED" and self._store.get(record.namespace, record.name) is None:
+                self._store.suspect(WHOLE_KIND)  # its ADDED never came, so more may be missing
             self._store.put(record)
         elif change == "DELETED":
             self._store.remove(record.namespace, record.name)

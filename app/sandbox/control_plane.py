@@ -4,6 +4,8 @@ import http.client
 import json
 import os
 import secrets
+import shutil
+import signal
 import ssl
 import sys
 import time
@@ -123,6 +125,23 @@ class Sandbox:
         self.stop_api_server()
         self.start_api_server()
 
+    def back_up_etcd(self) -> None:
+        etcd = self._group.processes["etcd"]
+        etcd.send_signal(signal.SIGSTOP)
+        try:
+            shutil.copytree(self.folder / "etcd", self.folder / "etcd-backup")
+        finally:
+            etcd.send_signal(signal.SIGCONT)
+
+    def restore_etcd(self) -> None:
+        """Goes back to the backup, revision included. Controllers are not told, so start without them."""
+        self.stop_api_server()
+        self._group.kill("etcd")
+        shutil.rmtree(self.folder / "etcd")
+        (self.folder / "etcd-backup").rename(self.folder / "etcd")
+        self._run("etcd", self._etcd_flags)
+        self.start_api_server()
+
     def _start(self) -> None:
         self._port, etcd_port, peer_port = free_ports(3)
         self.folder = self._group.folder
@@ -133,7 +152,8 @@ class Sandbox:
         self.key_file = self.ca_file.with_suffix(".key")
         self.kubeconfig = self.kubeconfig_for("admin")
 
-        self._run("etcd", flags.etcd(self.folder, etcd_port, peer_port))
+        self._etcd_flags = flags.etcd(self.folder, etcd_port, peer_port)
+        self._run("etcd", self._etcd_flags)
         self._api_server_flags = flags.api_server(self.key_file, self._write_tokens(), self._port, etcd_port)
         if self._with_audit:
             self._api_server_flags += self._audit_log().configure(COMPONENT_USERS)

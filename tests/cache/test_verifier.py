@@ -67,6 +67,16 @@ async def test_a_live_read_that_contradicts_the_cache_has_it_checked_at_once(clu
         await shows(store, "read", "unread")
 
 
+async def test_a_change_to_an_object_that_was_never_seen_has_the_cache_checked_at_once(cluster, proxy, maps):
+    async with running_cache(proxy.kubeconfig, silence=90) as cache:
+        store = cache.watch(maps)
+        await shows(store)
+        proxy.silence_watches()
+        _, changed = await cluster.create_all(map(manifests.config_map, ["missed", "changed"]))
+        await proxy.inject({"type": "MODIFIED", "object": changed})
+        await shows(store, "missed", "changed")
+
+
 async def test_a_watch_that_is_ahead_of_etcd_is_replaced_though_every_object_agrees(
     cluster, proxy, maps, clock, eventually
 ):
