@@ -21,7 +21,7 @@ class StorageClassConfig(Input):
 
 class AppsConfig(Input):
     enabled: bool = True
-    """Without the app view, the service needs fewer rights and holds fewer kinds."""
+    """Without the app view, the service needs fewer rights and watches fewer kinds."""
     id_label: LabelKey = "app.kubernetes.io/instance"
     version_label: LabelKey = "app.kubernetes.io/version"
     selector: SelectorText | None = None

@@ -8,7 +8,7 @@ from app.cache.records.pods import Pod
 from app.common.models import Output
 from app.common.times import is_plausible
 
-KEPT = 50
+MOST_ENTRIES = 50  # in each of an app's two lists
 
 
 class History(Output):
@@ -33,7 +33,7 @@ class History(Output):
         others = [each for each in self.incidents if each is not same]
         self.incidents = sorted(
             [seen, *others], key=lambda e: (e.last_at, e.pod_uid, e.container), reverse=True
-        )[:KEPT]
+        )[:MOST_ENTRIES]
 
     def add_scaling(self, seen: ScalingRecord) -> None:
         if any(
@@ -44,7 +44,7 @@ class History(Output):
         others = [each for each in self.scaling_records if each.id != seen.id]
         self.scaling_records = sorted(
             [seen, *others], key=lambda each: (each.last_at, each.id), reverse=True
-        )[:KEPT]
+        )[:MOST_ENTRIES]
 
 
 def incidents_of(pod: Pod) -> Iterator[Incident]:

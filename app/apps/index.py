@@ -1,4 +1,4 @@
-"""Which objects make up each app, kept current from the cache's changes."""
+"""Which objects make up each app, updated from the cache's changes."""
 
 import contextlib
 import functools

@@ -49,7 +49,7 @@ class PodEvents:
         return sum(map(len, self._readers.values()))
 
     def open(self, tenant: str, wants: Callable[[Pod], bool]) -> Reader:
-        """It hears of changes from now on, until it is closed or nobody holds it."""
+        """It hears of changes from now on, until it is closed or nobody refers to it."""
         self._readers = {name: readers for name, readers in self._readers.items() if readers}
         reader = Reader(wants)
         self._readers.setdefault(tenant, weakref.WeakSet()).add(reader)

@@ -1,4 +1,4 @@
-"""The leader's work for external apps: one task each, which probes the targets and keeps the objects right."""
+"""The leader's work for external apps: one task each, which probes the targets and writes the objects."""
 
 import asyncio
 import contextlib
@@ -119,7 +119,7 @@ class _ExternalApp:
             while True:
                 pause, problems = None, []
                 try:
-                    await (self._keep(external) if external else self._remove())
+                    await (self._reconcile(external) if external else self._remove())
                     backoff.reset()
                 except KubeError as error:
                     pause, problems = (
@@ -150,21 +150,21 @@ class _ExternalApp:
                 self.changed()
             await asyncio.sleep(probe.period)
 
-    async def _keep(self, external: External) -> None:
-        service = await self._keep_service(external)
+    async def _reconcile(self, external: External) -> None:
+        service = await self._reconcile_service(external)
         slices = self._index.own_slices
         present = {record.name: record for record in slices.indexed("service", self._key)}
         failure = None
         for name, wanted in wanted_slices(self._id, external, self._down).items():
-            held, body = present.pop(name, None), wanted.body(name, service, self._labels)
+            existing, body = present.pop(name, None), wanted.body(name, service, self._labels)
             if (
-                held is None
-                or held.readiness != wanted.readiness
-                or service.uid not in (o.uid for o in held.owners)
-                or not self._is_labelled(held)
+                existing is None
+                or existing.readiness != wanted.readiness
+                or service.uid not in (o.uid for o in existing.owners)
+                or not self._is_labelled(existing)
             ):
                 try:
-                    await self._write(slices, held, body)
+                    await self._write(slices, existing, body)
                 except KubeError as error:  # the other slices must still follow their targets
                     failure = failure or error
         for leftover in present.values():
@@ -175,22 +175,22 @@ class _ExternalApp:
     def _is_labelled(self, record: Record) -> bool:
         return self._labels.items() <= record.labels.items()
 
-    async def _keep_service(self, external: External) -> ExternalService:
+    async def _reconcile_service(self, external: External) -> ExternalService:
         services = self._index.own_services
-        held = services.get(self._tenant, self._id)
-        if held and held.serves(external) and self._is_labelled(held):
-            return held
+        existing = services.get(self._tenant, self._id)
+        if existing and existing.serves(external) and self._is_labelled(existing):
+            return existing
         body = manifest(SERVICES, self._id, spec=service_spec(external))
         body["metadata"]["labels"] = self._labels
-        return await self._write(services, held, body)
+        return await self._write(services, existing, body)
 
-    async def _write(self, store: Store[R], held: R | None, body: dict[str, object]) -> R:
+    async def _write(self, store: Store[R], existing: R | None, body: dict[str, object]) -> R:
         """Create what we lack and change only what is ours, so that nothing is ever taken over."""
         resource, metadata = store.kind.resource, body["metadata"]
         assert isinstance(metadata, dict)
-        if held:
-            metadata["resourceVersion"] = held.resource_version
-            answer = await self._client.patch(resource.path(self._tenant, held.name), body)
+        if existing:
+            metadata["resourceVersion"] = existing.resource_version
+            answer = await self._client.patch(resource.path(self._tenant, existing.name), body)
         else:
             try:
                 answer = await self._client.create(resource.collection(self._tenant), body)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import structlog
 from pydantic import ValidationError
 
-from app.apps.history import KEPT, History, incidents_of
+from app.apps.history import MOST_ENTRIES, History, incidents_of
 from app.apps.index import AppIndex, AppKey
 from app.apps.models import Incident, ScalingRecord
 from app.apps.scaling_events import SCALING_EVENTS, Event
@@ -31,7 +31,7 @@ log = structlog.get_logger()
 HISTORIES = own_resource("apphistories", "AppHistory")
 WRITE_GAP = 0.25  # between any two writes, however many apps are crashing
 MAX_HISTORIES = 10_000
-_MOST_PENDING = 4 * KEPT  # for one app
+_MOST_PENDING = 4 * MOST_ENTRIES  # for one app
 
 Observation = Incident | ScalingRecord
 
@@ -120,7 +120,7 @@ class Recorder:
         observations, document = self._pending.pop(key), self.document(key)
         try:
             history = self.history(key)
-        except Unreadable as error:  # writing over it would lose what it holds
+        except Unreadable as error:  # writing over it would lose its entries
             log.warning("could not store an app's history", why=str(error))
             return False
         before = history.model_copy()

@@ -1,1 +1,1 @@
-"""The in-memory view of the cluster: compact records, kept current by watches."""
+"""The in-memory view of the cluster: compact records, updated by watches."""

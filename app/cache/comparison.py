@@ -1,4 +1,4 @@
-"""Comparing what a live read found with what a store holds."""
+"""Comparing what a live read found with what is in a store."""
 
 import contextlib
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ class Comparison:
     def __init__(self, store: Store[Record], *, same_selection: bool) -> None:
         self._store = store
         kind = store.kind
-        self._holds_all = same_selection or not (kind.field_selector or kind.label_selector)
+        self._has_every_object = same_selection or not (kind.field_selector or kind.label_selector)
         self._revision_before = revision_of(store.version)
         self._changed: set[Key] = set()  # since the read began, so the store may be ahead of the read
         self.differing: dict[Key, int] = {}
@@ -31,7 +31,7 @@ class Comparison:
         if cached := self._store.get(record.namespace, record.name):
             differs = _identity(cached) != _identity(record)
         else:
-            differs = self._holds_all and self._store.kind.namespace in (None, record.namespace)
+            differs = self._has_every_object and self._store.kind.namespace in (None, record.namespace)
         if differs:
             self._suspect((record.namespace, record.name), record.revision)
 

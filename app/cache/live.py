@@ -1,4 +1,4 @@
-"""Live reads into the same records that the cache holds, for when the cache may be behind."""
+"""Live reads into the same records that the cache uses, for when the cache may be behind."""
 
 import asyncio
 import contextlib

@@ -1,4 +1,4 @@
-"""Keeps one store equal to the cluster: list, watch, and list again whenever continuity is in doubt."""
+"""Mirrors one kind into its store: list, watch, and list again whenever continuity is in doubt."""
 
 import asyncio
 import random

@@ -66,7 +66,7 @@ class Store(Generic[R]):
 
     @property
     def fresh(self) -> bool:
-        # By the clock, so that a process which was frozen wakes up distrusting what it holds.
+        # By the clock, so that a process which was frozen wakes up distrusting its cache.
         return time.monotonic() < self._trusted_until
 
     @property
@@ -78,7 +78,7 @@ class Store(Generic[R]):
         return f"the cache of {self.kind.resource.name} is not fresh: {why}"
 
     def follow(self, on_change: Callable[[R | None, R | None], object]) -> None:
-        """Subscribe for as long as the store lives, beginning with what it already holds."""
+        """Subscribe for as long as the store lives, beginning with the objects already in it."""
         self._on_change += (on_change,)
         for record in self:
             on_change(None, record)

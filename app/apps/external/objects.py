@@ -124,7 +124,7 @@ class WantedSlice(msgspec.Struct):
 
 
 def wanted_slices(app_id: str, external: External, down: Container[Endpoint]) -> dict[str, WantedSlice]:
-    """A slice has one address type and one port. One for a host name routes nothing, and only holds its readiness."""
+    """A slice has one address type and one port. One for a host name routes nothing, and only records its readiness."""
     slices: dict[str, WantedSlice] = {}
     for host, port in external.endpoints:
         address = address_of(host)

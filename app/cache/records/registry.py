@@ -61,6 +61,6 @@ def _key_in(name: str) -> tuple[str, str]:
 
 
 def record_name(tenant: str, app_id: str) -> str:
-    """An id is a label value, which may hold what a name cannot. The hash keeps such ids apart."""
+    """An id is a label value, which may contain what a name cannot. The hash tells such ids apart."""
     readable = re.sub("[^a-z0-9]+", "-", app_id.lower()).strip("-")
     return f"{tenant}.{readable}-{hashlib.sha256(app_id.encode()).hexdigest()[:10]}"
