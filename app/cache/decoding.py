@@ -1,9 +1,11 @@
 """Turning the API server's JSON into records, whatever it holds: one odd object must not fail a list or a watch."""
 
 import contextlib
+import functools
 import re
 import types
 import typing
+from collections.abc import Callable
 from datetime import datetime
 from typing import Any, TypeVar
 
@@ -21,8 +23,16 @@ ODDITIES = (ValueError, ArithmeticError, LookupError, TypeError, RecursionError,
 _DEEPEST = 100  # far deeper than any field that is read
 _TOKEN = re.compile(rb'"[^"\\]*(?:\\.[^"\\]*)*"|([\[{])|([\]}])')
 _OUT_OF_RANGE_TIME = re.compile(rb'"(?:(0000|-[0-9]{4,})|[1-9][0-9]{4,})-[0-9]{2}-[0-9]{2}T[0-9:.]+Z"')
-# Fields that `compact` decodes by itself are dropped in turn: none, those outside the metadata, and all.
-_RAW_FIELDS_TO_TRY = ("", ".metadata.", None)
+# Each time that `compact` fails, it is tried with fewer fields. These say which fields each try leaves out:
+# raw JSON goes first, since `compact` decodes that by itself, and the metadata goes last.
+_LEFT_OUT: tuple[Callable[[bool, bool], bool], ...] = (
+    lambda raw, metadata: False,
+    lambda raw, metadata: raw and not metadata,
+    lambda raw, metadata: raw,
+    lambda raw, metadata: not metadata,
+    lambda raw, metadata: raw or not metadata,
+)
+_fields = functools.cache(msgspec.structs.fields)
 
 
 def decode(body: bytes, shape: type[T]) -> T:
@@ -43,9 +53,9 @@ def decode_record(wire: type[WireObject[R]], body: bytes) -> R:
     except ODDITIES:
         body = bytes(decode(body, msgspec.Raw))
     faults: list[str] = []
-    for raw_prefix in _RAW_FIELDS_TO_TRY:
+    for leaves_out in _LEFT_OUT:
         try:
-            item = _Salvage(faults, raw_prefix).read(body, wire, "")
+            item = _Salvage(faults, leaves_out).read(body, wire, "")
             record: R = item.compact()
         except ODDITIES as error:
             faults.append(str(error)[:150])
@@ -59,9 +69,9 @@ def decode_record(wire: type[WireObject[R]], body: bytes) -> R:
 class _Salvage:
     """The slow way: decodes an object one field at a time."""
 
-    def __init__(self, faults: list[str], raw_prefix: str | None) -> None:
+    def __init__(self, faults: list[str], leaves_out: Callable[[bool, bool], bool]) -> None:
         self._faults = faults
-        self._raw_prefix = raw_prefix
+        self._leaves_out = leaves_out
 
     def read(self, raw: bytes, annotation: Any, path: str) -> Any:
         shape = _plain(annotation)
@@ -81,12 +91,10 @@ class _Salvage:
 
     def _struct(self, given: dict[str, msgspec.Raw], shape: Any, path: str) -> Any:
         values = {}
-        for field in msgspec.structs.fields(shape):
+        for field in _fields(shape):
             place = f"{path}.{field.encode_name}"
             raw = bytes(given.get(field.encode_name, b"null"))  # to Kubernetes, null and absent are the same
-            if field.type is msgspec.Raw and (
-                self._raw_prefix is None or not place.startswith(self._raw_prefix)
-            ):
+            if self._leaves_out(field.type is msgspec.Raw, place.startswith(".metadata")):
                 raw = b"null"
             if raw != b"null":
                 values[field.name] = self.read(raw, field.type, place)

@@ -117,6 +117,10 @@ async def set_taint(
     def decide(node: Node) -> Patch | None:
         if (ours in node.taints) == present:
             return None
+        if node.unreadable:  # the patch replaces the whole list, and would erase what could not be read
+            if present:
+                return None  # a drain works without it
+            raise KubeError(f"the node cannot be read: {node.unreadable}")
         others = [taint for taint in node.taints if taint.key != DRAINING]
         return {"spec": {"taints": [*others, ours] if present else others}}
 

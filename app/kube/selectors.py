@@ -44,7 +44,7 @@ class Requirement(msgspec.Struct, frozen=True, gc=False):
                 return value is not None
             case "DoesNotExist":
                 return value is None
-            case "Gt" | "Lt" if all(_INTEGER.fullmatch(text) for text in (value or "", *self.values)):
+            case "Gt" | "Lt" if self.values and all(map(_INTEGER.fullmatch, (value or "", *self.values))):
                 difference = int(value or "") - int(self.values[0])
                 return difference > 0 if self.operator == "Gt" else difference < 0
         return False
