@@ -27,6 +27,8 @@ from app.records.store import RecordStore
 
 log = structlog.get_logger()
 
+_LAG_PATIENCE = 15.0  # long enough for a watch that has fallen behind to be found out and replaced
+
 
 class KeyReused(Invalid):
     code, title = "idempotency-key-reused", "The Idempotency-Key was used for another request"
@@ -203,6 +205,8 @@ class OperationStore(Generic[Op]):
         operation.created_at = self.clock.now()
         spec, status = stored.spec_of(operation), stored.status_of(operation)
         await self.records.put(operation.id, None, spec=spec, status=status)
+        # A cache that shows it also shows every operation stored before it, with which it may conflict.
+        await self.documents.until(lambda: self.document(operation.id), _LAG_PATIENCE)
         return operation
 
     async def _find(self, operation_id: str) -> Document:

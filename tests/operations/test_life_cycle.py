@@ -58,8 +58,11 @@ async def test_an_operation_is_stored_before_its_202(serve, cluster, proxy):
 async def test_an_idempotency_key_names_one_operation(serve, cluster, proxy, sandbox):
     api = await serve(kubeconfig=proxy.kubeconfig)
     body, key = {"nodes": [await cluster.add_node()]}, {"Idempotency-Key": "first"}
-    [location] = set(await asyncio.gather(*(start(api, body, headers=key) for _ in range(8))))
-    await api.get(location, params={"wait": 60})
+    answers = await asyncio.gather(*(api.post("/v1/drains", json=body, headers=key) for _ in range(8)))
+    [location] = {answer.headers["Location"] for answer in answers}
+    assert sorted(answer.json()["replayed"] for answer in answers) == [False] + [True] * 7
+    assert not (await api.get(location, params={"wait": 60})).json()["replayed"]
+    assert "replayed" not in str(await stored(cluster))
     assert await start(api, {**body, "timeout": "1h"}, headers=key) == location  # the default, spelt out
     problem(
         await api.post("/v1/drains", json={**body, "force": True}, headers=key), 422, "idempotency-key-reused"
@@ -73,7 +76,8 @@ async def test_an_idempotency_key_names_one_operation(serve, cluster, proxy, san
 
     await api.stop()
     api = await serve()
-    assert await start(api, body, headers=key) == location
+    replay = await api.post("/v1/drains", json=body, headers=key)
+    assert (replay.headers["Location"], replay.json()["replayed"]) == (location, True)
     other_user = {**key, "Authorization": f"Bearer {sandbox.token('kubectl')}"}
     assert await start(api, body, headers=other_user) != location
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import time
 
 from app.sandbox import manifests
 from tests.support import drains
@@ -18,9 +19,11 @@ async def test_either_replica_serves_and_sigterm_hands_over(sandbox, cluster, sp
     # A lease that outlasts every wait here, so only a release can explain a hand-over.
     async with replicas(sandbox, spawn, config=reaper_config(rule), lease_duration=120) as add:
         leader, standby = await roles(*await asyncio.gather(add(), add()))
+        started = time.monotonic()  # until now, either may have tried to create the namespace and the CRDs
         await both_follow_a_drain_and_the_standby_cancels_it(cluster, leader, standby)
         await both_show_the_same_reapers_and_apps(cluster, leader, standby)
-        assert {path.rpartition("/drains")[1] for _, path in work_since(standby.proxy, 0)} == {"/drains"}
+        assert [method for method, _ in work_since(standby.proxy, started)] == ["POST", "PATCH"]
+        assert all("/drains" in path for _, path in work_since(standby.proxy, started))
         third, _ = await asyncio.gather(add(), requests_sent_to_both_give_one_drain(cluster, leader, standby))
         await workers_stop_before_the_lease_is_released(cluster, leader, standby)
         await the_leaders_own_node_is_drained(cluster, *await roles(standby, third))

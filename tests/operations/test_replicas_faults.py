@@ -9,8 +9,9 @@ import pytest
 
 from app.kube.errors import WriteRefused
 from app.sandbox import manifests
-from tests.support import drains
+from tests.support import drains, records
 from tests.support.kube import kube_client
+from tests.support.problems import problem
 from tests.support.replicas import LEASE, Gate, leads, replicas, roles, work_since
 from tests.support.waiting import eventually
 
@@ -147,3 +148,17 @@ async def test_a_lease_that_was_taken_unanswered_is_released_too(cluster, serve,
     await reads.reached()
     await second.stop()
     assert not (await cluster.get("Lease", "caretaker", second.namespace))["spec"]["holderIdentity"]
+
+
+async def test_a_replica_whose_watch_lags_still_refuses_a_second_drain_of_a_node(cluster, serve, proxy):
+    leader = await serve()
+    await roles(leader)
+    lagging = await serve(kubeconfig=proxy.kubeconfig)
+    node, _ = await drains.node_with_pods(cluster, "slow", stop_seconds="never")
+    await eventually(lambda: proxy.silence_watches(path="/drains$"))
+    first = await drains.start(leader, node)
+
+    refusal = await lagging.post("/v1/drains", json={"nodes": [node], "force": True})
+    problem(refusal, 409, "node-held")
+    assert first["id"] in refusal.text
+    assert list(await records.all_stored(cluster, "Drain")) == [first["id"]]
