@@ -7,7 +7,6 @@ import msgspec
 from app.cache.cache import Cache
 from app.cache.kinds import Kind
 from app.cache.records.base import Record, Wire, WireObject
-from app.cache.store import CATCH_UP
 from app.cleanup.models import ReaperTotals
 from app.kube.client import KubeClient
 from app.kube.errors import Conflict, ObjectMissing
@@ -61,21 +60,29 @@ class ReaperRecords:
         return record.totals if record else ReaperTotals()
 
     async def set_paused(self, name: str, user: str | None) -> None:
-        await _write(self._records, name, "spec", {"pausedBy": user} if user else {})
+        spec = {"pausedBy": user} if user else {}
+        patch = [{"op": "add", "path": "/spec", "value": spec}]
+        try:
+            await self._records.patch(name, patch)
+        except ObjectMissing:
+            try:
+                await self._records.put(name, None, spec=spec)
+            except Conflict:
+                await self._records.patch(name, patch)
 
     async def add_totals(self, client: KubeClient, name: str, more: ReaperTotals) -> None:
-        totals = self.totals(name)
-        status = {"deleted": totals.deleted + more.deleted, "failed": totals.failed + more.failed}
-        await _write(self._records.using(client), name, "status", status)
-
-
-async def _write(records: RecordStore[ReaperRecord], name: str, part: str, value: object) -> None:
-    """Replace the spec or the status, and leave the other as it is."""
-    patch = [{"op": "add", "path": f"/{part}", "value": value}]
-    try:
-        await records.patch(name, patch)
-    except ObjectMissing:
-        try:
-            await records.put(name, None, catch_up=CATCH_UP, **{part: value})
-        except Conflict:
-            await records.patch(name, patch)
+        """The write names the version that it adds to, so an old leader's late one cannot lower the totals."""
+        records, record = self._records.using(client), self._records.get(name)
+        while True:
+            totals = record.totals if record else ReaperTotals()
+            status = {"deleted": totals.deleted + more.deleted, "failed": totals.failed + more.failed}
+            if record is None:
+                with contextlib.suppress(Conflict):
+                    await records.put(name, None, status=status)
+                    return
+            else:
+                with contextlib.suppress(Conflict, ObjectMissing):
+                    metadata = {"resourceVersion": record.resource_version}
+                    await records.patch(name, {"metadata": metadata, "status": status})
+                    return
+            record = await records.read(name)
