@@ -6,14 +6,17 @@ import subprocess
 import tarfile
 from pathlib import Path
 
-COMMIT = "10131c9"
+COMMIT = "10131c967c840d98ad46e25f882c073698f532b9"
 ROOT = Path(__file__).parents[2]
 FIXTURES = Path(__file__).parent / "fixtures"
 
 
 def extract(folder):
     command = ["git", "-C", ROOT, "archive", COMMIT, "app", "examples", "helm", "openapi", "schema"]
-    advice = f"These tests run the first release, and need git and its commit {COMMIT}: try `git fetch --unshallow`."
+    advice = (
+        f"This test runs the first release, so it needs git and the commit {COMMIT}. "
+        "A shallow clone lacks that commit: run `git fetch --unshallow`."
+    )
     try:
         done = subprocess.run(command, capture_output=True)
     except FileNotFoundError as error:
