@@ -21,14 +21,16 @@ _PROVIDER_ID = re.compile(r"(?:aws:///([-a-z0-9]*)/)?i-[0-9a-f]{8,17}")
 _MOST_FILTER_VALUES = 200
 _GONE_WITHIN = {"Instance": 600, "Route": 60}
 _PAGING = {"PageSize": 100}  # the most that DescribeRouteTables takes
-_SETTINGS = AioConfig(
-    connect_timeout=5, read_timeout=20, retries={"mode": "standard", "total_max_attempts": 4}
-)
 
 
 class Aws(Cloud):
     def __init__(self, config: CloudConfig) -> None:
         self._config = config
+        self._settings = AioConfig(
+            connect_timeout=5,
+            read_timeout=config.request_timeout,
+            retries={"mode": "standard", "total_max_attempts": config.retries + 1},
+        )
         self._clients: dict[str, Any] = {}
         self._opening = asyncio.Lock()
         self._stack = contextlib.AsyncExitStack()
@@ -177,7 +179,9 @@ class Aws(Cloud):
                     # A client that is made without credentials never looks for them again.
                     if await session.get_credentials() is None:
                         raise CloudError("the AWS SDK found no credentials")
-                    opening = session.create_client(service, region, endpoint_url=endpoint, config=_SETTINGS)
+                    opening = session.create_client(
+                        service, region, endpoint_url=endpoint, config=self._settings
+                    )
                     self._clients[service] = await self._stack.enter_async_context(opening)
             yield self._clients[service]
         except ClientError as error:

@@ -1,6 +1,5 @@
 """Azure's virtual machines and resource groups, through the official async management clients."""
 
-import asyncio
 import re
 from collections.abc import Collection
 from typing import Any
@@ -15,10 +14,9 @@ from app.cache.records.nodes import Node
 from app.cloud.azure_replies import every_page, found, says_gone, translated
 from app.cloud.config import CloudConfig
 from app.cloud.interface import Asset, AssetKind, Cloud, CloudError, MachineState
+from app.common.clock import Clock
 from app.common.tasks import for_each
 
-CLIENT_OPTIONS: dict[str, Any] = {"connection_timeout": 5, "read_timeout": 20, "retry_total": 3}
-POLL_EVERY = 5.0  # unless Azure sends Retry-After
 DELETES_WITHIN = 3600.0
 
 _MACHINE = re.compile(
@@ -30,11 +28,24 @@ _MACHINE = re.compile(
 
 
 class Azure(Cloud):
-    def __init__(self, config: CloudConfig) -> None:
+    def __init__(
+        self,
+        config: CloudConfig,
+        clock: Clock | None = None,
+        credential: Any = None,
+        poll_every: float = 5,  # unless Azure sends Retry-After
+        **options: Any,  # for the SDK's clients
+    ) -> None:
+        self._clock = clock or Clock()
+        self._poll_every = poll_every
         self._config = config
         self._subscription = (config.subscription_id or "").lower()
-        self._credential = DefaultAzureCredential()
-        options = dict(CLIENT_OPTIONS)
+        self._credential = credential or DefaultAzureCredential()
+        options |= {
+            "connection_timeout": 5,
+            "read_timeout": config.request_timeout,
+            "retry_total": config.retries,
+        }
         if config.endpoint:
             endpoint = config.endpoint.rstrip("/")
             options |= {"base_url": endpoint, "credential_scopes": [f"{endpoint}/.default"]}
@@ -87,19 +98,19 @@ class Azure(Cloud):
     async def remove(self, asset: Asset) -> None:
         async with translated():
             try:
-                async with asyncio.timeout(DELETES_WITHIN):
+                async with self._clock.timeout(DELETES_WITHIN):
                     await self._delete(asset)
                     # The SDK reports success at once for a 202 that names nothing to poll.
                     while (entry := await self._get(asset.kind, asset.id)) is not None:
                         if not _is_going(entry):
                             raise CloudError("Azure ended the deletion, but it is still there")
-                        await asyncio.sleep(POLL_EVERY)
+                        await self._clock.sleep(self._poll_every)
             except TimeoutError:
                 raise CloudError(f"Azure did not end the deletion in {DELETES_WITHIN:g} seconds") from None
 
     async def _delete(self, asset: Asset) -> None:
         # Only the polls are retried here. Another DELETE needs fresh evidence, so that is the reaper's to send.
-        options: dict[str, Any] = {"retry_total": 0, "polling": AsyncARMPolling(POLL_EVERY)}
+        options: dict[str, Any] = {"retry_total": 0, "polling": AsyncARMPolling(self._poll_every)}
         try:
             if asset.kind == "Instance":
                 group = _parts(asset.id)["group"]

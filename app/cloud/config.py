@@ -2,8 +2,9 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
+from app.common.durations import PositiveDuration
 from app.common.models import Input, matching, schema_of
 from app.kube.resources import GROUP
 
@@ -26,6 +27,10 @@ class CloudConfig(Input):
     subscription_id: Word | None = None
     """Azure; required."""
     endpoint: Annotated[str, matching(_URL, 512, "an http or https URL"), schema_of(_URL, 512)] | None = None
+    request_timeout: PositiveDuration = 20
+    """How long the cloud may be silent in answering one request."""
+    retries: int = Field(3, ge=0, le=10)
+    """How often the provider's SDK repeats a request that failed."""
 
     @property
     def tag(self) -> str:

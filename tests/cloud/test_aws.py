@@ -5,7 +5,6 @@ import json
 import os
 
 import pytest
-from aiobotocore.config import AioConfig
 
 from app.sandbox import manifests
 from tests.support import cleanups, drains
@@ -34,10 +33,8 @@ async def aws(moto, cluster, monkeypatch):
 
 
 @pytest.fixture
-def no_retries(monkeypatch):
-    monkeypatch.setattr(
-        "app.cloud.aws._SETTINGS", AioConfig(read_timeout=2, retries={"total_max_attempts": 1})
-    )
+def no_retries(aws):
+    aws.settings = {"requestTimeout": "2s", "retries": 0}
 
 
 def reaper(rule, *, name="reaper", every="300ms", armed=True, **fields):

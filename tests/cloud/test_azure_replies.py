@@ -20,8 +20,8 @@ async def arm(sandbox, monkeypatch):
 
 
 @pytest.fixture
-async def cloud(arm):
-    cloud = azure.Azure(CloudConfig.model_validate(arm.config()["cloud"]))
+async def cloud(arm, clock):
+    cloud = azure.Azure(CloudConfig.model_validate(arm.config()["cloud"]), clock)
     yield cloud
     await cloud.close()
 
@@ -67,7 +67,7 @@ async def test_a_throttled_list_waits_as_told_and_is_still_checked(arm, cloud):
         await cloud.list_assets("Instance")
 
 
-async def test_a_deletion_that_does_not_remove_it_is_a_failure(arm, cloud, asset, monkeypatch):
+async def test_a_deletion_that_does_not_remove_it_is_a_failure(arm, cloud, asset, clock):
     for cause, reply in {
         "answered 409: ScopeLocked": lambda: error(409, "ScopeLocked"),
         "answered 429": lambda: error(429, "TooManyRequests", **{"Retry-After": "1"}),
@@ -85,7 +85,7 @@ async def test_a_deletion_that_does_not_remove_it_is_a_failure(arm, cloud, asset
         await cloud.remove(asset)
 
     arm.held = {asset.name}
-    monkeypatch.setattr(azure, "DELETES_WITHIN", 0.1)
+    arm.fault = lambda request: clock.skip(azure.DELETES_WITHIN) if "/operations/" in request.path else None
     with pytest.raises(CloudError, match="did not end the deletion"):
         await cloud.remove(asset)
 

@@ -3,7 +3,6 @@
 import pytest
 from aiohttp import web
 
-from app.cloud import azure
 from tests.support.azure import OURS, SUBSCRIPTION, error, hang, machine_id, simulated_azure
 from tests.support.cleanups import names, reaper_where
 
@@ -165,9 +164,10 @@ async def test_a_node_goes_only_when_azure_says_that_its_machine_is_gone(arm, cl
         "answered 503": lambda _: error(503, "ServiceUnavailable"),
         "SubscriptionNotFound": lambda _: error(404, "SubscriptionNotFound"),
     }
-    azure.CLIENT_OPTIONS.update(read_timeout=1, retry_total=0)  # the fixture's own copy
+    config = arm.config(reaper={"type": "terminatedNodes", "matchFor": 0})
+    config["cloud"] |= {"requestTimeout": "1s", "retries": 0}
     arm.fault = hang
-    api = await serve(config=arm.config(reaper={"type": "terminatedNodes", "matchFor": 0}))
+    api = await serve(config=config)
 
     for cause, arm.fault in faults.items():
         await halted(api, cause)

@@ -81,6 +81,7 @@ class AwsAccount:
         self.calls = []
         self.intercept = None  # awaited with each call; what it returns is the reply
         self.young = set()  # all other instances and hosts were made long ago
+        self.settings = {}  # more of the configuration's `cloud` section
         self.hidden = set()  # instances that only IncludeManagedResources shows
         self.blackholes = set()  # destinations
         self.additions = {}  # XML to add to an instance or host, by its id
@@ -111,7 +112,7 @@ class AwsAccount:
 
     def config(self, *reapers):
         cloud = {"provider": "aws", "clusterId": self.cluster_id, "region": REGION, "endpoint": self.url}
-        return {"cloud": cloud, "reapers": list(reapers)}
+        return {"cloud": cloud | self.settings, "reapers": list(reapers)}
 
     def tags(self, resource_type, tags=None):
         tags = {OWNER: self.cluster_id, **(tags or {})}

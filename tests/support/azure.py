@@ -1,6 +1,7 @@
 """A loopback stand-in for Azure Resource Manager, which the real SDK talks to."""
 
 import asyncio
+import functools
 import re
 import ssl
 import time
@@ -174,9 +175,8 @@ async def simulated_azure(sandbox, monkeypatch):
         "use_env_settings": False,
         "retry_backoff_factor": 0,
     }
-    monkeypatch.setattr(azure, "DefaultAzureCredential", FixedCredential)
-    monkeypatch.setattr(azure, "CLIENT_OPTIONS", azure.CLIENT_OPTIONS | options)
-    monkeypatch.setattr(azure, "POLL_EVERY", 0.02)
+    provider = functools.partial(azure.Azure, credential=FixedCredential(), poll_every=0.02, **options)
+    monkeypatch.setattr(azure, "Azure", provider)
     arm = Arm()
     arm.add_group("Nodes", tags=None)
     async with https_server(sandbox, arm.handle) as arm.url, session:
