@@ -2,10 +2,13 @@
 # A cluster that runs Fission.
 # Nothing here is armed. Read a reaper's candidates at /v1/reapers, then add `armed: true` to it.
 x-functions: &functions
-  namespaces: [fission-function]
+  # Fission's chart runs a function in the namespace of its Function: `defaultNamespace`, and each of
+  # `additionalFissionNamespaces`. If you set the deprecated `functionNamespace`, name that one too.
+  namespaces: [default]
 
 reapers:
   # List every executor instance that is alive: what carries any other id is garbage.
+  # An executor picks a new id at each start. The reaper then halts until you list that id.
   - name: earlier-executors
     rule:
       <<: *functions

@@ -21,13 +21,18 @@ class Entry(NamedTuple):
 
 
 class OwnerGraph:
-    """It knows only the kinds in `stores`. Where two hold versions of one object, both are reported."""
+    """It knows only what its stores hold. Where two hold versions of one object, both are reported."""
 
     def __init__(self, stores: list[Store[Any]]) -> None:
         self.stores = stores
+        self.others: list[Store[Any]] = []  # of the remaining kinds, added for a while
+        self.forbidden: set[str] = set()  # the kinds that are missing because they may not be listed
+
+    def _all(self) -> list[Store[Any]]:
+        return self.stores + self.others
 
     def children(self, owner: Record) -> Iterator[Entry]:
-        for store in self.stores:
+        for store in self._all():
             if "owner" in store.kind.indexes:
                 for record in store.indexed("owner", owner.uid):
                     yield Entry(store, record)
@@ -44,18 +49,18 @@ class OwnerGraph:
         return list(found.values())
 
     def is_namespace(self, record: Record) -> bool:
-        stores = () if record.namespace else self.stores
+        stores = () if record.namespace else self._all()
         found = (store.get("", record.name) for store in stores if store.kind.resource == NAMESPACES)
         return any(each and each.uid == record.uid for each in found)
 
     def _contents(self, record: Record) -> list[Entry]:
-        stores = self.stores if self.is_namespace(record) else ()
+        stores = self._all() if self.is_namespace(record) else ()
         return [Entry(store, each) for store in stores for each in store.in_namespace(record.name)]
 
     def owner(self, child: Record, reference: Owner | None) -> Entry | None:
         """None unless the graph holds that very object. A namesake is not the owner."""
         if reference is not None:
-            for store in self.stores:
+            for store in self._all():
                 if store.kind.resource.kind == reference.kind:
                     namespace = child.namespace if store.kind.resource.namespaced else ""
                     found = store.get(namespace, reference.name)

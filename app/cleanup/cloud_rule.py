@@ -36,6 +36,7 @@ class Inventory:
         anonymous = {node.name: _aliases(node) for node in nodes if not node.provider_id}
         self._aliases = set[str]().union(*(_aliases(node) for node in nodes if not _names_a_machine(node)))
         known = set[str]().union(*(machine.aliases for machine in machines))
+        self._unreadable = [node.name for node in nodes if node.unreadable and not node.provider_id]
         self._unplaced = [name for name, aliases in anonymous.items() if not aliases & known]
 
     def accounts_for(self, machine: Asset) -> bool:
@@ -43,6 +44,8 @@ class Inventory:
 
     def doubt_about(self, machine: Asset) -> str | None:
         """A Node with no providerID may be on any machine whose addresses we cannot compare."""
+        if self._unreadable:
+            return f"The Node {self._unreadable[0]} cannot be read, so it may run on {machine.name}."
         if self._unplaced and not machine.knows_addresses:
             return f"The Node {self._unplaced[0]} has no providerID, so it may run on {machine.name}."
         return None

@@ -8,6 +8,8 @@ from app.cleanup.items import Item
 from app.common.problems import ProblemError
 from app.common.times import after
 
+OVERRIDE = "Nothing is deleted unless a person applies a preview."
+
 
 class Halted(ProblemError):
     status, code, title = 409, "cleanup-halted", "A limit stopped the cleanup before it deleted anything"
@@ -45,6 +47,25 @@ class Sightings:
         }
 
 
+class Settling:
+    """Halts a reaper while objects that were accounted for begin to match, since the rest may follow."""
+
+    def __init__(self, seconds: float) -> None:
+        self._seconds = seconds
+        self._accounted_for: set[str] = set()
+        self._until: datetime | None = None
+
+    def note(self, survey: Survey, accounted_for: set[str], now: datetime) -> None:
+        if any(item.matched_since and item.uid in self._accounted_for for item in survey.items):
+            self._until = after(now, self._seconds)
+        self._accounted_for = accounted_for if self._seconds else set()
+        if self._until and now < self._until:
+            survey.look_again(self._until)
+            survey.implausible = (
+                survey.implausible or "Objects that were in use a moment ago have begun to match"
+            )
+
+
 def await_match_for(survey: Survey, since: Mapping[str, datetime], match_for: float, now: datetime) -> None:
     """Turn what has not yet matched for long enough into pending items."""
     for item in survey.items:
@@ -70,7 +91,7 @@ def halt_reason(survey: Survey, max_deletions: int) -> str | None:
     why = survey.implausible
     if (matched := sum(item.matched_since is not None for item in survey.items)) > max_deletions:
         why = f"{matched} objects match, which is more than maxDeletions ({max_deletions})"
-    return why and f"{why}. Nothing is deleted unless a person applies a preview."
+    return why and f"{why}. {OVERRIDE}"
 
 
 def due(items: Iterable[Item]) -> list[Item]:

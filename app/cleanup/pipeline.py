@@ -12,7 +12,10 @@ import itertools
 from collections.abc import AsyncIterator, Callable, Mapping
 from datetime import datetime
 
+import structlog
+
 from app.cache import live
+from app.cache.graph import Entry
 from app.cache.kinds import kind_of
 from app.cleanup import limits, protection
 from app.cleanup.items import Item
@@ -29,16 +32,20 @@ from app.cleanup.targets.base import (
     RuleDependencies,
 )
 from app.cleanup.targets.deletion import ClusterTarget, is_half_deleted, why_still_there
-from app.cleanup.verdicts import Keep, LookAgain, Protected, Remove, Unknown, Verdict
-from app.cleanup.view import View
-from app.common.tasks import Backoff, for_each
+from app.cleanup.targets.dependents import Dependents
+from app.cleanup.verdicts import Keep, LookAgain, Remove, Unknown, Verdict
+from app.common.tasks import Backoff, for_each, in_slices
 from app.common.times import after
 from app.events.event import Actor
 from app.kube.client import KubeClient
 from app.kube.errors import Conflict, KubeError, WriteRefused
+from app.kube.resources import CLAIMS
+
+log = structlog.get_logger()
 
 _ATTEMPTS = 5  # at one object whose requests fail, or which keeps changing
 _STUCK_AFTER = 3.0
+_NO_WAIT = 0.2  # evidence this young counts as just read
 
 
 class Pipeline:
@@ -48,12 +55,20 @@ class Pipeline:
         dependencies: RuleDependencies,
         sightings: Sightings,
         wake: Callable[[], object] = lambda: None,
+        period: float | None = None,
     ) -> None:
+        """`wake` and `period` are a reaper's, which surveys again and again."""
         self._rule = rule
+        self._period = period
         self._dependencies = dependencies
         self._clock = dependencies.clock
         self._sightings = sightings
+        self._settling = limits.Settling(rule.settles_for)
+        self._has_logged_error = False
         self.target = target_for(rule, dependencies, Observer(wake, sightings, self._would_remove))
+        self._dependents = Dependents(self.target.graph, dependencies)
+        self._surveyed_at = self._clock.monotonic()
+        self._chosen: set[str] = set()  # by a cleanup
 
     @contextlib.asynccontextmanager
     async def opened(self) -> AsyncIterator["Pipeline"]:
@@ -68,28 +83,71 @@ class Pipeline:
         await self.target.ready()
         self.target.require_evidence()
         self._sightings.interrupted, self._sightings.resting_on = set(), {}
-        survey, orphaned, accounted_for = Survey(), 0, 0
+        survey, orphaned, accounted_for = Survey(), 0, set[str]()
+        async for candidate, verdict, now in self._verdicts(survey):
+            if isinstance(verdict, Keep):
+                if verdict.compared:
+                    accounted_for.add(candidate.uid)
+            elif (item := self._describe(candidate, verdict, now)).reason:
+                survey.items.append(item)
+                orphaned += isinstance(verdict, Remove) and verdict.compared and bool(item.matched_since)
+            if wake_at := _next_change(candidate, verdict, now):
+                survey.look_again(wake_at)
+        self.target.require_evidence()
+        if self._period or self._rule.doubts_halt_cleanups:
+            survey.implausible = self._rule.implausible(orphaned, len(accounted_for), self.target.evidence)
+        self._settling.note(survey, accounted_for, self._clock.now())
+        return survey
+
+    async def _verdicts(self, survey: Survey) -> AsyncIterator[tuple[Candidate, Verdict, datetime]]:
+        """What would be removed is judged a second time, once the graph has all that would go with it."""
+        self._dependents.withdraw()
+        matches: list[ObjectCandidate] = []
         async for candidates in self.target.candidates(survey):
             now = self._clock.now()  # after the last read, or a slow pass would count as two
             for candidate in candidates:
                 verdict = self._judge(candidate, now)
-                if isinstance(verdict, Keep):
-                    accounted_for += verdict.compared
-                elif (item := self._describe(candidate, verdict, now)).reason:
-                    survey.items.append(item)
-                    orphaned += isinstance(verdict, Remove) and verdict.compared and bool(item.matched_since)
-                if wake_at := _next_change(candidate, verdict, now):
-                    survey.look_again(wake_at)
-        self.target.require_evidence()
-        survey.implausible = self._rule.implausible(orphaned, accounted_for, self.target.evidence)
-        return survey
+                goes = isinstance(verdict, Remove) and not _going_since(candidate, now)
+                if goes and isinstance(candidate, ObjectCandidate):
+                    matches.append(candidate)
+                else:
+                    yield candidate, verdict, now
+        self._surveyed_at = self._clock.monotonic()
+        if not matches:
+            return
+        await self._dependents.cover({each.subject.namespace for each in matches})
+        claims: set[str] = set()
+        async for some in in_slices(matches):
+            now = self._clock.now()
+            for match in some:
+                if isinstance(verdict := self._judge(match, now), Remove) and verdict.scale_to is None:
+                    going = self.target.graph.dependents(match.subject, orphan=verdict.orphan)
+                    claims.update(each.record.uid for each in going if each.resource == CLAIMS)
+                yield match, verdict, now
+        survey.warnings += self._dependents.warnings(len(claims))
 
     # Judge
 
     def _judge(self, candidate: Candidate, now: datetime) -> Verdict:
-        verdict = self._rule.judge(candidate.subject, candidate.evidence, now)
-        if isinstance(verdict, Remove | LookAgain) and not _going_since(candidate, now):
-            return self._protect(candidate, verdict, now) or verdict
+        subject = candidate.subject
+        if isinstance(candidate, ObjectCandidate):
+            if candidate.subject.unreadable:
+                return Unknown(candidate.store.why_unreadable(candidate.subject))
+            if self._rule.rests_on_own_marker and protection.is_derived(
+                Entry(candidate.store, candidate.subject)
+            ):
+                return Keep("its marker is a copy of its controller's")
+        try:
+            if not self._rule.selects(subject):
+                return Keep("the rule no longer selects it")
+            verdict = self._rule.judge(subject, candidate.evidence, now)
+            if isinstance(verdict, Remove | LookAgain) and not _going_since(candidate, now):
+                return self._protect(candidate, verdict, now) or verdict
+        except Exception as error:  # one odd object must not stop the others
+            if not self._has_logged_error:
+                self._has_logged_error = True
+                log.exception("a rule failed on an object", rule=self._rule.type, name=subject.name)
+            return Unknown(f"The rule failed on it with {type(error).__name__}; the log has the details.")
         return verdict
 
     def _would_remove(self, candidate: Candidate) -> bool:
@@ -97,16 +155,19 @@ class Pipeline:
 
     # Protect
 
-    def _protect(self, candidate: Candidate, verdict: Remove | LookAgain, now: datetime) -> Protected | None:
+    def _protect(self, candidate: Candidate, verdict: Remove | LookAgain, now: datetime) -> Unknown | None:
         if isinstance(candidate, AssetCandidate):
             return protection.of_asset(candidate.subject)
-        if own := protection.of_object(candidate.subject, now):
+        graph = self.target.graph
+        # Marks against pruning say nothing against scaling down.
+        marks = not (isinstance(verdict, Remove) and verdict.scale_to is not None)
+        own_marks = marks and not self._rule.rests_on_own_marker
+        if own := protection.of_object(candidate.subject, now, graph, prune_marks=own_marks):
             return own
-        if isinstance(verdict, Remove) and isinstance(candidate.evidence, View):
-            return protection.of_dependents(
-                candidate.evidence.graph.dependents(candidate.subject, orphan=verdict.orphan), now
-            )
-        return None
+        dependents = (
+            graph.dependents(candidate.subject, orphan=verdict.orphan) if isinstance(verdict, Remove) else []
+        )
+        return protection.of_dependents(dependents, now, graph, prune_marks=marks)
 
     def _describe(self, candidate: Candidate, verdict: Unknown | LookAgain | Remove, now: datetime) -> Item:
         item = candidate.item()
@@ -132,10 +193,21 @@ class Pipeline:
     def limit(self, survey: Survey, since: Mapping[str, datetime], match_for: float) -> str | None:
         """Postpone what has not matched for long enough, and return why nothing at all may go, if that is so."""
         limits.await_match_for(survey, since, match_for, self._clock.now())
+        for item in limits.due(survey.items) if self._dependencies.taken else ():
+            if why := self._why_taken(item):
+                item.outcome, item.message = "pending", why
+                survey.look_again(after(self._clock.now(), 1))
+        if not self._period:
+            self._chosen.update(item.uid for item in limits.due(survey.items))
         # A counter that first appears at one would hide that deletion from `rate()`.
         for kind, reason in {(item.kind, item.reason) for item in survey.items if item.outcome != "kept"}:
             self._dependencies.metrics.deleted.labels(kind, self._rule.type, reason)
         return limits.halt_reason(survey, self._rule.max_deletions)
+
+    def _why_taken(self, item: Item) -> str | None:
+        """A reaper leaves alone what a running cleanup has chosen, so that the cleanup's record tells the story."""
+        cleanup = self._dependencies.taken_by(item.uid) if self._period else None
+        return cleanup and f"The cleanup {cleanup} has taken it."
 
     def _require_due(self, item: Item, candidate: Candidate) -> Remove:
         now = self._clock.now()
@@ -146,6 +218,8 @@ class Pipeline:
                 raise NotRemoved("kept", verdict.why, verdict.reason)
             case LookAgain():
                 raise NotRemoved("pending", verdict.why)
+        if why := self._why_taken(item):
+            raise NotRemoved("pending", why, retry_at=after(now, 1))
         if item.uid in self._sightings.interrupted:
             raise NotRemoved("pending", "Its match was interrupted, so matchFor starts again.")
         if verdict.not_before and now < verdict.not_before:
@@ -155,17 +229,30 @@ class Pipeline:
     # Confirm
 
     @contextlib.asynccontextmanager
-    async def _confirmed(self, verdict: Remove) -> AsyncIterator[KubeClient]:
-        """Check by live reads what the verdict says of other objects."""
-        client = self._dependencies.client
-        try:
-            await _confirm_others(verdict, client)
-        except KubeError as error:
-            # It may be this one read that is refused, and that must not stop the other objects.
+    async def _confirmed(
+        self, item: Item, candidate: Candidate, verdict: Remove
+    ) -> AsyncIterator[KubeClient]:
+        """Wait for a request slot first, so that no queue lies between the last checks and the removal."""
+        if isinstance(candidate, AssetCandidate):  # the cloud's requests need no slot
+            yield self._dependencies.client
+            return
+        asked_at, requests = self._clock.monotonic(), len(verdict.witnesses) + len(verdict.absent) + 1
+        async with self._dependencies.client.bulk().reserved(requests) as client:
+            await self._dependents.refresh(client.paced())
+            if self.target.graph.is_namespace(candidate.subject):
+                await self._dependents.confirm_contents(client.paced(), candidate.subject.name)
+            if self._clock.monotonic() - asked_at > _NO_WAIT:
+                candidate = await self.target.after_wait(candidate)
             self.target.require_evidence()
-            why = f"It stays, because a live read to confirm the reason failed: {error}"
-            raise NotRemoved("failed", why[:300], retry=error.passing) from error
-        yield client.bulk().fenced(self.target.require_evidence)
+            self._require_due(item, candidate)
+            try:
+                await _confirm_others(verdict, client)
+            except KubeError as error:
+                # It may be this one read that is refused, and that must not stop the other objects.
+                self.target.require_evidence()
+                why = f"It stays, because a live read to confirm the reason failed: {error}"
+                raise NotRemoved("failed", why[:300], retry=error.passing) from error
+            yield client.fenced(self.target.require_evidence)
 
     # Remove
 
@@ -180,6 +267,12 @@ class Pipeline:
                 result.gone.add_done_callback(functools.partial(_report_vanished, actor, item))
             done(item, result)
 
+        if cleanup := actor.operation:
+            self._chosen.update(item.uid for item in items)
+            self._dependencies.taken[cleanup] = self._chosen
+            self.target.exit_stack.callback(self._dependencies.taken.pop, cleanup, None)
+        if items and isinstance(self.target, ClusterTarget):
+            await self._dependents.cover({item.namespace for item in items}, since=self._surveyed_at)
         shared, own_width = self._dependencies, self.target.own_width
         for _, group in itertools.groupby(sorted(items, key=lambda i: i.stage), lambda i: i.stage):
             stage = list(group)
@@ -223,7 +316,8 @@ class Pipeline:
                 return target.under_way(candidate.store, candidate.subject)
             verdict = self._require_due(item, candidate)
             with contextlib.suppress(Conflict):
-                result = await target.remove(candidate, verdict, functools.partial(self._confirmed, verdict))
+                confirmed = functools.partial(self._confirmed, item, candidate, verdict)
+                result = await target.remove(candidate, verdict, confirmed)
                 result.reason, result.details = verdict.reason, verdict.details
                 result.message = result.message or verdict.message
                 return result

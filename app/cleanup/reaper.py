@@ -15,6 +15,7 @@ from app.cleanup.models import CleanupItem, ReaperConfig, ReaperTotals, ReaperVi
 from app.cleanup.pipeline import Pipeline
 from app.cleanup.reaper_records import ReaperRecord, ReaperRecords
 from app.cleanup.targets.base import NoEvidence, Result, RuleDependencies
+from app.cleanup.targets.idle import release_leases
 from app.common.tasks import Backoff, Signal, unless
 from app.common.times import after
 from app.events.event import Actor
@@ -97,7 +98,9 @@ class Reaper:
     async def run(self) -> None:
         while True:
             try:
-                pipeline = Pipeline(self.config.rule, self._dependencies, self.sightings, self._woken)
+                pipeline = Pipeline(
+                    self.config.rule, self._dependencies, self.sightings, self._woken, self.config.period
+                )
                 async with pipeline.opened():
                     self._halt("Its first lists are under way.", quietly=True)
                     await pipeline.target.ready()
@@ -206,6 +209,8 @@ class Reaper:
         paused = self._records.store.until(lambda: self._records.paused_by(self.config.name))
         await unless(paused, pipeline.remove(due, self._actor, self._count))
         await pipeline.target.tidy()
+        if self._records.paused_by(self.config.name):
+            await release_leases(self.config.rule, self._dependencies)
 
     def _count(self, item: Item, result: Result) -> None:
         def add_deleted(_: object = None) -> None:

@@ -3,12 +3,12 @@
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from datetime import datetime
-from fnmatch import fnmatchcase
 from typing import Annotated, Any, ClassVar
 
-from pydantic import Field, field_validator
+from pydantic import Field, ValidationInfo, field_validator
 
 from app.cache.records.base import Record
+from app.cleanup.namespaces import check, inclusions, is_glob
 from app.cleanup.verdicts import Verdict
 from app.cleanup.view import KindName, resolve, resolve_target
 from app.common.durations import Duration
@@ -22,7 +22,9 @@ _PATTERN = r"[-a-z0-9*?\[\]!]+"
 _KIND = r"[A-Za-z][-A-Za-z0-9.]*"
 
 NamespacePattern = Annotated[
-    str, matching(_PATTERN, 63, "a namespace's name, or a glob such as ci-*"), schema_of(_PATTERN, 63)
+    str,
+    matching(_PATTERN, 64, "a namespace's name, a glob such as ci-*, or an exclusion such as !ci-1"),
+    schema_of(_PATTERN, 64),
 ]
 KindText = Annotated[
     str,
@@ -35,6 +37,9 @@ KindList = Annotated[list[KindText], Field(min_length=1, max_length=50)]
 class Rule(Input):
     default_every: ClassVar[float] = 120
     polls: ClassVar[bool] = False  # it has no watch, so it acts only on what two successive passes agree on
+    rests_on_own_marker: ClassVar[bool] = False  # the object asks to go, which beats marks against pruning
+    doubts_halt_cleanups: ClassVar[bool] = True  # otherwise `implausible` halts only reapers
+    settles_for: ClassVar[float] = 0  # how long a reaper halts after an object that was accounted for matches
 
     type: str
     match_for: Duration = 0
@@ -53,6 +58,9 @@ class Rule(Input):
         """The kinds that the service must `read`, `delete`, `patch` or `scale`. The chart grants exactly these."""
         return {}
 
+    def selects(self, subject: Any, /) -> bool:
+        return True
+
     def stage(self, resource: str) -> int:
         """Objects of an earlier stage are removed before those of a later one."""
         return 0
@@ -64,8 +72,15 @@ class Rule(Input):
 
 class KubeRule(Rule):
     namespaces: list[NamespacePattern] = Field(min_length=1, max_length=100)
-    """Names or globs. A glob never matches `kube-*` or Caretaker's own namespace."""
+    """Names or globs; one that begins with `!` excludes. A glob never matches `kube-*` or Caretaker's own namespace."""
     selector: SelectorText | None = None
+
+    @field_validator("namespaces")
+    @classmethod
+    def _can_match(cls, patterns: list[str], info: ValidationInfo) -> list[str]:
+        if not (info.context and info.context.get("stored")):  # what was once accepted must still open
+            check(patterns)
+        return patterns
 
     @field_validator("selector")
     @classmethod
@@ -82,29 +97,31 @@ class KubeRule(Rule):
         """The other kinds that `judge` looks at."""
         return ()
 
+    def optional_evidence(self) -> Sequence[KindName]:
+        """Kinds that `judge` looks at while they are fresh. Without them the rule does less, and warns."""
+        return ()
+
     def concerns(self, record: Any) -> bool:
         """A quick test that spares the pipeline from judging, and waking for, what plainly stays."""
         return True
 
     def selects(self, record: Record) -> bool:
-        return self.concerns(record) and parse_selector(self.selector).matches(record.labels)
-
-    def covers(self, namespace: str, own_namespace: str) -> bool:
-        """System namespaces and our own must be named in full."""
-        globbable = not namespace.startswith("kube-") and namespace != own_namespace
-        return any(
-            namespace == each or (globbable and fnmatchcase(namespace, each)) for each in self.namespaces
-        )
+        concerned = bool(record.unreadable) or self.concerns(record)
+        return concerned and parse_selector(self.selector).matches(record.labels)
 
     def verbs(self) -> Sequence[str]:
         return ("delete",)
 
     def service_rights(self) -> Mapping[str, Sequence[KindName]]:
-        return {"read": self.evidence(), **dict.fromkeys(self.verbs(), self.targets())}
+        return {
+            "read": [*self.evidence(), *self.optional_evidence()],
+            **dict.fromkeys(self.verbs(), self.targets()),
+        }
 
     def places(self) -> list[str]:
         """Where a caller needs rights. A glob covers namespaces yet to be made, so it needs them everywhere."""
-        return [""] if set("*?[") & set("".join(self.namespaces)) else self.namespaces
+        included = inclusions(self.namespaces)
+        return [""] if any(map(is_glob, included)) else included
 
     def evidence_places(self) -> list[str]:
         """Where a caller must be allowed to `get` the evidence, because the items reveal it. "" is everywhere.

@@ -6,6 +6,7 @@ from app.cache import live
 from app.cache.kinds import Kind
 from app.cache.records.base import Record
 from app.cleanup.models import ReaperConfig
+from app.cleanup.namespaces import covers
 from app.cleanup.rules.unregistered_apps import UnregisteredApps
 from app.kube.client import KubeClient
 from app.kube.errors import KubeError
@@ -27,7 +28,7 @@ class UnregisterRights:
         return [
             Right("delete", kind.resource.group, kind.resource.plural, namespace=tenant)
             for rule in self._rules
-            if rule.covers(tenant, self._own_namespace)
+            if covers(rule.namespaces, tenant, self._own_namespace)
             for kind in rule.targets()
             if isinstance(kind, Kind)
             and await self._may_exist(kind, tenant, f"{self._id_label}={app_id},{rule.selector}")

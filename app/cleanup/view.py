@@ -15,11 +15,11 @@ KindName = str | Kind[Record]  # as a person wrote it, or one that the code know
 
 class View:
     def __init__(
-        self, stores: Mapping[KindName, Store[Any]], app_id: Callable[[Record], str | None] = lambda _: None
+        self, stores: Mapping[KindName, Store[Any]], graph: OwnerGraph, app_id: Callable[[Record], str | None]
     ) -> None:
         self.app_id = app_id
         self._stores = stores
-        self.graph = OwnerGraph(list(dict.fromkeys(stores.values())))
+        self.graph = graph
 
     @overload
     def __getitem__(self, kind: Kind[R]) -> Store[R]: ...

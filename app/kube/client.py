@@ -33,12 +33,13 @@ class KubeClient:
     ) -> None:
         self._transport = transport
         self._metrics = metrics
-        self._slots = asyncio.Semaphore(max_in_flight)
+        self._slots: contextlib.AbstractAsyncContextManager[None] = asyncio.Semaphore(max_in_flight)
         # Bulk work leaves some slots free, so a hanging webhook cannot starve access checks and records.
         self.bulk_width = max(1, max_in_flight - max(1, max_in_flight // 8))
         self._bulk_slots = asyncio.Semaphore(self.bulk_width)
         self._lane: contextlib.AbstractAsyncContextManager[None] = contextlib.nullcontext()
         self._pace = AsyncLimiter(1, 1 / rate_limit) if rate_limit else None
+        self._prepaid = 0  # requests for which the rate limit has been waited out already
         self._fences: tuple[Callable[[], None], ...] = ()
         # The cache lists its stores here, so that a live read through any view is compared with them.
         self.stores: dict[Resource, list[Any]] = {}
@@ -59,6 +60,29 @@ class KubeClient:
         view = copy.copy(self)
         view._lane = self._bulk_slots
         return view
+
+    @contextlib.asynccontextmanager
+    async def reserved(self, requests: int) -> AsyncIterator["KubeClient"]:
+        """Wait for one slot and hold it, so that a check and the write that rests on it have no queue between them."""
+        async with self._lane, self._slots:
+            for _ in range(requests):
+                await self._wait_for_rate_limit()
+            view = copy.copy(self)
+            view._lane = view._slots = contextlib.nullcontext()
+            view._prepaid = requests
+            yield view
+
+    def paced(self) -> "KubeClient":
+        """A view of a reserved slot for further requests, which leave the reserved ones unspent."""
+        view = copy.copy(self)
+        view._prepaid = 0
+        return view
+
+    async def _wait_for_rate_limit(self) -> None:
+        if self._prepaid:
+            self._prepaid -= 1
+        elif self._pace:
+            await self._pace.acquire()
 
     async def get(
         self,
@@ -119,8 +143,7 @@ class KubeClient:
     ) -> bytes:
         fences = () if method == "GET" else self._fences
         async with self._lane, self._slots:
-            if self._pace:
-                await self._pace.acquire()
+            await self._wait_for_rate_limit()
             started, code = time.monotonic(), "none"
             try:
                 async with (

@@ -96,6 +96,15 @@ class Discovery:
             raise UnknownKind(f"the kind {written!r} is ambiguous; write one of {', '.join(names)}")
         return found[0]
 
+    async def deletable(self) -> list[Resource]:
+        """Every kind that can go with an owner or a Namespace at this moment, in its preferred version."""
+        await self._refresh(0)
+        found: dict[str, Resource] = {}
+        for resource, entry in self._served:
+            if {"list", "delete"} <= set(entry.verbs or ()):
+                found.setdefault(resource.name, resource)
+        return list(found.values())
+
     async def lacks_eviction(self) -> bool:
         """True only when discovery positively shows pods without the subresource."""
         try:

@@ -4,6 +4,7 @@ from datetime import UTC, datetime, timedelta
 import msgspec
 import pytest
 
+from app.cache.graph import OwnerGraph
 from app.cache.records.pods import WirePod
 from app.cleanup.rules.eno_synthesis import NAME, NAMESPACE, UUID, EnoSynthesis
 from app.cleanup.verdicts import LookAgain
@@ -61,10 +62,15 @@ async def test_each_change_wakes_the_reaper_which_audits_its_verdict(
     def status(**fields):
         return lambda _, composition: cluster.patch_status(composition, fields)
 
+    async def end_namespace(_, composition):
+        # Its controller waits five seconds before it deletes the Composition.
+        await cluster.delete(manifests.namespace(composition["metadata"]["namespace"]))
+
     done = {"uuid": "mine", "initialized": ago(600)}
     changes = {
         "composition-gone": ("CompositionDeleted", lambda _, composition: cluster.delete(composition)),
         "composition-terminating": ("CompositionDeleted", lambda _, composition: cluster.delete(composition)),
+        "namespace-terminating": ("NamespaceTerminating", end_namespace),
         "synthesizer-gone": ("SynthesizerDeleted", lambda synthesizer, _: cluster.delete(synthesizer)),
         "image": (
             "ImageChanged",
@@ -76,7 +82,8 @@ async def test_each_change_wakes_the_reaper_which_audits_its_verdict(
         "orphaned": ("Orphaned", status(inFlightSynthesis=None, currentSynthesis={"uuid": "other"})),
     }
     home = await cluster.add_namespace()
-    scenes = {name: await in_flight(cluster, name, home) for name in [*changes, "in-flight"]}
+    homes = {"namespace-terminating": await cluster.add_namespace()}
+    scenes = {name: await in_flight(cluster, name, homes.get(name, home)) for name in [*changes, "in-flight"]}
     await cluster.patch_status(scenes["in-flight"][1], {"currentSynthesis": done})
     # None of these has a Composition, so only the first rows of the table spare them.
     for number, label in enumerate((MANAGER, NAME, NAMESPACE, UUID)):
@@ -130,6 +137,6 @@ def test_pod_under_a_second_old_is_looked_at_again():
     record = msgspec.json.decode(json.dumps(pod), type=WirePod).compact()
     rule = EnoSynthesis.model_validate({"type": "enoSynthesis", "namespaces": ["ci"]})
 
-    assert rule.judge(record, View({}), born + timedelta(seconds=0.9)) == LookAgain(
+    assert rule.judge(record, View({}, OwnerGraph([]), str), born + timedelta(seconds=0.9)) == LookAgain(
         born + timedelta(seconds=1)
     )

@@ -52,7 +52,7 @@ async def pods_in_grace(cluster, eventually):
 
 
 async def nothing_left(cluster):
-    return not any([await names(cluster, kind) for kind in KINDS])
+    return not any([await names(cluster, kind) - {"in-use"} for kind in KINDS])
 
 
 def deletes(proxy, cluster, plural=""):
@@ -64,6 +64,7 @@ async def test_goes_in_order_and_pods_serve_the_whole_grace_across_sigkill(
     cluster, proxy, spawn, serve, eventually, how
 ):
     await leave_behind(cluster)
+    await cluster.create(service("in-use", annotations=LIVE))
     grace = 5
     stale = rule(cluster, podGrace=grace)
     settings = {"kubeconfig": proxy.kubeconfig, "lease_duration": 2}

@@ -32,6 +32,7 @@ CASES = [
     ({JANITOR_TTL: "2d"}, 2 * DAY),
     ({JANITOR_TTL: "2w"}, 14 * DAY),
     ({JANITOR_TTL: "forever"}, "never"),
+    ({JANITOR_TTL: "Forever"}, "never"),
     ({JANITOR_TTL: "0"}, "never"),
     ({JANITOR_TTL: "0s"}, "never"),
     ({JANITOR_TTL: "1h30m"}, "unreadable"),

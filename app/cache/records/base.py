@@ -15,7 +15,15 @@ Time = Annotated[datetime, msgspec.Meta(tz=True)]  # one without a zone could no
 
 LONGEST_ANNOTATION = 600
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
-_MARKER_PREFIXES = (f"{GROUP}/", "janitor/", "cleanup.kyverno.io/")
+_MARKER_PREFIXES = (
+    f"{GROUP}/",
+    "janitor/",
+    "cleanup.kyverno.io/",
+    "helm.sh/resource-policy",
+    "argocd.argoproj.io/sync-options",
+    "kustomize.toolkit.fluxcd.io/prune",
+    "kustomize.toolkit.fluxcd.io/reconcile",
+)
 _EMPTY = msgspec.Raw(b"{}")
 _decode_strings = msgspec.json.Decoder(dict[str, str]).decode
 
@@ -57,6 +65,14 @@ class _Manager(Wire, frozen=True):
     fields_v1: msgspec.Raw = _EMPTY
 
 
+class _ManagedMetadata(msgspec.Struct, frozen=True):
+    annotations: dict[str, msgspec.Raw] = msgspec.field(default_factory=dict, name="f:annotations")
+
+
+class _ManagedFields(msgspec.Struct, frozen=True):
+    metadata: _ManagedMetadata = msgspec.field(default_factory=_ManagedMetadata, name="f:metadata")
+
+
 class Managed(Metadata, frozen=True):
     """Metadata with the API server's note of which program last set each field."""
 
@@ -68,6 +84,14 @@ class Managed(Metadata, frozen=True):
             for entry in self.managed_fields
             if f"f:{name}" in msgspec.json.decode(entry.fields_v1).get(f"f:{section}", ())
         }
+
+    def annotations_set_with(self, key: str) -> frozenset[str] | None:
+        """The annotations that were last set by whoever set `key`, or None if that is not on record."""
+        for entry in self.managed_fields:
+            fields = msgspec.json.decode(entry.fields_v1, type=_ManagedFields).metadata.annotations
+            if f"f:{key}" in fields:
+                return frozenset(field.removeprefix("f:") for field in fields)
+        return None
 
 
 class _Readability(msgspec.Struct, frozen=True, gc=False, kw_only=True):

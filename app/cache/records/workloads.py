@@ -4,7 +4,9 @@ from collections.abc import Mapping
 
 import msgspec
 
-from app.cache.records.base import Record, Wire, WireObject, share, shared_strings
+from app.cache.records.base import Managed, Record, Wire, WireObject, share, shared_strings
+
+REVISION = "deployment.kubernetes.io/revision"
 
 
 class Workload(Record, frozen=True):
@@ -15,6 +17,8 @@ class Workload(Record, frozen=True):
     observed: bool  # the status describes the current spec
     strategy: str
     template_labels: Mapping[str, str]
+    # The annotations that a ReplicaSet has from its Deployment, or None if that cannot be told.
+    copied: frozenset[str] | None = frozenset()
 
 
 class _TemplateMetadata(Wire, frozen=True):
@@ -43,6 +47,7 @@ class _Status(Wire, frozen=True):
 
 
 class WireWorkload(WireObject[Workload], frozen=True):
+    metadata: Managed
     spec: _Spec = _Spec()
     status: _Status = _Status()
 
@@ -57,7 +62,15 @@ class WireWorkload(WireObject[Workload], frozen=True):
             observed=status.observed_generation >= self.metadata.generation,
             strategy=share(spec.strategy.type),
             template_labels=shared_strings(bytes(spec.template.metadata.labels)),
+            copied=self._copied(),
         )
+
+    def _copied(self) -> frozenset[str] | None:
+        if not any(
+            owner.controller and owner.kind == "Deployment" for owner in self.metadata.owner_references
+        ):
+            return share(frozenset())
+        return share(self.metadata.annotations_set_with(REVISION))
 
 
 class _DaemonSetStatus(Wire, frozen=True):

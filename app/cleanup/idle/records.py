@@ -92,6 +92,10 @@ def _by_namespace(lease: IdleLease) -> Iterable[str]:
     return {*lease.mentions, *(pinned.namespace for pinned in lease.spec.objects)}
 
 
+def _by_resource(lease: IdleLease) -> Iterable[str]:
+    return {pinned.resource.name for pinned in lease.spec.objects}
+
+
 def _by_address(lease: IdleLease) -> Iterable[str]:
     return [bare_address(lease.spec.address)] if lease.spec.address else []
 
@@ -99,6 +103,6 @@ def _by_address(lease: IdleLease) -> Iterable[str]:
 IDLE_LEASES = Kind(
     own_resource("idleleases", "IdleLease"),
     _WireLease,
-    {"object": _by_object, "namespace": _by_namespace, "address": _by_address},
+    {"object": _by_object, "namespace": _by_namespace, "resource": _by_resource, "address": _by_address},
     OWN_NAMESPACE,
 )

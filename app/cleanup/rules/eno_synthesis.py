@@ -4,7 +4,7 @@ from dataclasses import replace
 from datetime import datetime
 from typing import Literal
 
-from app.cache.kinds import COMPOSITIONS, PODS, SYNTHESIZERS
+from app.cache.kinds import COMPOSITIONS, PODS, SYNTHESIZERS, kind_of
 from app.cache.records.eno import Composition, Synthesizer
 from app.cache.records.pods import Pod
 from app.cleanup.rule import KubeRule
@@ -13,11 +13,12 @@ from app.cleanup.verdicts import Absence, Keep, LookAgain, Remove, Unknown, Verd
 from app.cleanup.view import KindName, View
 from app.common.durations import PositiveDuration
 from app.common.times import after
-from app.kube.resources import is_addressable
+from app.kube.resources import NAMESPACES, is_addressable
 
 NAME = "eno.azure.io/composition-name"
 NAMESPACE = "eno.azure.io/composition-namespace"
 UUID = "eno.azure.io/synthesis-uuid"
+_NAMESPACES = kind_of(NAMESPACES)
 MIN_AGE = 1.0  # the pod can be seen before the Composition's status that announces it
 
 
@@ -32,6 +33,9 @@ class EnoSynthesis(KubeRule):
 
     def evidence(self) -> list[KindName]:
         return [COMPOSITIONS, SYNTHESIZERS]
+
+    def optional_evidence(self) -> list[KindName]:
+        return [_NAMESPACES]
 
     def concerns(self, record: Pod) -> bool:
         return record.labels.get("app.kubernetes.io/managed-by") == "eno"
@@ -58,6 +62,13 @@ class EnoSynthesis(KubeRule):
                 COMPOSITIONS.resource, pod.labels[NAMESPACE], pod.labels[NAME], or_terminating=True
             )
             return Remove("CompositionDeleted", "Its Composition is gone or terminating.", (gone,))
+        namespaces = view[_NAMESPACES]
+        home = namespaces.get("", composition.namespace)
+        if namespaces.fresh and (home is None or home.terminating):
+            gone = Absence(NAMESPACES, "", composition.namespace, or_terminating=True)
+            return Remove("NamespaceTerminating", "Its Composition's Namespace is terminating.", (gone,))
+        if composition.unreadable:
+            return Unknown(view[COMPOSITIONS].why_unreadable(composition))
         if not is_addressable(composition.synthesizer):
             return Unknown(f"The Composition {composition.full_name} names no Synthesizer.")
         witnesses: tuple[Witness, ...] = (Witness(COMPOSITIONS, composition),)
@@ -65,6 +76,8 @@ class EnoSynthesis(KubeRule):
         if synthesizer is None:
             gone = Absence(SYNTHESIZERS.resource, "", composition.synthesizer)
             return Remove("SynthesizerDeleted", "Its Synthesizer is gone.", (gone,), witnesses)
+        if synthesizer.unreadable:
+            return Unknown(view[SYNTHESIZERS].why_unreadable(synthesizer))
         if self.compare_images and _has_other_image(pod, synthesizer):
             witnesses += (Witness(SYNTHESIZERS, synthesizer),)
             return Remove(

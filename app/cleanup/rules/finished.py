@@ -12,7 +12,7 @@ from app.cache.store import Store
 from app.cleanup.rule import KubeRule
 from app.cleanup.verdicts import Absence, Keep, Remove, Unknown, Verdict, remove_at
 from app.common.durations import Duration
-from app.common.times import after, format_time
+from app.common.times import after, format_time, is_plausible
 from app.kube.selectors import parse_selector
 
 F = TypeVar("F", Pod, Job)
@@ -31,8 +31,8 @@ class FinishedRule(KubeRule):
     def by_age(self, record: F, store: Store[F], now: datetime, absent: tuple[Absence, ...] = ()) -> Verdict:
         if not self.concerns(record):
             return Keep("it has not finished in one of the phases")
-        if record.finished_at is None:
-            return Unknown("It does not say when it finished.")
+        if record.finished_at is None or not is_plausible(record.finished_at):
+            return Unknown("It does not say when it finished, or gives a time that cannot be true.")
         if self._is_among_newest(record, store):
             return Keep("it is among its owner's newest")
         message = f"{record.phase} at {format_time(record.finished_at)}."
@@ -48,6 +48,7 @@ class FinishedRule(KubeRule):
             other
             for other in reversed(siblings)
             if other.finished_at and (other.finished_at, other.created_at, other.name) > mine
+            if is_plausible(other.finished_at) and not other.unreadable
             if self.concerns(other) and not other.terminating and selector.matches(other.labels)
         )
         return len(list(itertools.islice(newer, self.keep_last))) < self.keep_last

@@ -6,7 +6,7 @@ from typing import Literal
 from app.cache.kinds import JOBS, PODS
 from app.cache.records.pods import Pod
 from app.cleanup.rules.finished import FinishedRule
-from app.cleanup.verdicts import Absence, Keep, Verdict
+from app.cleanup.verdicts import Absence, Keep, Unknown, Verdict
 from app.cleanup.view import KindName, View
 
 
@@ -29,6 +29,8 @@ class FinishedPods(FinishedRule):
             job = view[JOBS].get(record.namespace, owner.name)
             if job is None or job.uid != owner.uid:
                 absent = (Absence(JOBS.resource, record.namespace, owner.name, owner.uid),)
+            elif job.unreadable:
+                return Unknown(view[JOBS].why_unreadable(job))
             elif not job.finished:
                 return Keep("its Job is still running")
         return self.by_age(record, view[PODS], now, absent)

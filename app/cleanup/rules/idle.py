@@ -9,7 +9,7 @@ from app.cache.records.base import Record
 from app.cache.records.workloads import Workload
 from app.cleanup.idle.records import IDLE_LEASES, IdleLease
 from app.cleanup.rule import KubeRule
-from app.cleanup.verdicts import Keep, Remove, Verdict, remove_at
+from app.cleanup.verdicts import Keep, Remove, Unknown, Verdict, remove_at
 from app.cleanup.view import KindName, View
 from app.common.times import after, format_time
 from app.kube.discovery import Discovery
@@ -24,6 +24,21 @@ def leases_over(top: Record, view: View) -> list[IdleLease]:
     keys = [("object", record.uid) for record in records]
     keys += [("namespace", record.name) for record in records if not record.namespace]
     return list({lease.uid: lease for key in keys for lease in view[IDLE_LEASES].indexed(*key)}.values())
+
+
+def _doubt_about(top: Record, view: View, now: datetime) -> Unknown | None:
+    """An object that cannot be listed may be one that `top` owns, so its lease must not object either."""
+    for resource in view.graph.forbidden:
+        for lease in view[IDLE_LEASES].indexed("resource", resource):
+            pins = (each for each in lease.spec.objects if each.resource.name == resource)
+            near = any(top.namespace in ("", each.namespace) for each in pins)
+            lasting = lease.spec.exempt or lease.spec.action == "scale"
+            if near and (lasting or now < lease.status.expires_at):
+                why = (
+                    f"It may own the {resource} of the idle lease {lease.name}, which Caretaker may not list."
+                )
+                return Unknown(why, None if lasting else lease.status.expires_at)
+    return None
 
 
 class Idle(KubeRule):
@@ -60,8 +75,9 @@ class Idle(KubeRule):
         idle = f"The idle lease {leases[0].name} has been idle since {format_time(due)}"
         floors = [lease.spec.min_replicas for lease in leases if lease.spec.action == "scale"]
         if not floors:
-            return remove_at(due, now, Remove("Idle", f"{idle}."))
+            return _doubt_about(record, view, now) or remove_at(due, now, Remove("Idle", f"{idle}."))
         if not isinstance(record, Workload) or record.replicas <= max(floors):
             return Keep("its lease only scales down, and there is nothing to scale")
         message = f"{idle}, so it is scaled from {record.replicas} to {max(floors)} replicas, not deleted."
-        return remove_at(due, now, Remove("IdleScaleDown", message, scale_to=max(floors)))
+        scale_down = Remove("IdleScaleDown", message, scale_to=max(floors))
+        return _doubt_about(record, view, now) or remove_at(due, now, scale_down)

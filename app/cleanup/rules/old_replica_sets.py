@@ -6,12 +6,10 @@ from typing import Literal
 from pydantic import Field
 
 from app.cache.kinds import DEPLOYMENTS, REPLICA_SETS
-from app.cache.records.workloads import Workload
+from app.cache.records.workloads import REVISION, Workload
 from app.cleanup.rule import KubeRule
 from app.cleanup.verdicts import Keep, Remove, Unknown, Verdict, Witness
 from app.cleanup.view import KindName, View
-
-REVISION = "deployment.kubernetes.io/revision"
 
 
 class OldReplicaSets(KubeRule):
@@ -36,6 +34,8 @@ class OldReplicaSets(KubeRule):
         deployment = view[DEPLOYMENTS].get(record.namespace, owner.name) if owner else None
         if owner is None or deployment is None or deployment.uid != owner.uid:
             return Keep("no Deployment owns it")
+        if deployment.unreadable:
+            return Unknown(view[DEPLOYMENTS].why_unreadable(deployment))
         if not deployment.observed:
             return Keep("its Deployment has just changed, and may be rolling back to it")
         revision, current = _revision(record), _revision(deployment)
@@ -46,7 +46,8 @@ class OldReplicaSets(KubeRule):
         newer = [
             other
             for other in view[REPLICA_SETS].indexed("owner", deployment.uid)
-            if self.concerns(other) and not other.terminating and revision < (_revision(other) or 0) < current
+            if self.concerns(other) and not (other.terminating or other.unreadable)
+            if revision < (_revision(other) or 0) < current
         ]
         if len(newer) < self.keep_last:
             return Keep("it is kept for rollback")

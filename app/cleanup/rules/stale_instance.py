@@ -2,7 +2,7 @@
 
 import hashlib
 from datetime import datetime
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
 
@@ -31,6 +31,9 @@ InstanceId = Annotated[str, matching("[!-~]+", 200, "an id with no spaces"), sch
 
 
 class StaleInstance(KubeRule):
+    doubts_halt_cleanups: ClassVar[bool] = False
+    settles_for: ClassVar[float] = 10  # a restarted controller stamps its new id on one object after another
+
     type: Literal["staleInstance"]
     instance_ids: list[InstanceId] = Field(min_length=1, max_length=100)
     """The live instances."""
@@ -50,7 +53,7 @@ class StaleInstance(KubeRule):
 
     def selects(self, record: Record) -> bool:
         """A selected workload's children go whatever their labels, so `judge` applies the selector."""
-        return True
+        return not record.unreadable or super().selects(record)
 
     def judge(self, record: Record, view: View, now: datetime) -> Verdict:
         own = self._own_instance(record)
@@ -58,7 +61,9 @@ class StaleInstance(KubeRule):
             return Unknown(f"Its {own[0]} is empty.")
         mark = self._stale_mark(record, view, now, _DEPTH)
         if mark is None:
-            return Keep("it is not from an earlier instance")
+            return Keep(
+                "it is not from an earlier instance", compared=self._shows_live_instance(record, view)
+            )
         not_before = None
         if (
             isinstance(record, Pod)
@@ -86,6 +91,22 @@ class StaleInstance(KubeRule):
             mark=mark,
         )
 
+    def implausible(self, orphaned: int, accounted_for: int, view: View) -> str | None:
+        if orphaned and not accounted_for:
+            return (
+                "No object carries an id from instanceIds, as when the controller has restarted with a new id"
+            )
+        return None
+
+    def _shows_live_instance(self, record: Record, view: View) -> bool:
+        """A child's id shows nothing once its workload has another: it is only an old copy."""
+        if record.terminating or not self._own_instance(record):
+            return False
+        family = [record, *(owner.record for owner in view.graph.controllers(record))]
+        ids = {own[1].strip() for own in map(self._own_instance, family) if own}
+        selector = parse_selector(self.selector)
+        return ids <= set(self.instance_ids) and any(selector.matches(each.labels) for each in family)
+
     def _own_instance(self, record: Record) -> tuple[str, str] | None:
         places = (record.annotations, record.labels)
         return next(((key, place[key]) for key in self.keys for place in places if key in place), None)
@@ -97,7 +118,7 @@ class StaleInstance(KubeRule):
             return None
         inherited = None
         for _, owner in filter(None, (workload_of(record, each, view) for each in record.owners)):
-            spared = protection.of_object(owner, now)
+            spared = owner.unreadable or protection.of_object(owner, now, view.graph)
             inherited = None if spared else self._stale_mark(owner, view, now, depth - 1)
             if inherited is None:
                 return None  # a workload that stays wants it, and would only make it again

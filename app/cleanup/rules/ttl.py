@@ -3,11 +3,12 @@
 import re
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
-from typing import Literal, NamedTuple
+from typing import ClassVar, Literal, NamedTuple
 
 from pydantic import Field
 
 from app.cache.records.base import Record
+from app.cache.records.workloads import Workload
 from app.cleanup.rule import KindList, KubeRule
 from app.cleanup.verdicts import Keep, Remove, Unknown, Verdict, remove_at
 from app.cleanup.view import KindName, View
@@ -25,7 +26,7 @@ _DATE = "[0-9]{4}-[0-9]{2}-[0-9]{2}"
 
 
 def _janitor_ttl(value: str, created_at: datetime) -> datetime:
-    if value in ("forever", "0"):
+    if value.lower() in ("forever", "0"):
         return NEVER
     if not (match := re.fullmatch("([0-9]+)([smhdw])", value)):
         raise ValueError("write one number with s, m, h, d or w, or forever")
@@ -63,6 +64,8 @@ _MARKERS = (
 
 
 class Ttl(KubeRule):
+    rests_on_own_marker: ClassVar[bool] = True
+
     type: Literal["ttl"]
     kinds: KindList
     formats: list[Format] = Field(["caretaker"], min_length=1, max_length=3)
@@ -94,5 +97,13 @@ class Ttl(KubeRule):
     def _markers(self, record: Record) -> Iterator[tuple[_Marker, str]]:
         for marker in _MARKERS:
             value = (record.labels if marker.is_label else record.annotations).get(marker.key)
-            if value is not None and marker.format in self.formats:
+            if value is not None and marker.format in self.formats and not _is_copy(marker, record):
                 yield marker, value
+
+
+def _is_copy(marker: _Marker, record: Record) -> bool:
+    """What a ReplicaSet has from its Deployment is not its own, and may have been removed there since."""
+    if not isinstance(record, Workload) or not record.controller or record.controller.kind != "Deployment":
+        return False
+    copies = record.template_labels if marker.is_label else record.copied
+    return copies is None or marker.key in copies

@@ -72,8 +72,8 @@ class UnregisteredApps(KubeRule):
             return Keep("its app is registered", compared=True)
         dependents = view.graph.dependents(record)
         # The pipeline reports an object that is itself protected.
-        if not protection.of_object(record, now) and (
-            why := _why_not_cascade(dependents, view, now) or _why_needed(record, view, now)
+        if not protection.of_object(record, now, view.graph) and (
+            why := _why_not_cascade(dependents, view) or _why_needed(record, view, now)
         ):
             return Unknown(why)
         # What it owns may be of other apps, and those must be confirmed as unregistered too.
@@ -96,17 +96,15 @@ def _is_registered(record: Record, view: View) -> bool:
     return bool(app_id and registry.get(registry.kind.namespace or "", record_name(record.namespace, app_id)))
 
 
-def _why_stays(entry: Entry, view: View, now: datetime) -> str | None:
+def _why_stays(entry: Entry, view: View) -> str | None:
     if entry.resource == resources.CLAIMS:
         return "holds data"
-    if protection.of_object(entry.record, now):
-        return f"is protected by {protection.KEEP}"
     return "belongs to a registered app" if _is_registered(entry.record, view) else None
 
 
-def _why_not_cascade(dependents: list[Entry], view: View, now: datetime) -> str | None:
+def _why_not_cascade(dependents: list[Entry], view: View) -> str | None:
     for entry in dependents:
-        if why := _why_stays(entry, view, now):
+        if why := _why_stays(entry, view):
             return f"It owns the {entry}, which {why} and would be deleted with it."
     return None
 
@@ -116,6 +114,7 @@ def _why_needed(record: Record, view: View, now: datetime) -> str | None:
     for owner in view.graph.controllers(record):
         if owner.resource not in _WORKLOADS or owner.record.terminating:
             break
-        if _why_stays(owner, view, now) or _why_not_cascade(view.graph.dependents(owner.record), view, now):
+        family = [owner, *view.graph.dependents(owner.record)]
+        if _why_not_cascade(family, view) or protection.of_dependents(family, now, view.graph):
             return f"It belongs to the {owner}, which stays."
     return None

@@ -3,12 +3,14 @@
 import asyncio
 import contextlib
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import AsyncIterator, Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, ClassVar, Generic, TypeVar
 
 from app.cache.cache import Cache, staleness
+from app.cache.graph import OwnerGraph
 from app.cache.records.base import Record
 from app.cache.store import Store
 from app.cleanup.items import Item, Outcome
@@ -42,6 +44,15 @@ class RuleDependencies:
     cloud: Cloud | None
     app_id: Callable[[Record], str | None]  # the app that an object belongs to
     slots_in_use: int = 0  # of the request slots that all cleanups and reapers share
+    # Only the leader removes, so its memory knows all the work that is under way.
+    taken: dict[str, set[str]] = field(default_factory=dict)  # the UIDs that each running cleanup has chosen
+    leases_in_use: Counter[str] = field(
+        default_factory=Counter
+    )  # idle leases whose objects are being removed
+    releasing_leases: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+    def taken_by(self, uid: str) -> str | None:
+        return next((cleanup for cleanup, uids in self.taken.items() if uid in uids), None)
 
 
 @dataclass(slots=True)
@@ -49,6 +60,10 @@ class ObjectCandidate:
     store: Store[Record]
     subject: Record
     evidence: Any  # what the rule judges it by
+
+    @property
+    def uid(self) -> str:
+        return self.subject.uid
 
     def item(self) -> Item:
         resource, record = self.store.kind.resource, self.subject
@@ -61,6 +76,10 @@ class ObjectCandidate:
 class AssetCandidate:
     subject: Asset
     evidence: Any
+
+    @property
+    def uid(self) -> str:
+        return self.subject.id
 
     def item(self) -> Item:
         return Item(self.subject.kind, "", self.subject.name, self.subject.id, "", "kept")
@@ -113,6 +132,7 @@ class Target(ABC, Generic[C]):
         self.exit_stack = contextlib.ExitStack()
         self.stores: list[Store[Any]] = []  # nothing is removed unless all of these are fresh
         self.evidence: Any = None  # of the last list
+        self.graph = OwnerGraph([])
 
     async def open(self) -> None:
         """Start watching what the rule needs."""
@@ -133,6 +153,10 @@ class Target(ABC, Generic[C]):
     @abstractmethod
     async def read(self, item: Item, *, changed: bool = False) -> C:
         """The latest version, or `NotRemoved`. `changed` says that the last one proved to be old."""
+
+    async def after_wait(self, candidate: C) -> C:
+        """The same version, with its evidence read again if no watch keeps that fresh."""
+        return candidate
 
     @abstractmethod
     async def remove(self, candidate: C, verdict: Remove, confirmed: Confirmed) -> Result:

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator
-from typing import Any
+from typing import Any, cast
 
 from app.cache import kinds, live
 from app.cache.records.nodes import Node
@@ -138,6 +138,11 @@ class NodeTarget(ClusterTarget):
             node = await live.read_one(self.dependencies.client, kinds.NODES, "", item.name)
             if node is None or node.uid != item.uid:
                 raise NotRemoved("alreadyGone")
+            return ObjectCandidate(self._nodes, node, Machines(self._cloud, await self._states([node])))
+
+    async def after_wait(self, candidate: ObjectCandidate) -> ObjectCandidate:
+        node = cast(Node, candidate.subject)
+        async with _gathering_evidence(self.dependencies.clock):
             return ObjectCandidate(self._nodes, node, Machines(self._cloud, await self._states([node])))
 
     async def _states(self, nodes: list[Node]) -> dict[str, MachineState]:

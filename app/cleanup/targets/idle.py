@@ -1,6 +1,7 @@
 """Whatever kinds the idle leases pin. A lease is claimed before its objects are deleted or scaled down."""
 
 import contextlib
+from collections import Counter
 from collections.abc import AsyncIterator, Iterator
 
 from app.cache import live
@@ -10,8 +11,10 @@ from app.cache.store import Store
 from app.cleanup.idle.models import missing_environment
 from app.cleanup.idle.records import IDLE_LEASES, IdleLease, Pinned
 from app.cleanup.limits import Survey
-from app.cleanup.rules.idle import leases_over
-from app.cleanup.targets.base import Confirmed, ObjectCandidate, Result
+from app.cleanup.namespaces import covers
+from app.cleanup.rule import Rule
+from app.cleanup.rules.idle import Idle, leases_over
+from app.cleanup.targets.base import Confirmed, ObjectCandidate, Result, RuleDependencies
 from app.cleanup.targets.deletion import send
 from app.cleanup.targets.objects import ObjectTarget
 from app.cleanup.verdicts import Remove
@@ -36,9 +39,9 @@ class IdleTarget(ObjectTarget):
                 if pinned.resource not in self._watched:
                     watching = self.dependencies.cache.watching(kind_of(pinned.resource))
                     store = self._watched[pinned.resource] = self.exit_stack.enter_context(watching)
-                    if store not in self.view.graph.stores:
+                    if store not in self.graph.stores:
                         self.listen_to(store)
-                        self.view.graph.stores.append(store)
+                        self.graph.stores.append(store)
         for store in self._watched.values():
             await store.settled()
         # A kind that cannot be watched holds up only the leases that pin it.
@@ -71,8 +74,20 @@ class IdleTarget(ObjectTarget):
         return store.kind not in (PODS, REPLICA_SETS)
 
     async def remove(self, candidate: ObjectCandidate, verdict: Remove, confirmed: Confirmed) -> Result:
+        async with self.dependencies.releasing_leases:
+            leases = leases_over(candidate.subject, candidate.evidence)
+            in_use = Counter(lease.uid for lease in leases)
+            self.dependencies.leases_in_use += in_use
+        try:
+            return await self._claim_and_remove(leases, candidate, verdict, confirmed)
+        finally:
+            self.dependencies.leases_in_use -= in_use
+
+    async def _claim_and_remove(
+        self, leases: list[IdleLease], candidate: ObjectCandidate, verdict: Remove, confirmed: Confirmed
+    ) -> Result:
         store, record = candidate.store, candidate.subject
-        for lease in leases_over(record, candidate.evidence):
+        for lease in leases:
             if not await self._claim(lease):
                 return Result(
                     "pending", f"The idle lease {lease.name} changed at the last moment.", retry=True
@@ -152,3 +167,31 @@ class IdleTarget(ObjectTarget):
             self._records.client, kind_of(pinned.resource), pinned.namespace, pinned.name
         )
         return found is not None and found.uid == pinned.uid
+
+
+async def release_leases(rule: Rule, dependencies: RuleDependencies) -> None:
+    """After work was cut short, hand back the rule's claimed leases that still have objects and are not in use."""
+    if not isinstance(rule, Idle):
+        return
+    client, own = dependencies.client, dependencies.own_namespace
+
+    async def stays(pinned: Pinned) -> bool:
+        found = await live.read_one(client, kind_of(pinned.resource), pinned.namespace, pinned.name)
+        return found is not None and found.uid == pinned.uid and not found.terminating
+
+    async with dependencies.releasing_leases:
+        for lease in (await live.read_all(client, IDLE_LEASES.within(own)))[0]:
+            if not lease.status.claimed_at or dependencies.leases_in_use[lease.uid]:
+                continue
+            pins = [
+                each
+                for each in lease.spec.objects
+                if covers(rule.namespaces, each.namespace or each.name, own)
+            ]
+            if any([await stays(each) for each in pins]):
+                patch = {
+                    "metadata": {"resourceVersion": lease.resource_version},
+                    "status": {"claimedAt": None},
+                }
+                with contextlib.suppress(Conflict, ObjectMissing):
+                    await client.patch(IDLE_LEASES.resource.path(own, lease.name), patch)

@@ -9,6 +9,7 @@ from app.cache.records.base import Record
 from app.cache.store import Store
 from app.cleanup.items import UNKNOWN, Item
 from app.cleanup.limits import Survey
+from app.cleanup.namespaces import covers
 from app.cleanup.rule import KubeRule
 from app.cleanup.targets.base import NoEvidence, NotRemoved, ObjectCandidate, Observer, RuleDependencies
 from app.cleanup.targets.deletion import ClusterTarget
@@ -21,26 +22,37 @@ class ObjectTarget(ClusterTarget):
     def __init__(self, rule: KubeRule, dependencies: RuleDependencies, observer: Observer) -> None:
         super().__init__(dependencies, observer)
         self.rule = rule
-        self.covers = functools.lru_cache(4096)(lambda name: rule.covers(name, dependencies.own_namespace))
+        self.covers = functools.lru_cache(4096)(
+            lambda name: covers(rule.namespaces, name, dependencies.own_namespace)
+        )
 
     async def open(self) -> None:
         rule, dependencies = self.rule, self.dependencies
         kinds = {name: await resolve_target(name, dependencies.discovery) for name in rule.targets()}
-        kinds |= {name: await resolve(name, dependencies.discovery) for name in rule.evidence()}
+        evidence = [*rule.evidence(), *rule.optional_evidence()]
+        kinds |= {name: await resolve(name, dependencies.discovery) for name in evidence}
         stores = {
             name: self.exit_stack.enter_context(
                 dependencies.cache.watching(kind.within(dependencies.own_namespace))
             )
             for name, kind in kinds.items()
         }
-        self.view = self.evidence = View(stores, dependencies.app_id)
-        self.stores = list(dict.fromkeys(stores.values()))
+        self.view = self.evidence = View(stores, self.graph, dependencies.app_id)
+        self.graph.stores += dict.fromkeys(stores.values())
+        self.stores = [stores[name] for name in (*rule.targets(), *rule.evidence())]
+        self._optional = [stores[name] for name in rule.optional_evidence()]
         self.removable = {stores[name].kind.resource.name: stores[name] for name in rule.targets()}
-        self._evidence_stores = [stores[name] for name in rule.evidence()]
-        for store in self.stores:
+        self._evidence_stores = [stores[name] for name in evidence]
+        for store in self.graph.stores:
             self.listen_to(store)
 
     async def candidates(self, survey: Survey) -> AsyncIterator[list[ObjectCandidate]]:
+        for store in self._optional:
+            await store.settled()
+            if why := store.staleness:
+                survey.warnings.append(
+                    f"The rule does not look at {store.kind.resource.name}, because {why}."
+                )
         lists = [store.lists for store in self.stores]
         for store in list(self.removable.values()):
             async for records in in_slices(self.in_scope(store)):
@@ -55,7 +67,11 @@ class ObjectTarget(ClusterTarget):
                 yield from store.in_namespace(namespace)
 
     def selects(self, record: Record) -> bool:
-        return self.rule.selects(record) and self.covers(record.namespace or record.name)
+        try:
+            selected = self.rule.selects(record)
+        except Exception:
+            selected = True  # the pipeline meets the same error, and reports the object
+        return selected and self.covers(record.namespace or record.name)
 
     async def read(self, item: Item, *, changed: bool = False) -> ObjectCandidate:
         store = self.removable.get(item.resource)
@@ -82,7 +98,9 @@ class ObjectTarget(ClusterTarget):
 
     def listen_to(self, store: Store[Record]) -> None:
         on_change = functools.partial(self._on_change, store)
-        self.exit_stack.enter_context(store.subscribed(on_change, self._on_freshness))
+        # An optional kind that fails again and again must not restart matchFor each time.
+        on_freshness = self.observer.wake if store in self._optional else self._on_freshness
+        self.exit_stack.enter_context(store.subscribed(on_change, on_freshness))
 
     def wakes_for(self, store: Store[Record]) -> bool:
         """Whether any change of this kind may change a verdict."""

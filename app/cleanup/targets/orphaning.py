@@ -50,7 +50,9 @@ class OrphaningTarget(ObjectTarget):
 
     async def _orphan(self, candidate: ObjectCandidate, verdict: Remove, confirmed: Confirmed) -> Result:
         workload = candidate.subject
-        children = {entry.record.uid: entry for entry in self.view.graph.children(workload)}
+        children = {
+            each.record.uid: each for each in self.graph.children(workload) if each.store in self.stores
+        }
         latecomers: dict[str, Entry] = {}
 
         def notice(store: Store[Record], _: Record | None, new: Record | None) -> None:

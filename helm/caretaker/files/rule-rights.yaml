@@ -3,6 +3,7 @@ danglingRoutes: []
 enoSynthesis:
 - {verb: read, kinds: compositions.eno.azure.io}
 - {verb: read, kinds: synthesizers.eno.azure.io}
+- {verb: read, kinds: namespaces}
 - {verb: delete, kinds: pods}
 finishedJobs:
 - {verb: read, kinds: pods}

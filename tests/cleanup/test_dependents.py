@@ -1,0 +1,110 @@
+"""What is protected protects its owners and its Namespace, whatever the kinds in between."""
+
+from app.cleanup.protection import KEEP
+from app.sandbox import manifests
+from tests.support.cleanups import apply, clean, items, outcomes, preview, reaper_config, reaper_where
+from tests.support.idle import idle_rule, register
+
+EXPIRED = {"caretaker.internal/expires": "2020-01-01"}
+KEPT = {KEEP: "true"}
+
+
+def ttl(kind, *namespaces):
+    return {"type": "ttl", "kinds": [kind], "namespaces": list(namespaces)}
+
+
+def account(name, **metadata):
+    """Of a kind that the service does not watch."""
+    return manifests.manifest("v1", "ServiceAccount", name, **metadata)
+
+
+def claim(name, **metadata):
+    spec = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Mi"}}}
+    return manifests.manifest("v1", "PersistentVolumeClaim", name, spec=spec, **metadata)
+
+
+async def test_a_namespace_stays_for_what_it_holds_and_its_claims_are_counted(cluster, proxy, serve):
+    kept, helm, late, doomed, excluded = [await cluster.add_namespace(annotations=EXPIRED) for _ in range(5)]
+    await cluster.create(claim("data", namespace=kept, annotations=KEPT))
+    await cluster.create(account("chart", namespace=helm, annotations={"helm.sh/resource-policy": "keep"}))
+    for name in "ab":
+        await cluster.create(claim(name, namespace=doomed))
+    proxy.answer(403, method="GET", path="/limitranges$")
+    api = await serve(kubeconfig=proxy.kubeconfig)
+
+    previewed = await preview(api, ttl("ns", f"{cluster.id}-*", f"!{excluded}"))
+
+    assert await outcomes(api, previewed) == {
+        kept: "kept",
+        helm: "kept",
+        late: "wouldDelete",
+        doomed: "wouldDelete",
+    }
+    assert "PersistentVolumeClaim data" in (await items(api, previewed))[kept]["message"]
+    claims, forbidden = previewed["warnings"]
+    assert claims.startswith("2 PersistentVolumeClaims") and forbidden.endswith(": limitranges")
+
+    previewed = await preview(api, ttl("ns", late))
+    proxy.silence_watches(path="/persistentvolumeclaims$")
+    await cluster.create(claim("unheard-of", namespace=late, annotations=KEPT))
+    assert await outcomes(api, await apply(api, previewed)) == {late: "kept"}
+    assert not proxy.seen(method="DELETE", path="^/api/v1/namespaces/[^/]+$")
+
+
+async def test_every_rule_spares_an_owner_at_any_depth(cluster, api):
+    labels = {"parent": "gone"}
+    kept = await cluster.finished_pod("kept", ago=7200, annotations=EXPIRED, labels=labels)
+    free = await cluster.finished_pod("free", ago=7200, annotations=EXPIRED, labels=labels)
+    between = await cluster.create(account("between", owner=kept))
+    await cluster.create(manifests.manifest("v1", "Secret", "key", owner=between, annotations=KEPT))
+    await cluster.create(account("lapsed", owner=free, annotations={KEEP: "2020-01-01"}))
+    parent = {"kind": "cm", "nameLabel": "parent"}
+
+    for rule in (
+        {"type": "ttl", "kinds": ["pods"]},
+        {"type": "finishedPods", "olderThan": "1h"},
+        {"type": "missingParent", "kinds": ["pods"], "parent": parent, "minAge": 0},
+    ):
+        rule["namespaces"] = [cluster.namespace]
+        assert await outcomes(api, await preview(api, rule)) == {"kept": "kept", "free": "wouldDelete"}
+
+    found = await items(api, await clean(api, rule))
+    assert found["kept"]["reason"] == "Protected" and "Secret key" in found["kept"]["message"]
+    assert await cluster.exists(kept) and not await cluster.exists(free)
+
+
+async def test_a_list_that_fails_halts_the_reaper_until_it_works(cluster, proxy, serve):
+    expired = await cluster.create(manifests.config_map("expired", annotations=EXPIRED))
+    fault = proxy.answer(500, method="GET", path="/serviceaccounts$")
+    api = await serve(kubeconfig=proxy.kubeconfig, config=reaper_config(ttl("cm", cluster.namespace)))
+
+    await reaper_where(api, lambda reaper: "serviceaccounts" in (reaper["haltReason"] or ""))
+
+    assert await cluster.exists(expired)
+    fault.remove()
+    await cluster.wait_gone(expired)
+
+
+async def test_an_idle_owner_stays_while_an_exempt_object_cannot_be_listed(cluster, proxy, serve):
+    owner = await cluster.create(manifests.deployment("idle", 0))
+    exempt = await cluster.create(manifests.config_map("exempt", owner=owner))
+    proxy.answer(403, method="GET", path="/configmaps$")
+    config = reaper_config(idle_rule(cluster)) | {"apps": {"enabled": False}}
+    api = await serve(kubeconfig=proxy.kubeconfig, config=config)
+    await register(api, "exempt", exempt, exempt=True)
+    await register(api, "idle", owner)
+
+    reaper = await reaper_where(api, lambda reaper: reaper["counts"] == {"kept": 1})
+
+    assert reaper["candidates"][0]["reason"] == "Unknown" and "exempt" in reaper["candidates"][0]["message"]
+    assert await cluster.exists(owner)
+
+
+async def test_a_controller_revisions_copy_of_a_marker_is_not_its_own(cluster, api, eventually):
+    stateful = manifests.statefulset("db", 0)
+    stateful["metadata"]["annotations"] = EXPIRED
+    await cluster.create(stateful)
+    [revision] = await eventually(lambda: cluster.list("apps/v1/ControllerRevision"))
+    assert EXPIRED.items() <= revision["metadata"]["annotations"].items()
+
+    assert not await items(api, await preview(api, ttl("controllerrevisions", cluster.namespace)))
