@@ -57,13 +57,16 @@ class Registry:
         raise Unavailable(f"The registration of {app_id} kept changing. Try again.")
 
     async def unregister(self, tenant: str, app_id: str, authorize: Authorize) -> None:
-        stored = await self._records.read(record_name(tenant, app_id))
-        if stored is None:
-            raise NotFound(f"The app {app_id} is not registered in {tenant}.")
-        if stored.external or stored.unreadable:
-            await authorize(_rights(tenant, "delete"))
-        await authorize(await self._unregister_rights(tenant, app_id))
-        await self._records.delete(stored, even_if_changed=True)
+        for _ in range(5):
+            stored = await self._records.read(record_name(tenant, app_id))
+            if stored is None:
+                raise NotFound(f"The app {app_id} is not registered in {tenant}.")
+            if stored.external or stored.unreadable:
+                await authorize(_rights(tenant, "delete"))
+            await authorize(await self._unregister_rights(tenant, app_id))
+            if await self._records.delete(stored):  # only the version that the rights were checked for
+                return
+        raise Unavailable(f"The registration of {app_id} kept changing. Try again.")
 
     async def _check_service_name(self, tenant: str, app_id: str) -> None:
         if not re.fullmatch("[a-z](?:[-a-z0-9]*[a-z0-9])?", app_id):

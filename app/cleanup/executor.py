@@ -58,11 +58,15 @@ class CleanupExecutor:
         return operation.dry_run or not self._dependencies.read_only
 
     async def execute(self, run: Run[Cleanup]) -> None:
+        rule = run.operation.rule
         reaper = self._reapers.get(run.operation.request.reaper or "")
-        sightings = reaper.sightings if reaper and reaper.config.rule == run.operation.rule else Sightings()
-        # A preview that is applied was the first of two looks, and the fresh read is the second.
-        match_for = reaper.config.match_for if reaper and not run.operation.preview else 0
-        turn = self._turns[run.operation.rule.type]
+        if reaper and reaper.config.rule == rule:
+            sightings, match_for = reaper.sightings, reaper.config.match_for
+        else:  # also when its reaper has been changed or removed since it was accepted
+            sightings, match_for = Sightings(), rule.default_every if rule.polls else 0
+        if run.operation.preview:  # that was the first of two looks, and the fresh read is the second
+            match_for = 0
+        turn = self._turns[rule.type]
         await _Work(
             run, self._store, self._dependencies, sightings, match_for, turn, self._most_listed
         ).complete()

@@ -105,8 +105,12 @@ class CleanupService:
         reaper = self._reapers[name]
         if not reaper.config.armed or not self._records.store.fresh or self._records.paused_by(name):
             return True
-        # Applying a preview overrides the limits. One that met a limit has a warning.
-        return preview is not None and bool(preview.warnings or reaper.halt_reason)
+        if preview is None:
+            return False
+        # Applying a preview overrides the limits, and one that met a limit has a warning.
+        # It also stands in for the reaper's own watch over what has not yet matched for long enough.
+        too_early = reaper.config.match_for and preview.counts.get("pending")
+        return bool(preview.warnings or reaper.halt_reason or too_early)
 
     @contextlib.asynccontextmanager
     async def items(self, cleanup_id: str) -> AsyncIterator[list[Item]]:

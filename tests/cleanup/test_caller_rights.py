@@ -18,11 +18,12 @@ async def test_overriding_a_reaper_needs_update_on_that_reaper(cluster, serve):
         reaper("unarmed", False),
         reaper("paused", True),
         reaper("limited", True, maxDeletions=0),
+        reaper("waiting", True, matchFor="1h"),
         reaper("running", True),
     ]
     api = await serve(config={"reapers": reapers})
     (await api.post("/v1/reapers/paused/pause")).raise_for_status()
-    for name in ("unarmed", "paused", "limited"):
+    for name in ("unarmed", "paused", "limited", "waiting"):
         await cluster.create(manifests.config_map(name, labels={"for": name}, annotations=EXPIRED))
         await reaper_where(api, lambda reaper: reaper["counts"], name)
     starter, owner = await Caller.new(cluster), await Caller.new(cluster)
@@ -43,6 +44,7 @@ async def test_overriding_a_reaper_needs_update_on_that_reaper(cluster, serve):
         ("unarmed", await apply_preview("unarmed", owner)),
         ("paused", await apply_preview("paused", starter)),
         ("limited", await apply_preview("limited", starter)),
+        ("waiting", await apply_preview("waiting", starter)),
     ]:
         assert f"update reapers.{API} {name}" in problem(refused, 403, "forbidden")
     halted = await ended(api, await start("limited", starter, dryRun=False))
@@ -90,6 +92,24 @@ async def test_replacing_or_deleting_anothers_lease_needs_the_rights_over_its_ob
     await register(api, "shared", mine)
     assert (await api.delete(f"{LEASES}/shared", headers=caller.headers)).status_code == 204
     assert set(await states(api)) == {"exempt", "in-use"}
+
+
+async def test_right_to_scale_does_not_remove_a_lease_that_shields_from_deletion(cluster, api):
+    objects = {
+        name: await cluster.create(manifests.deployment(name, 0)) for name in ("exempt", "shared", "alone")
+    }
+    caller = await Caller.new(cluster)
+    await caller.allow("delete", f"idleleases.{API}")
+    await caller.allow("patch", "*.apps", namespace=cluster.namespace)
+    for name, deployment in objects.items():
+        await register(api, name, deployment, action="scale", exempt=name == "exempt")
+    await register(api, "deleting", objects["shared"])
+
+    answers = {name: await api.delete(f"{LEASES}/{name}", headers=caller.headers) for name in objects}
+
+    assert answers.pop("alone").status_code == 204
+    for name, answer in answers.items():
+        assert f"delete deployments.apps {name}" in problem(answer, 403, "forbidden")
 
 
 async def test_unregistering_an_app_needs_the_right_to_delete_what_a_reaper_then_would(cluster, serve):

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from app.cache import live
 from app.cache.kinds import kind_of
+from app.cache.store import Store
 from app.cleanup.idle.models import SCALABLE, BeingReaped, IdleLeaseRequest, ObjectReference
 from app.cleanup.idle.records import IdleLease, IdleLeaseSpec, Pinned
 from app.cleanup.view import resolve, resolve_target
@@ -37,11 +38,15 @@ async def pin(
     )
 
 
-def rights_to_remove(lease: IdleLease, user: str) -> list[Right]:
+def rights_to_remove(lease: IdleLease, user: str, leases: Store[IdleLease]) -> list[Right]:
     """A lease that is exempt or in use shields its objects from other leases, which could then reap them."""
     if lease.unreadable:  # it could be about anything
         return [Right("delete", "*", "*")]
-    return [] if lease.spec.registered_by == user else _rights_over(lease.spec.objects, lease.spec.action)
+    if lease.spec.registered_by == user:
+        return []
+    sharing = (other for pinned in lease.spec.objects for other in leases.indexed("object", pinned.uid))
+    actions = {lease.spec.action, *(other.spec.action for other in sharing)}
+    return _rights_over(lease.spec.objects, "delete" if lease.spec.exempt or "delete" in actions else "scale")
 
 
 def _rights_over(places: Sequence[Pinned], action: str) -> list[Right]:

@@ -71,7 +71,7 @@ class IdleLeases:
         await require_fresh(self._store)
         for _ in range(_ATTEMPTS):
             earlier = await self._records.read(name)
-            await authorize(rights_to_remove(earlier, user) if earlier else [])
+            await authorize(rights_to_remove(earlier, user, self._store) if earlier else [])
             self._cap.check(spec, earlier)
             if earlier and earlier.status.claimed_at:
                 raise BeingReaped(
@@ -86,9 +86,10 @@ class IdleLeases:
         raise Unavailable(f"The idle lease {name} kept changing. Try again.")
 
     async def delete(self, name: str, user: str, authorize: Authorize) -> None:
+        await require_fresh(self._store)
         for _ in range(_ATTEMPTS):
             lease = _found(name, await self._records.read(name))
-            await authorize(rights_to_remove(lease, user))
+            await authorize(rights_to_remove(lease, user, self._store))
             if await self._records.delete(lease):  # only the version that the rights were checked for
                 return
         raise Unavailable(f"The idle lease {name} kept changing. Try again.")
