@@ -121,6 +121,8 @@ def _hint(error: yaml.MarkedYAMLError, content: bytes) -> str:
     if "alias" in str(error):
         return "; put quotes around a value that starts with *"
     for number, line in enumerate(content.splitlines(), 1):
+        if line.lstrip().startswith((b"//", b"/*")):
+            return f"; line {number} looks like a comment, so start it with #"
         if "\N{NO-BREAK SPACE}".encode() in line.partition(b"#")[0]:
             return f"; line {number} has a no-break space, so type a plain one in its place"
     return ""

@@ -27,6 +27,7 @@ REFUSED = {
     "list tagged as a number": ("a: !!int [1]", "expected a scalar"),
     "set": ("a: !!set {b}", "2002:set"),
     "escape beyond Unicode": ('\na: "\\UFFFFFFFF"', ":2: not valid YAML"),
+    "comment in JSON": ('// exported\n{"a": "b", "c": "d"}', "line 1 looks like a comment"),
     "huge file": ("#" * (MAX_BYTES + 1), "larger than 2 MiB"),
 }
 

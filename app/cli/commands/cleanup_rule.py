@@ -27,7 +27,9 @@ def rule_from_file(path: Path) -> Json:
     except YamlError as error:
         raise CommandError(f"Cannot read {path} as a rule: {error}") from error
     if not isinstance(rule, dict) or "type" not in rule:
-        raise CommandError(f"{path} must hold one rule, such as {{type: finishedPods, namespaces: [ci]}}")
+        raise CommandError(
+            f"{path} must hold one rule with its `type`, such as {{type: finishedPods, namespaces: [ci]}}"
+        )
     if blank := _blank_field(rule):
         raise CommandError(f"{path}: {blank} {_IS_BLANK}")
     return rule
