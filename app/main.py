@@ -17,7 +17,7 @@ from pydantic import ValidationError
 
 from app import __version__
 from app.api import server
-from app.api.capacity import Capacity
+from app.api.capacity import Capacity, FreezeDetector
 from app.api.factory import create_app
 from app.api.reviewer import Reviewer
 from app.api.services import Services
@@ -211,6 +211,7 @@ class _Assembly:
                 self.client, settings.auth_cache_ttl, self.clock, enabled=settings.auth != "none"
             ),
             capacity=capacity,
+            freezes=FreezeDetector(self.client),
             streams=Streams(capacity),
             drains=drains,
             cleanups=cleanups,

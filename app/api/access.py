@@ -1,5 +1,6 @@
 """Each route names the right that it needs, and that is checked before its input is even read."""
 
+import asyncio
 import contextlib
 import functools
 from collections.abc import Callable, Coroutine
@@ -7,14 +8,16 @@ from typing import Any, cast
 
 from fastapi import APIRouter, Request, Response
 from fastapi.routing import APIRoute
+from starlette.background import BackgroundTask
 
-from app.api.capacity import read_deadline
+from app.api.capacity import NO_ANSWER, read_deadline
 from app.api.inputs import check_input
 from app.api.internals import query_parameters, takes_body
-from app.api.problems import documented
+from app.api.problems import documented, respond
 from app.api.reviewer import Caller
 from app.api.services import services
-from app.common.problems import ReadOnly
+from app.common.problems import ProblemError, ReadOnly, Unavailable
+from app.kube.errors import KubeError
 from app.kube.reviews import Authorize, PathRight, Right
 
 API_GROUP = "api.caretaker.internal"
@@ -34,9 +37,7 @@ class _GuardedRoute(APIRoute):
         declared = (self.openapi_extra or {})["x-right"]  # a route that names none cannot be added
         verb, resource = declared["verb"], declared["resource"]
         parameters, has_body = query_parameters(self), takes_body(self)
-        is_read = (
-            verb in ("get", "list") and "wait" not in parameters
-        )  # one that waits sets its own deadlines
+        sets_own_deadlines = "wait" in parameters
 
         async def guarded(request: Request) -> Response:
             service = services(request)
@@ -48,10 +49,32 @@ class _GuardedRoute(APIRoute):
             body = b"" if request.method == "GET" else await request.body()
             await service.capacity.turn()
             check_input(request, parameters, body, takes_body=has_body)
-            async with read_deadline() if is_read else contextlib.nullcontext():
+            if verb not in ("get", "list"):
+                return await _answer_write(request, asyncio.create_task(handle(request), name="write"))
+            async with contextlib.nullcontext() if sets_own_deadlines else read_deadline():
                 return await handle(request)
 
         return guarded
+
+
+async def _answer_write(request: Request, write: asyncio.Task[Response]) -> Response:
+    """If the API server freezes, the caller is told at once. The write goes on, so it is never left half done."""
+    try:
+        if not await services(request).freezes.freezes_during(write):
+            return write.result()
+    except asyncio.CancelledError:
+        write.cancel()
+        await asyncio.gather(write, return_exceptions=True)
+        raise
+
+    async def finish() -> None:
+        with contextlib.suppress(ProblemError, KubeError):
+            await write
+
+    problem = Unavailable(f"{NO_ANSWER} The request may still take effect.").problem
+    response = respond(problem, {"Connection": "close"})
+    response.background = BackgroundTask(finish)  # the request keeps its share of the capacity until then
+    return response
 
 
 async def require(request: Request, right: Right | PathRight) -> None:

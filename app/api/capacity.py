@@ -5,14 +5,19 @@ import contextlib
 import resource
 import time
 from collections.abc import AsyncIterator, Iterator
+from typing import Any
 
 import structlog
 
 from app.common.problems import Busy, Unavailable
+from app.kube.client import KubeClient
+from app.kube.errors import KubeError
 
 log = structlog.get_logger()
 
 READ_TIMEOUT = 4.0
+NO_ANSWER = f"The API server did not answer within {READ_TIMEOUT:g}s."
+_SLOW_WRITE = 0.5
 _TURN, _PAUSE = 0.05, 0.005
 
 
@@ -87,4 +92,32 @@ async def read_deadline() -> AsyncIterator[None]:
         async with asyncio.timeout(READ_TIMEOUT):
             yield
     except TimeoutError:
-        raise Unavailable(f"The API server did not answer within {READ_TIMEOUT:g}s.") from None
+        raise Unavailable(NO_ANSWER) from None
+
+
+class FreezeDetector:
+    """Tells a frozen API server from a slow write, which a webhook may rightly hold for 30 s."""
+
+    def __init__(self, client: KubeClient) -> None:
+        self._client = client
+        self._check: asyncio.Task[bool] | None = None  # shared by all slow writes
+
+    async def freezes_during(self, write: asyncio.Task[Any]) -> bool:
+        """Wait until the write ends, or the API server leaves even a trivial request unanswered."""
+        while not (await asyncio.wait([write], timeout=_SLOW_WRITE))[0]:
+            if self._check is None or self._check.done():
+                self._check = asyncio.create_task(self._is_frozen(), name="freeze check")
+            check = self._check
+            await asyncio.wait([write, check], return_when=asyncio.FIRST_COMPLETED)
+            if not write.done() and check.result():
+                return True
+        return False
+
+    async def _is_frozen(self) -> bool:
+        try:
+            async with read_deadline():
+                with contextlib.suppress(KubeError):  # the write meets any such error itself
+                    await self._client.get("/version")
+        except Unavailable:
+            return True
+        return False

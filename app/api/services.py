@@ -6,7 +6,7 @@ from typing import cast
 
 from starlette.requests import Request
 
-from app.api.capacity import Capacity
+from app.api.capacity import Capacity, FreezeDetector
 from app.api.reviewer import Reviewer
 from app.api.streams import Streams
 from app.apps.service import AppService
@@ -28,6 +28,7 @@ class Services:
     leadership: Leadership
     reviewer: Reviewer
     capacity: Capacity
+    freezes: FreezeDetector
     streams: Streams
     drains: DrainService
     cleanups: CleanupService

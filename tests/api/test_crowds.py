@@ -106,6 +106,40 @@ async def test_reads_answer_503_while_the_api_server_is_frozen(serve, proxy, san
     assert (await api.get("/healthz")).status_code == 200
 
 
+async def test_a_write_outlasts_a_slow_request_and_answers_503_only_if_the_api_server_is_frozen(
+    serve, proxy, cluster, eventually
+):
+    api, node = await serve(kubeconfig=proxy.kubeconfig, auth_cache_ttl="1h"), await cluster.add_node()
+    slow = proxy.hold(method="PATCH", path=f"/nodes/{node}")
+    cordon = asyncio.create_task(api.post(f"/v1/nodes/{node}/cordon"))
+    await eventually(lambda: len(proxy.seen(path="^/version")) >= 2)
+    slow.release()
+    assert (await cordon).status_code == 200
+
+    lease = {
+        "objects": [{"kind": "deploy", "namespace": cluster.namespace, "name": "absent"}],
+        "idleAfter": 9,
+    }
+    writes = [
+        lambda: api.post("/v1/drains", json={"nodes": ["absent"]}),
+        lambda: api.post("/v1/drains/absent/cancel"),
+        lambda: api.post("/v1/cleanups/absent/apply"),
+        lambda: api.post("/v1/nodes/absent/cordon"),
+        lambda: api.put("/v1/idle-leases/absent", json=lease),
+        lambda: api.delete("/v1/idle-leases/absent"),
+    ]
+    assert {(await write()).status_code for write in writes} == {404}
+    writes.append(lambda: api.post(f"/v1/nodes/{node}/uncordon"))
+    frozen = proxy.hold(path="^/(version|api/|apis/(apps|caretaker))")
+    for answer in await asyncio.gather(*(write() for write in writes)):
+        assert "within 4s. The request may still" in problem(answer, 503, "cluster-unavailable"), answer.url
+    requests = api.service.services.capacity.requests
+    assert requests.used == len(writes)
+    frozen.release()
+    await eventually(lambda: requests.used == 0)
+    assert not (await cluster.get("Node", node))["spec"].get("unschedulable")
+
+
 async def test_metrics_can_be_made_to_need_the_right_to_get_their_url(serve, cluster, eventually):
     api = await serve(metrics_auth="kubernetes")
     del api.headers["Authorization"]

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import httpx
 from fastapi import Depends, FastAPI, HTTPException
 
-from app.api.capacity import Capacity
+from app.api.capacity import Capacity, FreezeDetector
 from app.api.factory import ROUTERS
 from app.api.reviewer import Reviewer
 from app.common.clock import Clock
@@ -16,7 +16,9 @@ async def test_a_dependency_that_denies_does_so_on_every_route():
 
     app = FastAPI()
     app.state.services = SimpleNamespace(
-        reviewer=Reviewer(None, 1, Clock(), enabled=False), capacity=Capacity(100, 20)
+        reviewer=Reviewer(None, 1, Clock(), enabled=False),
+        capacity=Capacity(100, 20),
+        freezes=FreezeDetector(None),
     )
     for router in ROUTERS:
         app.include_router(router, dependencies=[Depends(deny)])

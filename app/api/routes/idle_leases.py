@@ -29,7 +29,9 @@ async def list_idle_leases(
     request: Request, limit: Limit = DEFAULT_LIMIT, cursor: Cursor = None
 ) -> Page[IdleLeaseView]:
     leases = services(request).idle_leases
-    page, after = cut(await leases.all(), lambda lease: lease.name, limit, cursor)
+    page, after = cut(
+        await leases.all(), lambda lease: lease.name, limit, cursor, size=lambda lease: lease.size
+    )
     return Page(items=[leases.view(lease) for lease in page], next=after)
 
 

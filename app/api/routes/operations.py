@@ -51,7 +51,12 @@ def add_life_cycle(
         await require_fresh(store.documents)
         summaries = (s for s in store.summaries.values() if s.listed and state in (None, s.state))
         page, after = cut(
-            summaries, lambda s: f"{s.created_at:%Y%m%d%H%M%S%f} {s.id}", limit, cursor, descending=True
+            summaries,
+            lambda s: f"{s.created_at:%Y%m%d%H%M%S%f} {s.id}",
+            limit,
+            cursor,
+            descending=True,
+            size=lambda s: s.size - s.attachment_size,
         )
         return {"items": [await store.show(summary.id) for summary in page], "next": after}
 
