@@ -20,7 +20,7 @@ _TERM = re.compile(
         !\s*(?P<absent>{_WORD}+)
       | (?P<key>{_WORD}+)
         (?: \s+(?P<membership>in|notin)\s*\((?P<values>[^()]*)\)
-          | \s*(?P<comparison>==|!=|=|<|>)\s*(?P<value>{_WORD}*) )?
+          | \s*(?P<comparison>==|!=|=|<|>)\s*+(?P<value>{_WORD}*) )?
     )\s*(?P<end>,|\Z)""",
     re.VERBOSE | re.ASCII,
 )

@@ -49,8 +49,8 @@ class IdleLeaseRequest(Input):
 
 
 class TouchRequest(Input):
-    names: list[Name] = Field([], max_length=10_000)
-    addresses: list[Address] = Field([], max_length=10_000)
+    names: list[Name] = Field([], max_length=10_000, fail_fast=True)
+    addresses: list[Address] = Field([], max_length=10_000, fail_fast=True)
     """With or without `http://`."""
 
 

@@ -19,7 +19,7 @@ from tests.support.raw_http import request
 from tests.support.waiting import eventually
 
 EXPIRED = {"caretaker.internal/expires": "2020-01-01"}
-CLEANUP = "caretaker.internal/v1alpha1/Cleanup"
+CLEANUP = "caretaker.internal/v1/Cleanup"
 RETENTION_MIB = 64  # the default of CARETAKER_RETENTION_BYTES
 
 
