@@ -25,10 +25,12 @@ from app.cleanup.models import Cleanup, ItemsFailed
 from app.cleanup.pipeline import Pipeline
 from app.cleanup.reaper import Reaper
 from app.cleanup.targets.base import NoEvidence, Result, RuleDependencies
+from app.cleanup.targets.idle import release_leases
 from app.common.tasks import Backoff, in_slices
 from app.common.times import format_time
 from app.events.event import Actor
 from app.kube.discovery import UnknownKind
+from app.kube.errors import Rejected
 from app.operations.models import Progress, State
 from app.operations.run import Run
 from app.operations.store import OperationStore
@@ -73,6 +75,13 @@ class CleanupExecutor:
 
     async def tidy(self, run: Run[Cleanup], ending: State) -> None:
         run.operation.waiting_for = None
+        if ending != "succeeded" and not run.operation.dry_run:
+            try:
+                await release_leases(run.operation.rule, self._dependencies)
+            except Rejected as error:
+                if error.passing:
+                    raise
+                run.warn(f"The idle leases that it claimed could not be released: {error}")
 
 
 class _Accepted(NamedTuple):

@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Mapping
 
 from app.cache.cache import require_fresh
 from app.cleanup.items import BATCH_SIZE, Item, unpack
+from app.cleanup.limits import OVERRIDE
 from app.cleanup.models import Cleanup, CleanupRequest, NotAPreview, PreviewOutdated, ReaperView
 from app.cleanup.reaper import Reaper
 from app.cleanup.reaper_records import ReaperRecords
@@ -106,11 +107,12 @@ class CleanupService:
         if not reaper.config.armed or not self._records.store.fresh or self._records.paused_by(name):
             return True
         if preview is None:
-            return False
+            return bool(reaper.halt_reason) and not reaper.config.rule.doubts_halt_cleanups
         # Applying a preview overrides the limits, and one that met a limit has a warning.
         # It also stands in for the reaper's own watch over what has not yet matched for long enough.
         too_early = reaper.config.match_for and preview.counts.get("pending")
-        return bool(preview.warnings or reaper.halt_reason or too_early)
+        met_limit = any(OVERRIDE in warning for warning in preview.warnings)
+        return bool(met_limit or reaper.halt_reason or too_early)
 
     @contextlib.asynccontextmanager
     async def items(self, cleanup_id: str) -> AsyncIterator[list[Item]]:
