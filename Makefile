@@ -1,6 +1,9 @@
 PYTHON ?= python3
 VENV ?= .venv
 WORKERS ?= 3
+ifdef KUBERNETES
+export CARETAKER_SANDBOX_KUBERNETES := $(KUBERNETES)
+endif
 
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
@@ -17,7 +20,7 @@ setup: $(INSTALLED) ## Create the virtualenv from the lock file
 demo: $(INSTALLED) ## Tour a local control plane, then keep serving Swagger UI
 	@$(BIN)/caretaker demo $(ARGS)
 
-test: $(INSTALLED) ## Run the tests; ARGS goes to pytest
+test: $(INSTALLED) ## Run the tests; ARGS goes to pytest, and KUBERNETES=1.30 picks the control plane
 	@$(BIN)/python -m compileall -q app  # the tests start many processes
 	$(BIN)/python -m tests.browser
 	$(BIN)/pytest -n $(WORKERS) $(ARGS)

@@ -5,6 +5,7 @@ import hashlib
 import importlib.util
 import os
 import platform
+import re
 import shutil
 import subprocess
 import sys
@@ -14,8 +15,16 @@ from pathlib import Path
 from app.sandbox.errors import SandboxError
 
 FOLDER_VARIABLE = "CARETAKER_SANDBOX_BIN"
-CONTROL_PLANE_PACKAGES = ("etcd", "kubernetes-server=1.34", "kubernetes-client=1.34")
+VERSION_VARIABLE = "CARETAKER_SANDBOX_KUBERNETES"
+DEFAULT_VERSION = "1.34"
 SEPARATE_PACKAGES = {"helm": "kubernetes-helm", "prometheus": "prometheus"}
+
+
+def kubernetes_version() -> str:
+    version = os.environ.get(VERSION_VARIABLE) or DEFAULT_VERSION
+    if not re.fullmatch(r"1\.[0-9]{2}", version):
+        raise SandboxError(f"{VERSION_VARIABLE} is {version!r}. Write a minor version, such as 1.30.")
+    return version
 
 
 def find_binary(name: str) -> Path:
@@ -24,7 +33,9 @@ def find_binary(name: str) -> Path:
         folder = Path(named).expanduser().absolute()
         advice = f"Put it there, or unset {FOLDER_VARIABLE} to have it fetched."
     else:
-        folder = install([SEPARATE_PACKAGES[name]] if name in SEPARATE_PACKAGES else CONTROL_PLANE_PACKAGES)
+        version = kubernetes_version()
+        control_plane = ["etcd", f"kubernetes-server={version}", f"kubernetes-client={version}"]
+        folder = install([SEPARATE_PACKAGES[name]] if name in SEPARATE_PACKAGES else control_plane)
         advice = f"Delete {folder.parent} to have it fetched again."
     path = folder / name
     if not (path.is_file() and os.access(path, os.X_OK)):

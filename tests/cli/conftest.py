@@ -23,7 +23,7 @@ ROOT = Path(__file__).parents[2]
 @pytest.fixture(autouse=True)
 def _plain_environment(monkeypatch):
     for name in list(os.environ):
-        if name.startswith("CARETAKER_") and name != "CARETAKER_SANDBOX_BIN":
+        if name.startswith("CARETAKER_") and not name.startswith("CARETAKER_SANDBOX_"):
             monkeypatch.delenv(name)
     for name in ("FORCE_COLOR", "TTY_COMPATIBLE", "TTY_INTERACTIVE"):
         monkeypatch.delenv(name, raising=False)

@@ -45,7 +45,8 @@ def test_runs_from_a_named_folder_and_leaves_nothing(named_folder):
     with Sandbox(scheduler=False, controllers=False, kubelets=False, audit=False) as sandbox:
         pids = sandbox.pids
         command = [sandbox.binary("kubectl"), f"--kubeconfig={sandbox.kubeconfig}", "get", "--raw=/version"]
-        assert json.loads(subprocess.check_output(command))["minor"] == "34"
+        version = json.loads(subprocess.check_output(command))
+        assert f"{version['major']}.{version['minor']}" == binaries.kubernetes_version()
         assert set(pids) == {"etcd", "kube-apiserver", "watchdog"}
         assert all(map(is_running, pids.values()))
     assert not any(map(is_running, pids.values()))
@@ -90,6 +91,13 @@ def test_component_that_dies_is_named_with_its_output(named_folder):
 def test_unsupported_platform_points_to_the_folder_setting(empty_cache, monkeypatch):
     monkeypatch.setattr("platform.system", lambda: "Darwin")
     with pytest.raises(SandboxError, match=r"Darwin.*CARETAKER_SANDBOX_BIN"):
+        binaries.find_binary("etcd")
+
+
+@pytest.mark.parametrize("version", ["1.3", "v1.30", "1.30.3", "latest"])
+def test_a_version_that_is_no_minor_version_is_refused(empty_cache, monkeypatch, version):
+    monkeypatch.setenv("CARETAKER_SANDBOX_KUBERNETES", version)
+    with pytest.raises(SandboxError, match=f"KUBERNETES is '{version}'. Write a minor version"):
         binaries.find_binary("etcd")
 
 
