@@ -49,6 +49,8 @@ def show_service(output: Output, status: Json) -> None:
             for cache in status["caches"]
         ),
     )
+    for feature in status.get("disabledFeatures", []):
+        output.say(f"Off: {feature['name']}. {feature['reason']}", "yellow")
 
 
 def show_warnings(output: Output, document: Json) -> None:

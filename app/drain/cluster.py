@@ -29,6 +29,7 @@ class Cluster:
         self.stateful_sets = cache.keep(kinds.STATEFUL_SETS)
         self.autoscalers = cache.keep(kinds.AUTOSCALERS)
         self.claims = cache.keep(kinds.CLAIMS)
+        self.disabled_features: dict[str, str] = {}  # by name, why a refused write has turned each off
         self.workload_stores = (self.deployments, self.replica_sets, self.stateful_sets)
         self.surge_stores = (*self.workload_stores, self.budgets, self.autoscalers, self.claims)
         self._usage = NodeUsage()

@@ -78,7 +78,7 @@ class DrainExecutor:
     async def execute(self, run: Run[Drain]) -> None:
         drain, client, cluster, clock = run.operation, self._client, self._cluster, self._clock
         delete = drain.request.disable_eviction or await self._lacks_eviction(drain.request.timeout)
-        evictor, scaler = Evictor(client, run, delete=delete), Scaler(client, cluster, run.actor)
+        evictor, scaler = Evictor(client, run, delete=delete), Scaler(client, cluster, run)
         blockers: dict[str, list[Blocker]] = {}
         for blocker in drain.blockers:
             blockers.setdefault(blocker.node, []).append(blocker)

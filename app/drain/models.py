@@ -10,6 +10,7 @@ from app.common.durations import Duration, format_duration
 from app.common.models import DNS_SUBDOMAIN, Input, Line, Name, Output
 from app.common.problems import ProblemError
 from app.common.times import utcnow
+from app.kube.managed_fields import FieldManager
 from app.kube.selectors import SelectorText
 from app.operations.models import Operation, Progress, State
 
@@ -131,6 +132,8 @@ class Surge(Output):
     surged_to: int
     autoscaler: SavedAutoscaler | None
     raised: bool = False
+    field_managers: list[FieldManager] | None = None
+    """Who owned the count and the autoscaler's bounds before, for server-side apply. Null if not known."""
 
 
 class Drain(Operation):

@@ -73,7 +73,7 @@ class Rollback:
             drain.blockers, drain.blockers_omitted = [], 0
 
     async def end_surges(self, node: str | None = None) -> None:
-        scaler = Scaler(self._client, self._cluster, self.run.actor)
+        scaler = Scaler(self._client, self._cluster, self.run)
 
         async def restore(surge: Surge) -> None:
             await scaler.restore(surge)

@@ -109,6 +109,11 @@ class DrainService:
             raise NotFound(f"There is no node {name}.")
         return node
 
+    def disabled_features(self) -> dict[str, str]:
+        """What is off for lack of a right, by name, and why."""
+        disabled = dict(self._cluster.disabled_features)
+        return disabled
+
     async def nodes(self, selector: str | None) -> list[Node]:
         await require_fresh(self._cluster.nodes, self._cluster.pods, self.store.documents)
         return self._matching(selector)

@@ -22,6 +22,7 @@ config:
 
 drains:
   surge: true  # the right to scale Deployments and change their autoscalers
+  restoreFieldManagers: true  # with surge: the right to patch Deployments, to give spec.replicas back to its owner
   disableEviction: true  # the right to delete pods; callers still need drains/override
 
 # What cleanups on request may do, beyond the rules of the configured reapers.

@@ -34,7 +34,7 @@ class App:
         return {
             "method": "PATCH",
             "path": path,
-            "where": lambda sent: sent.json()["spec"]["minReplicas"] == to,
+            "where": lambda sent: sent.json().get("spec", {}).get("minReplicas") == to,
         }
 
     def evicting(self):

@@ -32,6 +32,11 @@ class CacheStatus(Output):
     """Why it is not fresh."""
 
 
+class DisabledFeature(Output):
+    name: str
+    reason: str
+
+
 class Status(Output):
     version: str
     cluster: str
@@ -42,6 +47,8 @@ class Status(Output):
     """Why this replica would not lead even if the Lease were free."""
     read_only: bool
     caches: list[CacheStatus]
+    disabled_features: list[DisabledFeature]
+    """What is off because the service lacks a right."""
     unreadable: list[str]
     """Names up to 100 objects that cannot be read, and says why. They are never deleted or evicted."""
 
@@ -83,6 +90,7 @@ async def get_status(request: Request) -> Status:
         leader=service.leadership.leading,
         standby_reason=service.leadership.standby_reason,
         read_only=service.settings.read_only,
+        disabled_features=[DisabledFeature(name=name, reason=reason) for name, reason in service.drains.disabled_features().items()],
         caches=[
             CacheStatus(kind=kind, count=sum(map(len, stores)), fresh=why is None, reason=why)
             for kind, stores in service.cache.by_name().items()

@@ -79,7 +79,8 @@ class NodeSurges:
         on_its_way = bool(coming) or len(active) < deployment.replicas
         if uid in self._overruled and not on_its_way:
             name = cluster.workload_name(pod)
-            message = f"Someone undid the surge of {name}, and their count stands. Add a replica to let this pod go."
+            message = (f"Someone undid the surge of {name}, and their count stands. Add a replica to let this pod go. "
+"If a GitOps tool did it, have the tool ignore the count, or suspend it, and drain again.")
             return explain.blocked(pod, "ReplacementNotReady", message, [name], helps=False)
         if uid not in self._overruled and not (need.last_ready and on_its_way):
             self._wanted[uid] = need
@@ -115,8 +116,10 @@ class NodeSurges:
             if free and len(self._drain.surges) < MOST_AT_ONCE:
                 self._drain.surges.append(self._plan(need))
         if starting := [surge for surge in self.own().values() if not surge.raised and surge not in over]:
+            unread = [surge for surge in starting if surge.field_managers is None]
+            failures += await _try_each(unread, self._scaler.note_owners)
             await self._run.flush()
-            failures += await _try_each(starting, self._start)
+            failures += await _try_each([s for s in starting if s.field_managers is not None], self._start)
         if failures:
             raise failures[0]
         return list(self.own()) != before

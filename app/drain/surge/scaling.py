@@ -1,106 +1,117 @@
 """The writes of a surge. Each reads first and writes by compare-and-swap, so each can be repeated."""
 
-from collections.abc import Awaitable, Callable
+import contextlib
+import functools
 
 from app.cache import kinds, live
-from app.cache.records.base import Managed, Wire
+from app.cache.records.base import revision_of
 from app.cache.records.pods import Pod
 from app.cache.store import CATCH_UP
 from app.common.tasks import uninterrupted
 from app.drain.cluster import Cluster
 from app.drain.health import is_active, is_serving
-from app.drain.models import Surge
-from app.events.event import Actor
-from app.kube.client import KubeClient, decode
-from app.kube.errors import Conflict, ObjectMissing
-from app.kube.resources import AUTOSCALERS, DEPLOYMENTS
-from app.kube.transport import FIELD_MANAGER
+from app.drain.models import Drain, Surge
+from app.drain.retries import is_refusal
+from app.drain.surge.ownership import Scaled, give_back, read_owners, scaled_objects
+from app.kube.client import KubeClient
+from app.kube.errors import Conflict, ObjectMissing, Rejected
+from app.kube.managed_fields import read_object, retry_on_conflict
+from app.kube.resources import DEPLOYMENTS
+from app.operations.run import Run
 
-_AUTOSCALER_MANAGER = "kube-controller-manager"
+MOST_FIELD_MANAGERS = 300  # over all of a drain's surges, so that its record stays small
 _CONTROLLER_PATIENCE = 5.0
-
-
-class _Spec(Wire, frozen=True):
-    replicas: int = 1
-
-
-class _Deployment(Wire, frozen=True):
-    metadata: Managed
-    spec: _Spec
+_FEATURE = "restoreFieldManagers"
 
 
 class Scaler:
-    def __init__(self, client: KubeClient, cluster: Cluster, actor: Actor) -> None:
+    def __init__(self, client: KubeClient, cluster: Cluster, run: Run[Drain]) -> None:
         self._client = client
         self._cluster = cluster
-        self._actor = actor
+        self._run = run
+
+    async def note_owners(self, surge: Surge) -> None:
+        """Call it before `raise_count`, which makes us the owner."""
+        owners = []
+        for scaled in scaled_objects(surge):
+            with contextlib.suppress(ObjectMissing):
+                owners += await read_owners(self._client, scaled)
+        stored = sum(len(each.field_managers or ()) for each in self._run.operation.surges)
+        surge.field_managers = owners if stored + len(owners) <= MOST_FIELD_MANAGERS else []
 
     async def raise_count(self, surge: Surge) -> None:
-        # The autoscaler's minimum first, or it would undo the count. It acts only every 15 s, so we do not wait.
-        await _repeating(lambda: self._bound(surge, up=True))
-        await _repeating(lambda: self._scale(surge, up=True))
+        await self._scale_all(surge, up=True)
 
     async def restore(self, surge: Surge) -> None:
         await self._until_evictions_are_replaced(surge)
-        await _repeating(lambda: self._bound(surge, up=False))
-        await _repeating(lambda: self._scale(surge, up=False))
+        await self._scale_all(surge, up=False)
+        for scaled in scaled_objects(surge):
+            await self._give_back(surge, scaled)
         await self._until_shrunk(surge)
 
-    async def _scale(self, surge: Surge, *, up: bool) -> None:
-        path = DEPLOYMENTS.path(surge.namespace, surge.name)
-        deployment = decode(await self._client.get(path), _Deployment)
-        meta = deployment.metadata
-        before, after = (surge.replicas, surge.surged_to) if up else (surge.surged_to, surge.replicas)
-        if meta.uid != surge.uid or deployment.spec.replicas != before:
+    async def _scale_all(self, surge: Surge, *, up: bool) -> None:
+        for scaled in scaled_objects(surge):
+            await retry_on_conflict(functools.partial(self._scale, surge, scaled, up=up))
+
+    async def _scale(self, surge: Surge, scaled: Scaled, *, up: bool) -> None:
+        """A field is left alone if someone else has set it meanwhile, even to the surge's own number."""
+        obj = await read_object(self._client, scaled.path)
+        metadata, spec, changes = obj["metadata"], obj["spec"], {}
+        for field, original in scaled.original.items():
+            before, after = (original, surge.surged_to) if up else (surge.surged_to, original)
+            if spec.get(field) == before and (up or not scaled.is_set_by_others(obj, field)):
+                changes[field] = after
+        wanted = spec | changes
+        bounds_cross = wanted.get("maxReplicas", 0) < wanted.get("minReplicas", 0)  # someone moved the other
+        if metadata["uid"] != scaled.uid or not changes or bounds_cross:
             return
-        ours = {FIELD_MANAGER, _AUTOSCALER_MANAGER} if surge.autoscaler else {FIELD_MANAGER}
-        setters = meta.managers_of("spec", "replicas")
-        if not up and setters and not setters & ours:
-            return  # someone else chose the same number, and theirs stands
-        patch = {"metadata": {"resourceVersion": meta.resource_version}, "spec": {"replicas": after}}
+        is_deployment = scaled.resource == DEPLOYMENTS
 
         async def write() -> None:
-            await self._client.patch(f"{path}/scale", patch)
-            self._audit(surge, DEPLOYMENTS.kind, surge.name, surge.uid, up, replicas=after)
+            patch = {"metadata": {"resourceVersion": metadata["resourceVersion"]}, "spec": changes}
+            await self._client.patch(f"{scaled.path}/scale" if is_deployment else scaled.path, patch)
+            self._run.actor.report(
+                "scale",
+                kind=scaled.resource.kind,
+                namespace=surge.namespace,
+                name=scaled.name,
+                uid=scaled.uid,
+                reason=f"surge for {surge.node}" if up else "the surge is over",
+                outcome="scaled",
+                **changes,
+            )
 
         await uninterrupted(write())
         # The next surge takes its starting point from the cache, and must not mistake ours for the owner's.
-        deployments = self._cluster.deployments
-        await deployments.until(
-            lambda: (
-                (held := deployments.get(surge.namespace, surge.name)) is None
-                or held.generation > meta.generation
-            ),
-            CATCH_UP,
-        )
+        store = self._cluster.deployments if is_deployment else self._cluster.autoscalers
 
-    async def _bound(self, surge: Surge, *, up: bool) -> None:
-        if (saved := surge.autoscaler) is None:
-            return
-        autoscaler = await live.read_one(self._client, kinds.AUTOSCALERS, surge.namespace, saved.name)
-        if autoscaler is None or autoscaler.uid != saved.uid:
-            return
-        spec = {}
-        for key, now, own in (
-            ("minReplicas", autoscaler.minimum, saved.min_replicas),
-            ("maxReplicas", autoscaler.maximum, saved.max_replicas),
-        ):
-            before, after = (own, surge.surged_to) if up else (surge.surged_to, own)
-            if own < surge.surged_to and now == before:
-                spec[key] = after
-        if spec.get("maxReplicas", autoscaler.maximum) < spec.get("minReplicas", autoscaler.minimum):
-            return  # someone has moved the other bound, and theirs stands
-        if not spec:
-            return
-        patch = {"metadata": {"resourceVersion": autoscaler.resource_version}, "spec": spec}
+        def is_seen() -> bool:
+            cached = store.get(surge.namespace, scaled.name)
+            return cached is None or cached.revision > revision_of(metadata["resourceVersion"])
 
-        async def write() -> bytes:
-            body = await self._client.patch(AUTOSCALERS.path(surge.namespace, saved.name), patch)
-            self._audit(surge, AUTOSCALERS.kind, saved.name, saved.uid, up, **spec)
-            return body
+        await store.until(is_seen, CATCH_UP)
 
-        written = live.record_from(kinds.AUTOSCALERS, await uninterrupted(write()))
-        await self._cluster.autoscalers.until_seen(written)
+    async def _give_back(self, surge: Surge, scaled: Scaled) -> None:
+        """The count is right by now, so a refusal is worth a warning and no wait."""
+        disabled, is_deployment = self._cluster.disabled_features, scaled.resource == DEPLOYMENTS
+        try:
+            await give_back(self._client, scaled, surge.field_managers or [])
+        except Rejected as error:
+            if isinstance(error, Conflict) or not is_refusal(error):
+                raise
+            self._run.warn(
+                f"Caretaker still owns {' and '.join(f'spec.{field}' for field in scaled.original)} of "
+                f"{scaled.resource.kind} {surge.namespace}/{scaled.name}, so a server-side apply of a new value "
+                f"needs --force-conflicts once. It could not patch the managedFields: {error.message}"
+            )
+            if is_deployment and error.status == 403:
+                disabled[_FEATURE] = (
+                    "After a surge, spec.replicas is not given back to its owner, "
+                    f"because Caretaker may not patch deployments: {error.message}"
+                )
+        else:
+            if is_deployment:
+                disabled.pop(_FEATURE, None)
 
     async def _until_evictions_are_replaced(self, surge: Surge) -> None:
         """A ReplicaSet controller that has not yet seen an eviction would shrink by removing the new pod."""
@@ -148,28 +159,3 @@ class Scaler:
 
     def _active_pods(self, surge: Surge) -> list[Pod]:
         return [pod for pod in self._cluster.pods_of_deployment(surge.uid) if is_active(pod)]
-
-    def _audit(self, surge: Surge, kind: str, name: str, uid: str, up: bool, **counts: int) -> None:
-        reason = f"surge for {surge.node}" if up else "the surge is over"
-        self._actor.report(
-            "scale",
-            kind=kind,
-            namespace=surge.namespace,
-            name=name,
-            uid=uid,
-            reason=reason,
-            outcome="scaled",
-            **counts,
-        )
-
-
-async def _repeating(step: Callable[[], Awaitable[None]]) -> None:
-    for conflicts_left in reversed(range(10)):
-        try:
-            return await step()
-        except ObjectMissing:
-            return None
-        except Conflict:  # controllers write these objects' status all the time
-            if not conflicts_left:
-                raise
-    return None

@@ -18,7 +18,7 @@
 {{- define "caretaker.needs" -}}
 {{- $values := .Values -}}
 {{- $apps := default dict $values.config.apps -}}
-{{- $read := list "pods" "nodes" "pdb" "daemonsets" "deployments" "replicasets" "statefulsets" "hpa" "pvc" "volumeattachments.storage.k8s.io" -}}
+{{- $read := list "pods" "nodes" "pdb" "daemonsets" "deployments" "replicasets" "statefulsets" "hpa" "pvc" "pv" "volumeattachments.storage.k8s.io" -}}
 {{- $read = concat $read (default list $values.cleanups.readKinds) -}}
 {{- $delete := default list $values.cleanups.kinds -}}
 {{- $patch := list "nodes" -}}
@@ -26,6 +26,7 @@
 {{- $scale := list -}}
 {{- if $values.drains.disableEviction }}{{ $delete = append $delete "pods" }}{{ end -}}
 {{- if $values.drains.surge }}{{ $patch = append $patch "hpa" }}{{ $scale = list "deployments" }}{{ end -}}
+{{- if and $values.drains.surge (dig "restoreFieldManagers" true $values.drains) }}{{ $patch = append $patch "deployments" }}{{ end -}}
 
 {{- if dig "enabled" true $apps -}}
   {{- $read = concat $read (list "services" "endpointslices" "ingresses" "configmaps" "events" "storageclasses.storage.k8s.io") -}}
