@@ -11,7 +11,7 @@ from app.cache.records.jobs import WireJob
 from app.cache.records.nodes import WireNode
 from app.cache.records.pods import Pod, WirePod
 from app.cache.records.registry import WireRegistration
-from app.cache.records.storage import Attachment, WireAttachment, WireClaim, WireStorageClass
+from app.cache.records.storage import Attachment, WireAttachment, WireClaim, WireStorageClass, WireVolume
 from app.cache.records.workloads import Autoscaler, WireAutoscaler, WireDaemonSet, WireWorkload
 from app.kube import resources
 from app.kube.resources import Resource
@@ -68,6 +68,7 @@ REPLICA_SETS = Kind(resources.REPLICA_SETS, WireWorkload, {"owner": by_owner})
 AUTOSCALERS = Kind(resources.AUTOSCALERS, WireAutoscaler, {"owner": by_owner, "target": _by_target})
 SERVICES: Kind[Record] = Kind(resources.SERVICES, WireObject, {"owner": by_owner})
 CLAIMS = Kind(resources.CLAIMS, WireClaim, {"owner": by_owner})
+VOLUMES = Kind(resources.VOLUMES, WireVolume, {"owner": by_owner})
 STORAGE_CLASSES = Kind(resources.STORAGE_CLASSES, WireStorageClass)
 ATTACHMENTS = Kind(resources.ATTACHMENTS, WireAttachment, {"node": _by_node})
 COMPOSITIONS = Kind(resources.COMPOSITIONS, WireComposition)

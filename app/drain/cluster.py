@@ -8,8 +8,10 @@ from app.cache.cache import Cache
 from app.cache.records.base import Owner
 from app.cache.records.budgets import Budget
 from app.cache.records.pods import Pod
+from app.cache.records.storage import Volume
 from app.cache.records.workloads import Autoscaler, Workload
 from app.cache.store import Store
+from app.common.times import utcnow
 from app.drain import budgets
 from app.drain.scheduler import NodeUsage, SchedulerModel
 from app.kube.client import KubeClient
@@ -29,7 +31,8 @@ class Cluster:
         self.stateful_sets = cache.keep(kinds.STATEFUL_SETS)
         self.autoscalers = cache.keep(kinds.AUTOSCALERS)
         self.claims = cache.keep(kinds.CLAIMS)
-        self.disabled_features: dict[str, str] = {}  # by name, why a refused write has turned each off
+        self.volumes = cache.watch_if_allowed(kinds.VOLUMES)
+        self.ownership_refusal: str | None = None  # why a surge last failed to give a Deployment's count back
         self.workload_stores = (self.deployments, self.replica_sets, self.stateful_sets)
         self.surge_stores = (*self.workload_stores, self.budgets, self.autoscalers, self.claims)
         self._usage = NodeUsage()
@@ -39,7 +42,38 @@ class Cluster:
         return sorted(self.pods.indexed("node", node), key=lambda pod: (pod.namespace, pod.name))
 
     def scheduler_model(self, draining: Container[str]) -> SchedulerModel:
-        return SchedulerModel(self.nodes, self._usage, draining)
+        return SchedulerModel(self.nodes, self._usage, draining, self.pinned_volumes)
+
+    def volume_names(self, pod: Pod) -> list[str]:
+        """The volumes that its replacement will use too. An ephemeral one goes with its pod."""
+        claims = filter(None, (self.claims.get(pod.namespace, name) for name in pod.claims))
+        return [c.volume for c in claims if c.volume and all(owner.uid != pod.uid for owner in c.owners)]
+
+    @property
+    def knows_volumes(self) -> bool:
+        return self.claims.fresh and self.volumes.store is not None and self.volumes.store.fresh
+
+    def pinned_volumes(self, pod: Pod) -> list[Volume]:
+        """Those of them that only some nodes can mount, as far as is known."""
+        if not pod.claims or self.volumes.store is None or not self.knows_volumes:
+            return []
+        volumes = (self.volumes.store.get("", name) for name in self.volume_names(pod))
+        return [volume for volume in volumes if volume and volume.node_terms]
+
+    def scheduler_refusal(self, pod: Pod) -> str:
+        """Why the scheduler finds no node for a pending pod."""
+        return pod.unschedulable if pod.unschedulable and self._is_settled(pod) else ""
+
+    def creation_failure(self, pod: Pod) -> str:
+        """Why the pod's controller cannot create another."""
+        controller = self.controller_of(pod)
+        failure = controller.creation_failure if controller else ""
+        return failure if failure and self._is_settled(pod) else ""
+
+    def _is_settled(self, pod: Pod) -> bool:
+        """A replica that is stopping still takes up quota and repels others, but soon will not."""
+        now = utcnow()
+        return not any(each.deleted_at and each.deleted_at > now for each in self.replicas(pod))
 
     def budgets_of(self, pod: Pod) -> list[Budget]:
         return budgets.covering(pod, self.budgets.in_namespace(pod.namespace))

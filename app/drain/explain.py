@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from datetime import datetime
+from typing import NamedTuple
 
 from app.cache.records.budgets import Budget
 from app.cache.records.nodes import Node
@@ -11,6 +12,7 @@ from app.common.times import after, format_time
 from app.drain.cluster import Cluster
 from app.drain.health import is_starting
 from app.drain.models import Blocker, BlockerReason
+from app.drain.scheduler import SchedulerModel
 from app.kube.errors import Conflict, KubeError, ObjectMissing, Rejected
 
 KUBELET_SLACK = 5.0  # a kubelet needs a moment beyond the grace period
@@ -61,9 +63,44 @@ def closed_budget(pod: Pod, budget: Budget) -> Blocker:
     return blocked(pod, "DisruptionBudget", message, [budget_name(budget)], helps=True)
 
 
-def no_capacity(pod: Pod, need: str, objects: Sequence[str]) -> Blocker:
-    message = f"{need}, and no other node has room for one. Add a node, or free some room."
-    return blocked(pod, "NoCapacity", message, objects, helps=False)
+class Unplaced(NamedTuple):
+    """Why a replacement gets no node."""
+
+    cause: str  # ends a sentence that says what needs the replacement
+    objects: list[str]
+
+
+def try_placing(
+    pod: Pod, scheduler: SchedulerModel, cluster: Cluster, *, same_volumes: bool = True
+) -> Unplaced | None:
+    """Place a pending pod, or a running one's replacement. What the real scheduler said beats the model."""
+    refusal = "" if pod.node else cluster.scheduler_refusal(pod)
+    if (not pod.node and pod.nominated) or (not refusal and scheduler.place(pod, same_volumes=same_volumes)):
+        return None
+    objects = [] if pod.node else [f"Pod {pod.full_name}"]
+    if same_volumes and (pinned := scheduler.volumes_in_the_way(pod)):
+        cause = (
+            f"the volume {pinned[0].name} of {pod.name} can be mounted only on nodes that are being drained or take "
+            "no new pod. Drain those nodes one by one, and uncordon each when its work is done; or move the data."
+        )
+        return Unplaced(cause, [f"PersistentVolume {pinned[0].name}", *objects])
+    names = cluster.volume_names(pod) if same_volumes else []
+    if names and cluster.knows_volumes:
+        names = [volume.name for volume in cluster.pinned_volumes(pod)]
+    objects += [f"PersistentVolume {name}" for name in names[:_MOST_NAMED]]
+    hint = f" Its volume {names[0]} may limit it to some nodes." if names else ""
+    if refusal:
+        return Unplaced(f"{pod.name} cannot be scheduled.{hint} The scheduler says: {refusal}", objects)
+    return Unplaced(f"no other node has room for one.{hint} Add a node, or free some room.", objects)
+
+
+def no_capacity(pod: Pod, need: str, objects: Sequence[str], why: Unplaced) -> Blocker:
+    return blocked(pod, "NoCapacity", f"{need}, and {why.cause}", [*objects, *why.objects], helps=False)
+
+
+def not_created(pod: Pod, workload: str, failure: str, objects: Sequence[str] = ()) -> Blocker:
+    message = f"This pod waits for a replacement, and {workload} cannot create one: {failure}"
+    return blocked(pod, "ReplacementNotReady", message, [*objects, workload], helps=False)
 
 
 def replacement_not_ready(pod: Pod, workload: str, *, helps: bool = True) -> Blocker:
@@ -76,8 +113,10 @@ def awaiting_replacement(pod: Pod, newcomers: list[Pod], cluster: Cluster, now: 
     """Explain the wait for a pod's replacement, given the pods of its workload that are not Ready yet."""
     name = cluster.workload_name(pod)
     unscheduled = [each for each in newcomers if not each.node]
-    if unscheduled and not cluster.scheduler_model({pod.node}).place(unscheduled[0]):
-        return no_capacity(pod, "This pod waits for a replacement", [name])
+    if unscheduled and (why := try_placing(unscheduled[0], cluster.scheduler_model({pod.node}), cluster)):
+        return no_capacity(pod, "This pod waits for a replacement", [name], why)
+    if not newcomers and (failure := cluster.creation_failure(pod)):
+        return not_created(pod, name, failure)
     helps = not newcomers or bool(unscheduled) or any(is_starting(each, now) for each in newcomers)
     blocker = replacement_not_ready(pod, name, helps=helps)
     blocker.objects += sorted(f"Pod {each.full_name}" for each in newcomers)[:_MOST_NAMED]

@@ -1,10 +1,11 @@
 """Whether a replacement pod would fit somewhere: a small model of the scheduler's filters."""
 
 from collections import Counter
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 
 from app.cache.records.nodes import Node, Taint
 from app.cache.records.pods import NodeSelectorTerm, Placement, Pod
+from app.cache.records.storage import Volume
 
 CORDON = Taint("node.kubernetes.io/unschedulable", "NoSchedule")
 
@@ -42,8 +43,12 @@ def accepts(node: Node, placement: Placement) -> bool:
         and (not node.cordoned or tolerates(placement, CORDON))
         and placement.node_selector.items() <= node.labels.items()
         and all(taint.effect == "PreferNoSchedule" or tolerates(placement, taint) for taint in node.taints)
-        and (not placement.node_terms or any(_satisfies(node, term) for term in placement.node_terms))
+        and matches(node, placement.node_terms)
     )
+
+
+def matches(node: Node, terms: tuple[NodeSelectorTerm, ...]) -> bool:
+    return not terms or any(_satisfies(node, term) for term in terms)
 
 
 def _satisfies(node: Node, term: NodeSelectorTerm) -> bool:
@@ -57,7 +62,14 @@ def _satisfies(node: Node, term: NodeSelectorTerm) -> bool:
 class SchedulerModel:
     """The free room outside the nodes being drained, as replacements take it. Use it without awaiting."""
 
-    def __init__(self, nodes: Iterable[Node], usage: NodeUsage, draining: Container[str]) -> None:
+    def __init__(
+        self,
+        nodes: Iterable[Node],
+        usage: NodeUsage,
+        draining: Container[str],
+        pinned_volumes: Callable[[Pod], list[Volume]] = lambda _: [],
+    ) -> None:
+        self._pinned_volumes = pinned_volumes
         self._nodes = nodes
         self._usage = usage
         self._draining = draining
@@ -65,19 +77,32 @@ class SchedulerModel:
         # Room only shrinks, so the search for each shape of pod goes on from where it last succeeded.
         self._searches: dict[object, tuple[Node | None, Iterator[Node]]] = {}
 
-    def place(self, pod: Pod) -> bool:
+    def place(self, pod: Pod, *, same_volumes: bool = True) -> bool:
         """Place a pod like this one on the first node that fits it."""
-        shape = (id(pod.placement), pod.demand)
+        pins = tuple(volume.node_terms for volume in self._pinned_volumes(pod)) if same_volumes else ()
+        shape = (id(pod.placement), pod.demand, pins)
         node, rest = self._searches.get(shape) or (None, iter(self._nodes))
         if node is None or not self._has_room(node, pod):
-            node = next((other for other in rest if self._fits(other, pod)), None)
+            reachable = (other for other in rest if all(matches(other, terms) for terms in pins))
+            node = next((other for other in reachable if self._fits(other, pod)), None)
         self._searches[shape] = node, rest
         if node is not None:
             self._taken.setdefault(node.name, Counter()).update(dict(pod.demand))
         return node is not None
 
+    def volumes_in_the_way(self, pod: Pod) -> list[Volume]:
+        """Its volumes that no open node can mount, however much room that has."""
+        return [
+            volume
+            for volume in self._pinned_volumes(pod)
+            if not any(matches(node, volume.node_terms) and self._is_open(node, pod) for node in self._nodes)
+        ]
+
+    def _is_open(self, node: Node, pod: Pod) -> bool:
+        return node.name not in self._draining and accepts(node, pod.placement)
+
     def _fits(self, node: Node, pod: Pod) -> bool:
-        return node.name not in self._draining and accepts(node, pod.placement) and self._has_room(node, pod)
+        return self._is_open(node, pod) and self._has_room(node, pod)
 
     def _has_room(self, node: Node, pod: Pod) -> bool:
         used, taken = self._usage.by_node.get(node.name, _NOTHING), self._taken.get(node.name, _NOTHING)

@@ -111,7 +111,16 @@ class DrainService:
 
     def disabled_features(self) -> dict[str, str]:
         """What is off for lack of a right, by name, and why."""
-        disabled = dict(self._cluster.disabled_features)
+        disabled = {}
+        if why := self._cluster.volumes.refusal:
+            disabled["volumeAffinity"] = (
+                f"Plans cannot see which nodes a volume needs, because Caretaker may not list persistentvolumes: {why}"
+            )
+        if why := self._cluster.ownership_refusal:
+            disabled["restoreFieldManagers"] = (
+                "After a surge, spec.replicas is not given back to its owner, "
+                f"because Caretaker may not patch deployments: {why}"
+            )
         return disabled
 
     async def nodes(self, selector: str | None) -> list[Node]:

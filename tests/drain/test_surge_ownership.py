@@ -159,26 +159,19 @@ async def test_a_count_that_gitops_applies_during_a_surge_stands(cluster, serve,
     assert 'conflict with "caretaker"' in await apply(cluster, locked.workload, "gitops", replicas=3)
 
 
-async def test_a_surge_that_a_controller_would_undo_is_named_in_the_plan_and_the_drain(cluster, serve, proxy):
+async def test_a_surge_that_a_controller_would_undo_is_named_in_the_plan_and_the_drain(cluster, api):
     scaled, operated = await gather(
         deploy(cluster, "scaled", budget=1, bounds=(1, 5)), deploy(cluster, "operated", budget=1)
     )
     owner = manifests.owner_reference(await cluster.create(manifests.config_map("scaled-object")))
     for obj in (scaled.autoscaler, operated.workload):
         await cluster.patch(obj, {"metadata": {"ownerReferences": [owner]}})
-    api = await serve(kubeconfig=proxy.kubeconfig)
     await caught_up(api, cluster)
-    cause = "HorizontalPodAutoscaler scaled is controlled by ConfigMap scaled-object"
 
-    forecast = await plan(api, scaled.node, surge=True)
-    assert forecast["verdict"] == "blocked"
-    assert cause in forecast["blockers"][0]["message"] and cause in forecast["warnings"][0]
-    drain = await drains.start(api, scaled.node, surge=True)
-    blocker = await drains.blocker(api, drain, "DisruptionBudget")
-    assert cause in blocker["message"] and not blocker["waitingHelps"]
-    await drains.cancel(api, drain)
-    assert proxy.seen(method="PATCH", path="/scale$|/horizontalpodautoscalers/") == []
-
-    forecast = await plan(api, operated.node, surge=True)
-    assert forecast["verdict"] == "paced"
-    assert "ConfigMap scaled-object, which may undo the surge" in forecast["warnings"][0]
+    for app, kind in ((scaled, "HorizontalPodAutoscaler"), (operated, "Deployment")):
+        (warning,) = (await plan(api, app.node, surge=True))["warnings"]
+        assert "may be undone" in warning
+        assert f"{kind} {app.name} is controlled by ConfigMap scaled-object" in warning
+        assert "surge" not in (await plan(api, app.node))["blockers"][0]["message"]
+        # This controller lets it be, so the surge works.
+        assert warning in (await drains.drained(api, app.node, surge=True))["warnings"]

@@ -68,7 +68,7 @@ async def test_a_local_volume_is_named_with_or_without_the_right_to_read_volumes
     drain = await drains.start(blind, second)
     by_scheduler = await drains.blocker(blind, drain, "NoCapacity")
     by_affinity = await dead_end(api, second, "NoCapacity")
-    assert "The scheduler says" in by_scheduler["message"] and "Uncordon" in by_affinity["message"]
+    assert "The scheduler says" in by_scheduler["message"] and "uncordon" in by_affinity["message"]
     for blocker in (by_scheduler, by_affinity):
         assert not blocker["waitingHelps"]
         assert volume in blocker["message"] and f"PersistentVolume {volume}" in blocker["objects"]

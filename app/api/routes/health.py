@@ -90,7 +90,10 @@ async def get_status(request: Request) -> Status:
         leader=service.leadership.leading,
         standby_reason=service.leadership.standby_reason,
         read_only=service.settings.read_only,
-        disabled_features=[DisabledFeature(name=name, reason=reason) for name, reason in service.drains.disabled_features().items()],
+        disabled_features=[
+            DisabledFeature(name=name, reason=reason)
+            for name, reason in service.drains.disabled_features().items()
+        ],
         caches=[
             CacheStatus(kind=kind, count=sum(map(len, stores)), fresh=why is None, reason=why)
             for kind, stores in service.cache.by_name().items()

@@ -7,7 +7,16 @@ from datetime import datetime
 
 import msgspec
 
-from app.cache.records.base import Condition, Metadata, Record, Time, Wire, WireObject, share, shared_strings
+from app.cache.records.base import (
+    ExplainedCondition,
+    Metadata,
+    Record,
+    Time,
+    Wire,
+    WireObject,
+    share,
+    shared_strings,
+)
 from app.common.times import LATEST, is_plausible
 from app.kube.quantities import millis
 from app.kube.selectors import Requirement
@@ -27,6 +36,10 @@ class Toleration(Wire, frozen=True):
 class NodeSelectorTerm(Wire, frozen=True):
     match_expressions: tuple[Requirement, ...] = ()
     match_fields: tuple[Requirement, ...] = ()
+
+
+class NodeTerms(Wire, frozen=True):
+    node_selector_terms: tuple[NodeSelectorTerm, ...] = ()
 
 
 class Placement(msgspec.Struct, frozen=True, gc=False):
@@ -95,6 +108,8 @@ class Pod(Record, frozen=True):
     ip: str
     scheduled_at: datetime | None
     finished_at: datetime | None
+    unschedulable: str = ""  # why the scheduler finds no node for it
+    nominated: bool = False  # the scheduler is making room for it, by preempting others
 
     @property
     def finished(self) -> bool:
@@ -144,7 +159,8 @@ class _Spec(Wire, frozen=True):
 class _Status(Wire, frozen=True):
     phase: str = ""
     pod_ip: str = msgspec.field(default="", name="podIP")
-    conditions: tuple[Condition, ...] = ()
+    nominated_node_name: str = ""
+    conditions: tuple[ExplainedCondition, ...] = ()
     container_statuses: tuple[ContainerStatus, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()
 
@@ -164,7 +180,7 @@ class WirePod(WireObject[Pod], frozen=True):
 
     def compact(self) -> Pod:
         spec, status = self.spec, self.status
-        ready, scheduled_at = False, None
+        ready, scheduled_at, unschedulable = False, None, ""
         for condition in status.conditions:
             if condition.type == "Ready":
                 ready = condition.status == "True"
@@ -172,6 +188,8 @@ class WirePod(WireObject[Pod], frozen=True):
                 scheduled_at = condition.last_transition_time
                 if scheduled_at and not is_plausible(scheduled_at):
                     scheduled_at = LATEST  # so that it is never taken to have waited for long
+            elif condition.type == "PodScheduled" and condition.reason == "Unschedulable":
+                unschedulable = condition.explanation
         has_empty_dir, claims = False, []
         for volume in spec.volumes:
             if volume.empty_dir is not None:
@@ -206,6 +224,8 @@ class WirePod(WireObject[Pod], frozen=True):
             ip=status.pod_ip,
             scheduled_at=scheduled_at,
             finished_at=self._finished_at(statuses) if status.phase in ("Succeeded", "Failed") else None,
+            unschedulable=unschedulable,
+            nominated=bool(status.nominated_node_name),
         )
 
     def _finished_at(self, statuses: tuple[ContainerStatus, ...]) -> datetime | None:
@@ -268,12 +288,8 @@ def _peak_requests(containers: tuple[Container, ...]) -> Counter[str]:
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
 
-class _NodeTerms(Wire, frozen=True):
-    node_selector_terms: tuple[NodeSelectorTerm, ...] = ()
-
-
 class _NodeAffinity(Wire, frozen=True):
-    required: _NodeTerms = msgspec.field(default=_NodeTerms(), name=_REQUIRED)
+    required: NodeTerms = msgspec.field(default=NodeTerms(), name=_REQUIRED)
 
 
 class _PodAffinity(Wire, frozen=True):

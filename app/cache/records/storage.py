@@ -1,6 +1,7 @@
-"""The records of claims, volume attachments and storage classes."""
+"""The records of claims, volumes, their attachments and storage classes."""
 
 from app.cache.records.base import Record, Wire, WireObject, share
+from app.cache.records.pods import NodeSelectorTerm, NodeTerms
 
 
 class Claim(Record, frozen=True):
@@ -47,6 +48,25 @@ class WireClaim(WireObject[Claim], frozen=True):
             requested=share(spec.resources.requests.storage),
             capacity=share(status.capacity.storage),
         )
+
+
+class Volume(Record, frozen=True):
+    node_terms: tuple[NodeSelectorTerm, ...]  # a node must match one to mount it; none means any node
+
+
+class _VolumeAffinity(Wire, frozen=True):
+    required: NodeTerms = NodeTerms()
+
+
+class _VolumeSpec(Wire, frozen=True):
+    node_affinity: _VolumeAffinity = _VolumeAffinity()
+
+
+class WireVolume(WireObject[Volume], frozen=True):
+    spec: _VolumeSpec = _VolumeSpec()
+
+    def compact(self) -> Volume:
+        return Volume(*self.common(), share(self.spec.node_affinity.required.node_selector_terms))
 
 
 class Attachment(Record, frozen=True):

@@ -19,7 +19,8 @@ class BudgetModel:
         self.budget = budget
         self.expected = budget.expected
         self.desired = budget.desired_healthy
-        self.lacks_room = False  # a replacement that it needs has no room
+        self.unplaced: explain.Unplaced | None = None  # of the first replacement that gets no node
+        self._not_created: tuple[str, str] | None = None  # a workload that cannot create a pod, and why
         self._cluster = cluster
         self._covered = _covered_pods(budget, leaving, cluster)
         # A charge is by name, and can linger on a StatefulSet's replacement, which is not going anywhere.
@@ -32,25 +33,39 @@ class BudgetModel:
         """Count the pods that will be Ready without our doing: starting, unscheduled or not yet created."""
         by_controller = {pod.controller.uid: pod for pod in self._covered if pod.controller}
         for pod in by_controller.values():
-            if controller := self._cluster.controller_of(pod):
-                siblings = self._cluster.siblings(pod)
-                present = sum(is_active(each) and each.name not in self._charged for each in siblings)
-                for _ in range(min(controller.replicas - present, 1000)):
-                    self.replace(pod, scheduler)
+            self._count_uncreated(pod, scheduler, now)
         for pod in self._covered:
             if pod.ready or not is_active(pod):
                 continue
             if not pod.node:
-                self.replace(pod, scheduler)
+                self._count(explain.try_placing(pod, scheduler, self._cluster))
             elif not is_starting(pod, now):
                 self._unready.append(pod)
             elif pod.uid not in leaving:
                 self.healthy += 1
 
-    def replace(self, pod: Pod, scheduler: SchedulerModel) -> None:
-        fits = scheduler.place(pod)
-        self.healthy += fits
-        self.lacks_room |= not fits
+    def _count_uncreated(self, pod: Pod, scheduler: SchedulerModel, now: datetime) -> None:
+        """Count the pods that this pod's controller has yet to create."""
+        cluster = self._cluster
+        if pod.controller is None or (controller := cluster.controller_of(pod)) is None:
+            return
+        siblings = cluster.siblings(pod)
+        missing = controller.replicas - sum(is_active(e) and e.name not in self._charged for e in siblings)
+        if missing > 0 and (failure := cluster.creation_failure(pod)):
+            self._not_created = cluster.workload_name(pod), failure
+            return
+        is_stateful = pod.controller.kind == "StatefulSet"
+        for each in siblings if is_stateful else ():  # such a pod is replaced only once it is gone
+            blocker = explain.not_stopping(each, cluster.nodes.get("", each.node), now)
+            if blocker and not blocker.waiting_helps:
+                self._unready.append(each)
+                missing -= 1
+        for _ in range(min(missing, 1000)):  # each pod of a StatefulSet has volumes of its own
+            self._count(explain.try_placing(pod, scheduler, cluster, same_volumes=not is_stateful))
+
+    def _count(self, unplaced: explain.Unplaced | None) -> None:
+        self.healthy += unplaced is None
+        self.unplaced = self.unplaced or unplaced
 
     def admit(self, pod: Pod) -> bool:
         """The API server's own test. A pod that passes it is charged."""
@@ -71,8 +86,11 @@ class BudgetModel:
                 "cannot be computed, so it allows no eviction. maxUnavailable and percentages need owners that "
                 f"exist and can be scaled; a whole number in minAvailable does not. The cause: {budget.sync_failure}"
             )
-        elif self.lacks_room and self.expected > self.desired:
-            return explain.no_capacity(pod, f"The budget {budget.name} needs a replacement", objects)
+        elif self.unplaced and self.expected > self.desired:
+            need = f"The budget {budget.name} needs a replacement"
+            return explain.no_capacity(pod, need, objects, self.unplaced)
+        elif self._not_created and self.expected > self.desired:
+            return explain.not_created(pod, *self._not_created, objects)
         elif self.expected <= 0:
             cause = "counts no pod, because none has a controller with a replica count. Use a number in minAvailable."
         elif self.expected <= self.desired:

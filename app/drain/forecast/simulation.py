@@ -1,6 +1,5 @@
 """Playing a drain forward on the cache. The plan and a running drain both explain themselves with this."""
 
-from collections import Counter
 from collections.abc import Container, Iterable, Iterator
 from datetime import datetime
 
@@ -13,9 +12,9 @@ from app.drain.forecast.operators import operator_of
 from app.drain.health import is_active, is_serving, is_starting
 from app.drain.models import Blocker, DrainRequest
 from app.drain.scheduler import CORDON, tolerates
-from app.drain.surge.need import surge_need, would_lose_all
+from app.drain.surge.need import surge_need, surge_rival, would_lose_all
 
-_MODELLED = "requests, node selectors, required node affinity and taints"
+_MODELLED = "requests, node selectors, required node affinity, volumes and taints"
 
 
 class Forecast:
@@ -40,9 +39,9 @@ class Forecast:
         self._scheduler = cluster.scheduler_model(draining)
         self._models: dict[str, BudgetModel] = {}  # by pod UID, for budgets that cannot let all go now
         self._surged: set[str] = set()  # UIDs of pods whose replacement is made beforehand
-        self._unplaced: Counter[str] = Counter()
-        # Controllers whose replacement will not be Ready, and whether it fits.
-        self._stalled: dict[str, bool] = {}
+        self._unplaced: dict[str, list[explain.Unplaced]] = {}  # by workload
+        # Controllers whose replacement will not be Ready, and why if that is for lack of a node.
+        self._stalled: dict[str, explain.Unplaced | None] = {}
 
         movable = [pod for pod in leaving if self._can_be_evicted(pod)]
         self._model_budgets(movable)
@@ -55,10 +54,11 @@ class Forecast:
         set_aside = [pod for pods in turns for pod in self._evict_in_waves(pods)]
         self.blockers |= {pod.uid: self._explain(pod) for pod in self._evict_in_waves(set_aside)}
         self._check_node_is_reachable(leaving)
-        self.warnings += [
-            f"{count} of the pods of {name} would fit on no other node, judging by {_MODELLED}."
-            for name, count in self._unplaced.items()
-        ]
+        for name, unplaced in self._unplaced.items():
+            look = f" Look at {objects[0]}." if (objects := unplaced[0].objects) else ""
+            self.warnings.append(
+                f"{len(unplaced)} of the pods of {name} would fit on no other node, judging by {_MODELLED}.{look}"
+            )
 
     def _is_stuck(self, pod: Pod) -> bool:
         return pod.uid in self.blockers and not self.blockers[pod.uid].waiting_helps
@@ -95,13 +95,19 @@ class Forecast:
         pod = max(pods, key=is_serving)
         if tolerates(pod.placement, CORDON):
             self.warnings.append(f"The pods of {name} tolerate the cordon, so they may come straight back.")
-        if unmodelled := [*pod.placement.other_constraints, *(["volume topology"] if pod.claims else [])]:
+        unknown_volumes = ["volume topology"] if pod.claims and not self._cluster.knows_volumes else []
+        if unmodelled := [*pod.placement.other_constraints, *unknown_volumes]:
             self.warnings.append(f"The forecast does not model the {' and '.join(unmodelled)} of {name}.")
         if self._request.wait_for_replacements:
             for later in pods[1:]:
                 self.blockers.setdefault(later.uid, explain.replacement_not_ready(later, name))
         need = surge_need(pod, self._request, self._cluster, self._draining)
         if need and not need.obstacle:
+            if rival := surge_rival(need.deployment, self._cluster):
+                self.warnings.append(
+                    f"The surge of {name} may be undone, and its pods then stay, because {rival}. "
+                    "To be sure, raise the replica count there before the drain."
+                )
             if need.deployment.uid not in surging:
                 self._surge(name, pods, need.extra)
             return
@@ -116,20 +122,23 @@ class Forecast:
         if self._request.surge or operator_of(pod, self._cluster):
             return False
         need = surge_need(pod, self._with_surge, self._cluster, self._draining)
-        return need is not None and not need.obstacle
+        return need is not None and not need.obstacle and not surge_rival(need.deployment, self._cluster)
 
     def _surge(self, name: str, pods: list[Pod], extra: int) -> None:
-        fits = all(self._scheduler.place(pods[0]) for _ in range(extra))
+        why = next(filter(None, (self._try_placing(pods[0]) for _ in range(extra))), None)
         for pod in pods:
             waits = explain.replacement_not_ready(pod, name)
             self.blockers[pod.uid] = (
-                waits if fits else explain.no_capacity(pod, "The surge needs a replacement", [name])
+                explain.no_capacity(pod, "The surge needs a replacement", [name], why) if why else waits
             )
         self._surged.update(pod.uid for pod in pods[-extra:])
-        if fits and (model := next(filter(None, (self._models.get(pod.uid) for pod in pods)), None)):
+        if not why and (model := next(filter(None, (self._models.get(pod.uid) for pod in pods)), None)):
             model.healthy += extra
             model.expected += extra
             model.desired = budgets.desired_healthy(model.budget, model.expected)
+
+    def _try_placing(self, pod: Pod) -> explain.Unplaced | None:
+        return explain.try_placing(pod, self._scheduler, self._cluster)
 
     def _evict_in_waves(self, waiting: list[Pod]) -> list[Pod]:
         """Evict in waves, and return the pods that stay. Those with no budget to wait for take the room first."""
@@ -149,24 +158,24 @@ class Forecast:
         return waiting
 
     def _replace(self, pod: Pod, controller: str, model: BudgetModel | None) -> None:
-        fits = self._scheduler.place(pod)
+        why = self._try_placing(pod)
         # A replacement is only as good as its template, and a Ready sibling is the evidence for that.
         sound = pod.ready or is_starting(pod, self._now) or any(map(is_serving, self._cluster.siblings(pod)))
-        if not fits:
-            self._unplaced[self._cluster.workload_name(pod)] += 1
+        if why:
+            self._unplaced.setdefault(self._cluster.workload_name(pod), []).append(why)
         if model:
-            model.healthy += fits and sound
-            model.lacks_room |= not fits
-        if self._request.wait_for_replacements and not (fits and sound):
-            self._stalled[controller] = fits
+            model.healthy += sound and not why
+            model.unplaced = model.unplaced or why
+        if self._request.wait_for_replacements and (why or not sound):
+            self._stalled[controller] = why
 
     def _explain(self, pod: Pod) -> Blocker:
         name = self._cluster.workload_name(pod)
         if pod.controller is None or pod.controller.uid not in self._stalled:
             return self._models[pod.uid].explain(pod, surge_helps=self._surge_would_help(pod))
-        if self._stalled[pod.controller.uid]:
-            return explain.replacement_not_ready(pod, name, helps=False)
-        return explain.no_capacity(pod, "waitForReplacements needs a replacement", [name])
+        if why := self._stalled[pod.controller.uid]:
+            return explain.no_capacity(pod, "waitForReplacements needs a replacement", [name], why)
+        return explain.replacement_not_ready(pod, name, helps=False)
 
     def _check_node_is_reachable(self, leaving: list[Pod]) -> None:
         for pod in [] if self._request.skip_wait_for_delete_timeout else leaving:

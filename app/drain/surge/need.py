@@ -61,6 +61,15 @@ def surge_need(
     return None
 
 
+def surge_rival(deployment: Workload, cluster: Cluster) -> str | None:
+    """Name a controller that may put the count or the autoscaler's bounds back, as KEDA does."""
+    scaled = ("HorizontalPodAutoscaler", cluster.autoscaler_of(deployment)), ("Deployment", deployment)
+    for kind, record in scaled:
+        if record and (owner := record.controller):
+            return f"{kind} {record.name} is controlled by {owner.kind} {owner.name}"
+    return None
+
+
 def _never_opens(pod: Pod, budget: Budget) -> bool:
     return (
         budget.observed and budget.desired_healthy >= budget.expected > 0 and not budgets.is_free(pod, budget)

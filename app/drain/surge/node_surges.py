@@ -79,8 +79,10 @@ class NodeSurges:
         on_its_way = bool(coming) or len(active) < deployment.replicas
         if uid in self._overruled and not on_its_way:
             name = cluster.workload_name(pod)
-            message = (f"Someone undid the surge of {name}, and their count stands. Add a replica to let this pod go. "
-"If a GitOps tool did it, have the tool ignore the count, or suspend it, and drain again.")
+            message = (
+                f"Someone undid the surge of {name}, and their count stands. Add a replica to let this pod go. "
+                "If a GitOps tool did it, have the tool ignore the count, or suspend it, and drain again."
+            )
             return explain.blocked(pod, "ReplacementNotReady", message, [name], helps=False)
         if uid not in self._overruled and not (need.last_ready and on_its_way):
             self._wanted[uid] = need

@@ -21,7 +21,6 @@ from app.operations.run import Run
 
 MOST_FIELD_MANAGERS = 300  # over all of a drain's surges, so that its record stays small
 _CONTROLLER_PATIENCE = 5.0
-_FEATURE = "restoreFieldManagers"
 
 
 class Scaler:
@@ -93,7 +92,7 @@ class Scaler:
 
     async def _give_back(self, surge: Surge, scaled: Scaled) -> None:
         """The count is right by now, so a refusal is worth a warning and no wait."""
-        disabled, is_deployment = self._cluster.disabled_features, scaled.resource == DEPLOYMENTS
+        is_deployment = scaled.resource == DEPLOYMENTS
         try:
             await give_back(self._client, scaled, surge.field_managers or [])
         except Rejected as error:
@@ -105,13 +104,10 @@ class Scaler:
                 f"needs --force-conflicts once. It could not patch the managedFields: {error.message}"
             )
             if is_deployment and error.status == 403:
-                disabled[_FEATURE] = (
-                    "After a surge, spec.replicas is not given back to its owner, "
-                    f"because Caretaker may not patch deployments: {error.message}"
-                )
+                self._cluster.ownership_refusal = error.message
         else:
             if is_deployment:
-                disabled.pop(_FEATURE, None)
+                self._cluster.ownership_refusal = None
 
     async def _until_evictions_are_replaced(self, surge: Surge) -> None:
         """A ReplicaSet controller that has not yet seen an eviction would shrink by removing the new pod."""
