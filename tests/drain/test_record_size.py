@@ -22,6 +22,8 @@ from app.drain.models import (
 from app.drain.node import volumes
 from app.drain.report import NodeReport
 from app.drain.surge.node_surges import MOST_AT_ONCE
+from app.drain.surge.scaling import MOST_FIELD_MANAGERS
+from app.kube.managed_fields import FieldManager
 from app.operations.models import Progress
 from app.operations.run import Run
 
@@ -60,7 +62,11 @@ def fullest_drain(node_count):
     autoscaler = SavedAutoscaler(name=names[0], uid=uid, min_replicas=1000, max_replicas=1000)
     counts = {"generation": 10**6, "replicas": 1000, "surged_to": 1001}
     surge = Surge(node=names[0], namespace=namespace, name=names[0], uid=uid, autoscaler=autoscaler, **counts)
-    drain.surges = [surge] * MOST_AT_ONCE
+    owner = FieldManager(
+        manager="m" * 128, operation="Update", api_version="autoscaling/v2", fields=["minReplicas", "maxReplicas"]
+    )
+    with_owners = surge.model_copy(update={"field_managers": [owner] * MOST_FIELD_MANAGERS})
+    drain.surges = [with_owners, *[surge] * (MOST_AT_ONCE - 1)]
     return drain
 
 
