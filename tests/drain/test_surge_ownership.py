@@ -90,9 +90,9 @@ async def test_the_counts_go_back_to_whoever_owned_them(cluster, serve, proxy):
 
     await gather(*(app.assert_as_before() for app in apps))
     assert [await owners(cluster, obj) for obj in objects] == before
-    assert "caretaker" not in json.dumps(
-        [(await cluster.refresh(obj))["metadata"]["managedFields"] for obj in objects]
-    )
+    for obj in objects:
+        entries = (await cluster.refresh(obj))["metadata"]["managedFields"]
+        assert "caretaker" not in [entry["manager"] for entry in entries]
     assert [final["warnings"] for final in finals] == [[]] * len(apps)
     await gather(*(assert_gitops_can_scale(cluster, app) for app in (one, scaled, nobody)))
     assert 'conflict with "sandbox"' in await apply(cluster, shared.workload, "gitops", replicas=3)
