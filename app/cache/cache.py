@@ -4,7 +4,8 @@ import asyncio
 import contextlib
 from collections import Counter
 from collections.abc import Hashable, Iterator
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Generic
 
 from app.cache.kinds import Kind
 from app.cache.records.base import R
@@ -16,8 +17,18 @@ from app.common.metrics import Metrics
 from app.common.problems import Unavailable
 from app.common.tasks import Tasks
 from app.kube.client import KubeClient
+from app.kube.errors import KubeError, Rejected
 
 _PATIENCE = 3.0  # how long a caller waits for a list that is under way
+_ASK_AGAIN_AFTER = 60.0  # for a right that was refused
+
+
+@dataclass
+class OptionalWatch(Generic[R]):
+    """A kind that the service can do without."""
+
+    store: Store[R] | None = None
+    refusal: str | None = None  # what the API server said, while it forbids the list
 
 
 class Cache:
@@ -102,6 +113,25 @@ class Cache:
             )
         self._users[kind.key] += 1
         return self._running[kind.key][0]
+
+    def watch_if_allowed(self, kind: Kind[R]) -> OptionalWatch[R]:
+        """Begin once the service may list the kind, so that a missing right does not look like a stale cache."""
+        optional = OptionalWatch[R]()
+
+        async def begin() -> None:
+            await self._started.wait()
+            while optional.store is None:
+                try:
+                    await self._client.get(kind.resource.collection(), {"limit": "1"})
+                except KubeError as error:
+                    forbidden = isinstance(error, Rejected) and error.status == 403
+                    optional.refusal = str(error) if forbidden else None
+                    await self._clock.sleep(_ASK_AGAIN_AFTER if forbidden else _PATIENCE)
+                else:
+                    optional.store, optional.refusal = self.watch(kind), None
+
+        self._tasks.spawn(f"ask for {kind.resource.name}", begin())
+        return optional
 
     @contextlib.contextmanager
     def watching(self, kind: Kind[R]) -> Iterator[Store[R]]:

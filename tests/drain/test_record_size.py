@@ -63,7 +63,10 @@ def fullest_drain(node_count):
     counts = {"generation": 10**6, "replicas": 1000, "surged_to": 1001}
     surge = Surge(node=names[0], namespace=namespace, name=names[0], uid=uid, autoscaler=autoscaler, **counts)
     owner = FieldManager(
-        manager="m" * 128, operation="Update", api_version="autoscaling/v2", fields=["minReplicas", "maxReplicas"]
+        manager="m" * 128,
+        operation="Update",
+        api_version="autoscaling/v2",
+        fields=["minReplicas", "maxReplicas"],
     )
     with_owners = surge.model_copy(update={"field_managers": [owner] * MOST_FIELD_MANAGERS})
     drain.surges = [with_owners, *[surge] * (MOST_AT_ONCE - 1)]

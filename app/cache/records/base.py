@@ -46,6 +46,15 @@ class Condition(Wire, frozen=True):
     last_transition_time: Time | None = None
 
 
+class ExplainedCondition(Condition, frozen=True):
+    reason: str = ""
+    message: str = ""
+
+    @property
+    def explanation(self) -> str:
+        return share(self.message[:300] or self.reason)
+
+
 class Metadata(Wire, frozen=True):
     resource_version: str
     name: str = ""  # a bookmark has a version and nothing else

@@ -4,7 +4,15 @@ from collections.abc import Mapping
 
 import msgspec
 
-from app.cache.records.base import Managed, Record, Wire, WireObject, share, shared_strings
+from app.cache.records.base import (
+    ExplainedCondition,
+    Managed,
+    Record,
+    Wire,
+    WireObject,
+    share,
+    shared_strings,
+)
 
 REVISION = "deployment.kubernetes.io/revision"
 
@@ -19,6 +27,7 @@ class Workload(Record, frozen=True):
     template_labels: Mapping[str, str]
     # The annotations that a ReplicaSet has from its Deployment, or None if that cannot be told.
     copied: frozenset[str] | None = frozenset()
+    creation_failure: str = ""  # why it cannot create a pod, as under a full quota
 
 
 class _TemplateMetadata(Wire, frozen=True):
@@ -44,6 +53,7 @@ class _Status(Wire, frozen=True):
     replicas: int = 0
     ready_replicas: int = 0
     updated_replicas: int = 0
+    conditions: tuple[ExplainedCondition, ...] = ()
 
 
 class WireWorkload(WireObject[Workload], frozen=True):
@@ -53,6 +63,7 @@ class WireWorkload(WireObject[Workload], frozen=True):
 
     def compact(self) -> Workload:
         spec, status = self.spec, self.status
+        failures = (c for c in status.conditions if (c.status, c.reason) == ("True", "FailedCreate"))
         return Workload(
             *self.common(),
             replicas=spec.replicas,
@@ -63,6 +74,7 @@ class WireWorkload(WireObject[Workload], frozen=True):
             strategy=share(spec.strategy.type),
             template_labels=shared_strings(bytes(spec.template.metadata.labels)),
             copied=self._copied(),
+            creation_failure=next((each.explanation for each in failures), ""),
         )
 
     def _copied(self) -> frozenset[str] | None:

@@ -89,7 +89,8 @@ class BudgetModel:
         elif self.unplaced and self.expected > self.desired:
             need = f"The budget {budget.name} needs a replacement"
             return explain.no_capacity(pod, need, objects, self.unplaced)
-        elif self._not_created and self.expected > self.desired:
+        # With a number in minAvailable, `expected` leaves out the pods that do not exist.
+        elif self._not_created and (self.expected > self.desired or isinstance(budget.min_available, int)):
             return explain.not_created(pod, *self._not_created, objects)
         elif self.expected <= 0:
             cause = "counts no pod, because none has a controller with a replica count. Use a number in minAvailable."
