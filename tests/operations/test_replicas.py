@@ -100,9 +100,11 @@ async def requests_sent_to_both_give_one_drain(cluster, *apis):
     before, accepted = await stored(), set()
     for number in range(ROUNDS):
         keyed = {"Idempotency-Key": f"round-{number}"}
-        accepted |= {*await asyncio.gather(race(2 * number, keyed), race(2 * number + 1, {}))}
+        winners = await asyncio.gather(race(2 * number, keyed), race(2 * number + 1, {}))
+        accepted |= {*winners}
+        # Round by round, because cancelling them all at once can overload a busy machine's API server.
+        await asyncio.gather(*(drains.cancel(apis[1], {"id": each}) for each in winners))
     assert await stored() - before == accepted
-    await asyncio.gather(*(drains.cancel(apis[1], {"id": each}) for each in accepted))
 
 
 async def workers_stop_before_the_lease_is_released(cluster, leader, standby):
