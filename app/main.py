@@ -110,7 +110,7 @@ class _Assembly:
         self.record_client = self.client.fenced(self.leadership.fence)
         self.worker_client = self.record_client.fenced(self._refuse_if_read_only)
         self.events = Events(
-            write_audit_line, functools.partial(count, metrics), ClusterEvents(self.client, tasks)
+            write_audit_line, functools.partial(count, metrics), ClusterEvents(self.record_client, tasks)
         )
 
     def _refuse_if_read_only(self) -> None:
