@@ -5,6 +5,7 @@ import contextlib
 
 from app.api.reviewer import REFUSAL_BURST
 from app.sandbox import manifests
+from tests.support import idle
 from tests.support.problems import problem
 from tests.support.raw_http import Raw, request
 
@@ -138,6 +139,19 @@ async def test_a_write_outlasts_a_slow_request_and_answers_503_only_if_the_api_s
     frozen.release()
     await eventually(lambda: requests.used == 0)
     assert not (await cluster.get("Node", node))["spec"].get("unschedulable")
+
+
+async def test_a_touch_of_many_unknown_leases_costs_one_list_and_misses_no_new_lease(
+    serve, proxy, cluster, eventually
+):
+    api, other = await serve(kubeconfig=proxy.kubeconfig), await serve()
+    await eventually(lambda: proxy.silence_watches(path="/idleleases$"))
+    await idle.register(other, "new", await cluster.create(manifests.config_map("used")), idleAfter="1h")
+    unknown = [f"unknown-{n}" for n in range(2000)]
+    proxy.requests.clear()
+    answer = await api.post("/v1/idle-leases/touch", json={"names": [*unknown, "new"]})
+    assert answer.json() == {"unknown": unknown}
+    assert not proxy.seen(path="/idleleases/unknown")
 
 
 async def test_metrics_can_be_made_to_need_the_right_to_get_their_url(serve, cluster, eventually):

@@ -37,6 +37,7 @@ MAX_LEASES = 20_000
 STORED_AHEAD = 1.25  # of idleAfter, so that most touches need no write
 ENOUGH_AHEAD = 1.05  # the margin covers the answer's way back, and clocks that differ a little
 _ATTEMPTS = 8
+_LISTED_FOR_ONE_READ = 20  # about as many leases can be listed in the time that one is read
 
 
 class IdleLeases:
@@ -50,6 +51,7 @@ class IdleLeases:
         self._discovery = discovery
         self._clock = clock
         self._writing: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
+        self._listing = asyncio.Lock()
 
     async def all(self) -> list[IdleLease]:
         await require_fresh(self._store)
@@ -105,7 +107,8 @@ class IdleLeases:
         async def extend(name: str) -> None:
             touched[name] = await self._extend(name)
 
-        due = [name for name, lease in touched.items() if not self._lasts(lease)]
+        absent = await self._absent({name for name, lease in touched.items() if lease is None})
+        due = [name for name, lease in touched.items() if name not in absent and not self._lasts(lease)]
         for _ in range(_ATTEMPTS):
             await for_each(due, extend, at_once=min(8, len(due)))
             # A slow write for one lease may have used up the margin of another.
@@ -119,6 +122,15 @@ class IdleLeases:
                     ]
                 )
         raise Unavailable("The touches could not be stored in time. Send fewer at once.")
+
+    async def _absent(self, uncached: set[str]) -> set[str]:
+        """Another replica may have just stored any of these. For many, one list is cheaper than a read each."""
+        if len(uncached) <= 10 + len(self._store) / _LISTED_FOR_ONE_READ:
+            return set()
+        async with self._listing:
+            async for leases, _ in live.read_pages(self._client, self._store.kind):
+                uncached -= {lease.name for lease in leases}
+        return uncached
 
     async def _extend(self, name: str) -> IdleLease | None:
         # One writer for each lease; the touches that queue behind it find the expiry already moved.
