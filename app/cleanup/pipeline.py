@@ -115,6 +115,7 @@ class Pipeline:
         self._surveyed_at = self._clock.monotonic()
         if not matches:
             return
+        self.target.require_evidence()
         await self._dependents.cover({each.subject.namespace for each in matches})
         claims: set[str] = set()
         async for some in in_slices(matches):
@@ -272,6 +273,7 @@ class Pipeline:
             self._dependencies.taken[cleanup] = self._chosen
             self.target.exit_stack.callback(self._dependencies.taken.pop, cleanup, None)
         if items and isinstance(self.target, ClusterTarget):
+            self.target.require_evidence()
             await self._dependents.cover({item.namespace for item in items}, since=self._surveyed_at)
         shared, own_width = self._dependencies, self.target.own_width
         for _, group in itertools.groupby(sorted(items, key=lambda i: i.stage), lambda i: i.stage):
