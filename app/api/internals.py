@@ -30,6 +30,7 @@ def _config() -> uvicorn.Config:
     # Each connection brings its own app, and has its own deadline for being idle.
     return uvicorn.Config(
         lambda: None,
+        factory=True,
         ws="none",
         lifespan="off",
         log_config=None,

@@ -1,6 +1,7 @@
 """One pool of authenticated connections to the API server, carrying raw bytes."""
 
 import contextlib
+import re
 from collections.abc import AsyncIterator, Callable, Sequence
 
 import aiohttp
@@ -14,6 +15,7 @@ from app.kube.errors import Unreachable, WriteRefused, rejection
 
 FIELD_MANAGER = "caretaker"  # the API server takes it from the user agent
 _USER_AGENT = f"{FIELD_MANAGER}/{__version__}"
+_TLS_CONTEXT = re.compile(r" ssl:(<[^>]*>|\w+)")  # aiohttp puts a Python object in its messages
 _SOCKS_ERRORS = (
     aiohttp_socks.ProxyError,
     aiohttp_socks.ProxyConnectionError,
@@ -83,9 +85,8 @@ class Transport:
         except (aiohttp.ClientError, OSError, EOFError, *_SOCKS_ERRORS) as error:
             if isinstance(error.__cause__, WriteRefused):  # aiohttp wraps what a body raises
                 raise error.__cause__ from None
-            raise Unreachable(
-                f"the connection to the API server failed: {str(error) or type(error).__name__}"
-            ) from error
+            why = _TLS_CONTEXT.sub("", str(error)) or type(error).__name__
+            raise Unreachable(f"the connection to the API server failed: {why}") from error
 
     async def _send(
         self,

@@ -99,7 +99,7 @@ async def test_answers_from_something_in_between_are_typed(client, proxy):
     with pytest.raises(Unreachable, match="text/html"):
         await client.get("/version")
     proxy.drop()
-    with pytest.raises(Unreachable, match="connection"):
+    with pytest.raises(Unreachable, match=r"connection[^<]*$"):
         await client.get("/version")
 
 
