@@ -34,7 +34,7 @@ async def test_apps_are_listed_by_filter_and_one_is_shown_in_detail(cluster, api
 
     assert f"{tenant} planned undeployed 0/0 no yes Next year" in " ".join((await run()).stdout.split())
     assert await ids("--id", "web,planned,other") == ["planned", "web"]
-    assert await ids("--billable") == await ids("--status", "stopping") == ["web"]
+    assert await ids("--billable") == await ids("--status", "abnormal") == ["web"]
     assert await ids("--no-billable") == await ids("--billable=false") == ["planned"]
     detail = json.loads((await run(f"{tenant}/web", "-ojson")).stdout)
     assert [incident["reason"] for incident in detail["incidents"]] == ["OOMKilled"]

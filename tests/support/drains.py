@@ -63,12 +63,17 @@ async def start(api, *nodes, **options):
     return response.json()
 
 
-async def current(api, drain):
-    return (await api.get(f"/v1/drains/{drain['id']}")).json()
+async def current(api, drain, **query):
+    async def answered():  # on a busy machine, a slow API server makes for a 503
+        response = await api.get(f"/v1/drains/{drain['id']}", params=query)
+        assert response.status_code != 503, response.text
+        return response.json()
+
+    return await eventually(answered)
 
 
 async def ended(api, drain, state="succeeded"):
-    final = (await api.get(f"/v1/drains/{drain['id']}", params={"wait": "45s"})).json()
+    final = await current(api, drain, wait="45s")
     assert final["state"] == state, final
     return final
 
