@@ -8,6 +8,7 @@ imagePullSecrets: []
 
 replicas: 2
 fullnameOverride: ""
+commonLabels: {}  # on every object and pod, and in no selector
 ipv6: false  # listen on IPv6 too, which a cluster whose pods have an IPv6 address first needs
 
 # Plans, previews and reads only. The service then gets no right to change anything but its own records.
@@ -41,6 +42,7 @@ rbac:
   # Subjects to bind to the roles NAME-viewer and NAME-operator, cluster-wide.
   viewers: []
   operators: []
+  metricsReaders: []  # the same for NAME-metrics, which exists with metrics.requireToken
 
 serviceAccount:
   annotations: {}  # such as the cloud role to assume
@@ -56,18 +58,29 @@ service:
 tls:
   secretName: ""  # a kubernetes.io/tls Secret; with one, the service speaks only HTTPS
 
+ingress:
+  enabled: false
+  className: ""
+  annotations: {}
+  hosts: []  # such as [{host: caretaker.example.com, paths: [{path: /, pathType: Prefix}]}]; paths is optional
+  tls: []  # such as [{secretName: caretaker-ingress, hosts: [caretaker.example.com]}]
+
 networkPolicy:
   enabled: false
   from: []  # who may call it; with none, only pods of its own namespace
 
+metrics:
+  requireToken: false  # /metrics then needs a token that may get the URL /metrics
 serviceMonitor:
   enabled: false
   interval: 30s
   labels: {}
   tlsConfig: {}
+  authorization: {}  # a token of your own; by default, metrics.requireToken makes one that can only read metrics
 alerts:
   enabled: false
   labels: {}
+  runbookUrl: ""  # where you publish docs/running/runbook.md; each alert links to its section there
 dashboard:
   enabled: false
   labels:
@@ -79,9 +92,18 @@ resources:
   limits: {memory: 512Mi}
 
 env: []  # more settings (docs/running/settings.md), or cloud credentials
+envFrom: []  # the same, from ConfigMaps or Secrets
+extraVolumes: []
+extraVolumeMounts: []
+podSecurityContext:  # set runAsUser and runAsGroup to null where the platform assigns them
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  seccompProfile: {type: RuntimeDefault}
 podAnnotations: {}
 podLabels: {}
 priorityClassName: ""
 nodeSelector: {}
 tolerations: []
 affinity: {}  # replaces the soft anti-affinity
+topologySpreadConstraints: []  # one without a labelSelector selects this release's pods

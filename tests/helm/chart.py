@@ -37,9 +37,9 @@ class Helm:
         text = values if isinstance(values, str) else json.dumps(values or {})
         return self.run(verb, "caretaker", chart, "--values", "-", stdin=text)
 
-    def render(self, values=None):
+    def render(self, values=None, chart=CHART):
         """By kind and name."""
-        objects = filter(None, yaml.safe_load_all(self.apply("template", values)))
+        objects = filter(None, yaml.safe_load_all(self.apply("template", values, chart)))
         return {(obj["kind"], obj["metadata"]["name"]): obj for obj in objects}
 
 

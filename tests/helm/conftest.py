@@ -3,6 +3,7 @@ import asyncio
 import pytest
 
 from app.sandbox import manifests
+from app.sandbox.binaries import find_binary
 from app.sandbox.control_plane import Sandbox
 from tests.helm.chart import NAMESPACE, Helm
 from tests.helm.release import Release
@@ -27,3 +28,10 @@ async def release(sandbox, cluster, serve, tmp_path):
     release = Release(Helm(sandbox.binary("helm"), sandbox.kubeconfig, tmp_path), cluster, serve, tmp_path)
     yield release
     await release.uninstall()
+
+
+@pytest.fixture
+def helm(tmp_path):
+    """For rendering only."""
+    (tmp_path / "no-cluster").touch(mode=0o600)
+    return Helm(find_binary("helm"), tmp_path / "no-cluster", tmp_path)

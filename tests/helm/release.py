@@ -41,12 +41,14 @@ class Release:
         sandbox, config = self._cluster.sandbox, self._folder / "config.yaml"
         config.write_text((await self.get("ConfigMap"))["data"]["config.yaml"])
         token = await self._cluster.service_account_token("caretaker", NAMESPACE)
+        settings = variables(await self.get("Deployment"))
         self._mark = sandbox.audit_mark()
         self._api = await self._serve(
             kubeconfig=sandbox.kubeconfig_for("chart", token=token),
             namespace=NAMESPACE,
             config=config,
-            read_only=variables(await self.get("Deployment"))["CARETAKER_READ_ONLY"],
+            read_only=settings["CARETAKER_READ_ONLY"],
+            metrics_auth=settings.get("CARETAKER_METRICS_AUTH", "none"),
         )
         return self._api
 

@@ -229,6 +229,16 @@ async def test_api_server_accepts_every_optional_part(cluster, release):
         "env": [{"name": "CARETAKER_RETENTION_COUNT", "value": "1000000"}],
         "podAnnotations": {"example.com/a": "true"},
         "podLabels": {"team": "007"},
+        "commonLabels": {"team": "all", "release": "all", "cost-centre": "12"},
+        "metrics": {"requireToken": True},
+        "ingress": {"enabled": True, "className": "edge", "hosts": [{"host": "*.example.com"}]},
+        "envFrom": [{"configMapRef": {"name": "settings", "optional": True}}],
+        "extraVolumes": [{"name": "roots", "configMap": {"name": "roots", "defaultMode": 288}}],
+        "extraVolumeMounts": [{"name": "roots", "mountPath": "/etc/roots"}],
+        "podSecurityContext": {"runAsUser": 1_000_680_000, "fsGroup": 1_000_680_000},
+        "topologySpreadConstraints": [
+            {"maxSkew": 1, "topologyKey": "zone", "whenUnsatisfiable": "ScheduleAnyway"}
+        ],
         "priorityClassName": "system-cluster-critical",
         "tolerations": [{"operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 1_000_000}],
         "affinity": {
@@ -250,6 +260,16 @@ async def test_api_server_accepts_every_optional_part(cluster, release):
     ]
     assert monitor["spec"]["endpoints"][0]["scheme"] == "https"
     assert monitor["metadata"]["labels"]["release"] == alerts["metadata"]["labels"]["release"] == "metrics"
+    assert (await release.get("networking.k8s.io/v1/Ingress"))["spec"]["ingressClassName"] == "edge"
+
+    credentials = monitor["spec"]["endpoints"][0]["authorization"]["credentials"]
+    secret = await cluster.get("Secret", credentials["name"], NAMESPACE)
+    scraper = secret["metadata"]["annotations"]["kubernetes.io/service-account.name"]
+    token = {"Authorization": f"Bearer {await cluster.service_account_token(scraper, NAMESPACE)}"}
+    api = await release.serve()
+    assert (await api.get("/metrics", headers={"Authorization": ""})).status_code == 401
+    assert (await api.get("/metrics", headers=token)).status_code == 200
+    assert (await api.get("/v1/nodes", headers=token)).status_code == 403
     assert alerts["spec"] == yaml.safe_load((CHART / "files" / "alerts.yaml").read_text())
     dashboard = await cluster.get("ConfigMap", "caretaker-dashboard", NAMESPACE)
     assert (

@@ -17,18 +17,11 @@ from app.cleanup.rules import RULES
 from app.cloud.config import CloudConfig
 from app.config import Config, load_config
 from app.config.chart import generated_files
-from app.sandbox.binaries import find_binary
-from tests.helm.chart import CHART, READ, ROOT, Helm, HelmError, container, rights
+from tests.helm.chart import CHART, READ, ROOT, HelmError, container, rights
 from tests.support.rule_examples import example_of
 
 KUBE_RULES = {name: rule for name, rule in RULES.items() if issubclass(rule, KubeRule)}
 BARE = {"drains": {"surge": False, "disableEviction": False}, "cleanups": {"rules": [], "idleKinds": []}}
-
-
-@pytest.fixture
-def helm(tmp_path):
-    (tmp_path / "no-cluster").touch(mode=0o600)
-    return Helm(find_binary("helm"), tmp_path / "no-cluster", tmp_path)
 
 
 @pytest.fixture
@@ -146,6 +139,12 @@ def test_big_numbers_arrive_as_written(rendered_config):
         (rule_values("type: ttl, kinds: [widgets]"), "plural.group"),
         (rule_values("type: ttl, kinds: [Widget.example.com]"), "plural.group"),
         ("env: [{name: CARETAKER_READ_ONLY, value: 'true'}]", "CARETAKER_READ_ONLY"),
+        ("env: [{name: CARETAKER_METRICS_AUTH, value: kubernetes}]", "metrics.requireToken"),
+        ("ingress: {enabled: true}", "ingress.hosts"),
+        ("ingress: {ingressClass: edge}", "ingressClass"),
+        ("commonLabels: {team: 7}", "commonLabels"),
+        ("extraVolumeMounts: [{name: a}]", "mountPath"),
+        ("alerts: {runbookUrl: runbook}", "runbookUrl"),
     ],
 )
 def test_mistake_in_the_values_is_refused_by_name(helm, values, named):

@@ -1,4 +1,4 @@
-# docs/running/runbook.md has a section for each alert.
+# docs/running/runbook.md has a section for each alert. The value alerts.runbookUrl replaces that path in the links.
 groups:
   - name: caretaker
     rules:
@@ -8,29 +8,34 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: No Caretaker replica holds the Lease, so no drain, cleanup or reaper is running.
+          runbook_url: docs/running/runbook.md#caretakernoleader
       - alert: CaretakerCacheStale
         expr: min by (kind) (caretaker_cache_fresh) == 0
         for: 10m
         labels: {severity: warning}
         annotations:
           summary: Caretaker cannot watch {{ $labels.kind }}, so what depends on that kind has stopped.
+          runbook_url: docs/running/runbook.md#caretakercachestale
       - alert: CaretakerDrainBlocked
         expr: sum by (reason) (caretaker_drain_blocked_pods) > 0
         for: 30m
         labels: {severity: warning}
         annotations:
           summary: "{{ $value }} pods have held up drains for 30 minutes, for the reason {{ $labels.reason }}."
+          runbook_url: docs/running/runbook.md#caretakerdrainblocked
       - alert: CaretakerOperationsFailing
         expr: sum by (kind) (increase(caretaker_operations_total{state="failed"}[30m])) > 0
         labels: {severity: info}
         annotations:
           summary: A {{ $labels.kind }} has failed in the last 30 minutes.
+          runbook_url: docs/running/runbook.md#caretakeroperationsfailing
       - alert: CaretakerReaperHalted
         expr: max by (reaper) (caretaker_reaper_halted) == 1
         for: 15m
         labels: {severity: warning}
         annotations:
           summary: The reaper {{ $labels.reaper }} is halted by a limit or by unknown evidence.
+          runbook_url: docs/running/runbook.md#caretakerreaperhalted
       - alert: CaretakerApiServerErrors
         expr: |
           sum(rate(caretaker_kube_request_duration_seconds_count{code=~"5..|401|403|none"}[10m]))
@@ -39,3 +44,4 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Over a fifth of Caretaker's requests to the API server fail.
+          runbook_url: docs/running/runbook.md#caretakerapiservererrors

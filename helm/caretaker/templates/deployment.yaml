@@ -14,7 +14,7 @@ spec:
   template:
     metadata:
       labels:
-        {{- merge (include "caretaker.labels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
+        {{- include "caretaker.labelsWith" (list . .Values.podLabels) | nindent 8 }}
       annotations:
         {{- merge (dict "checksum/config" (toYaml .Values.config | sha256sum)) .Values.podAnnotations | toYaml | nindent 8 }}
     spec:
@@ -37,11 +37,14 @@ spec:
                   matchLabels:
                     {{- include "caretaker.selector" . | nindent 20 }}
       {{- end }}
-      securityContext:
-        runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
-        seccompProfile: {type: RuntimeDefault}
+      {{- with .Values.topologySpreadConstraints }}
+      {{- $ownPods := dict "matchLabels" (include "caretaker.selector" $ | fromYaml) }}
+      topologySpreadConstraints:
+        {{- range . }}
+        - {{ ternary . (merge (dict "labelSelector" $ownPods) .) (hasKey . "labelSelector") | toJson }}
+        {{- end }}
+      {{- end }}
+      securityContext: {{ include "caretaker.podSecurityContext" . }}
       containers:
         - name: caretaker
           image: "{{ $image.repository }}{{ if $image.digest }}@{{ $image.digest }}{{ else }}:{{ default .Chart.AppVersion $image.tag }}{{ end }}"
@@ -59,12 +62,21 @@ spec:
             - {name: CARETAKER_TLS_CERT_FILE, value: /etc/caretaker/tls/tls.crt}
             - {name: CARETAKER_TLS_KEY_FILE, value: /etc/caretaker/tls/tls.key}
             {{- end }}
+            {{- if (.Values.metrics).requireToken }}
+            - {name: CARETAKER_METRICS_AUTH, value: kubernetes}
+            {{- end }}
             {{- range .Values.env }}
+            {{- if eq .name "CARETAKER_METRICS_AUTH" }}
+            {{- fail "env: set metrics.requireToken in place of CARETAKER_METRICS_AUTH, so that Prometheus gets a token" }}
+            {{- end }}
             {{- if regexMatch "^CARETAKER_(LISTEN|CONFIG|READ_ONLY|NAMESPACE|POD_NAME|TLS_.*)$" .name }}
             {{- fail (printf "env: the chart sets %s itself, and the rights and probes rely on that" .name) }}
             {{- end }}
             - {{ toJson . }}
             {{- end }}
+          {{- with .Values.envFrom }}
+          envFrom: {{ toJson . }}
+          {{- end }}
           ports:
             - {name: api, containerPort: 8080}
           startupProbe:
@@ -88,10 +100,14 @@ spec:
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}
           # No emptyDir: with one, draining its node would need deleteEmptyDirData.
+          # No subPath: the kubelet would never update a renewed certificate.
           volumeMounts:
             - {name: config, mountPath: /etc/caretaker/config, readOnly: true}
             {{- if .Values.tls.secretName }}
             - {name: tls, mountPath: /etc/caretaker/tls, readOnly: true}
+            {{- end }}
+            {{- range .Values.extraVolumeMounts }}
+            - {{ toJson . }}
             {{- end }}
       volumes:
         - name: config
@@ -99,4 +115,7 @@ spec:
         {{- with .Values.tls.secretName }}
         - name: tls
           secret: {secretName: {{ quote . }}}
+        {{- end }}
+        {{- range .Values.extraVolumes }}
+        - {{ toJson . }}
         {{- end }}

@@ -3,8 +3,10 @@
 apiVersion: monitoring.coreos.com/v1
 kind: ServiceMonitor
 metadata:
-  {{- include "caretaker.metadata" . | nindent 2 }}
-    {{- with .Values.serviceMonitor.labels }}{{ toYaml . | nindent 4 }}{{ end }}
+  name: {{ include "caretaker.name" . }}
+  namespace: {{ quote .Release.Namespace }}
+  labels:
+    {{- merge (dict) (default dict .Values.serviceMonitor.labels) (include "caretaker.labels" . | fromYaml) | toYaml | nindent 4 }}
 spec:
   selector:
     matchLabels:
@@ -16,16 +18,32 @@ spec:
       {{- with .Values.serviceMonitor.tlsConfig }}
       tlsConfig: {{ toJson . }}
       {{- end }}
+      {{- if .Values.serviceMonitor.authorization }}
+      authorization: {{ toJson .Values.serviceMonitor.authorization }}
+      {{- else if (.Values.metrics).requireToken }}
+      authorization:
+        credentials: {name: {{ include "caretaker.name" . }}-metrics, key: token}
+      {{- end }}
 {{- end }}
 {{- if .Values.alerts.enabled }}
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata:
-  {{- include "caretaker.metadata" . | nindent 2 }}
-    {{- with .Values.alerts.labels }}{{ toYaml . | nindent 4 }}{{ end }}
+  name: {{ include "caretaker.name" . }}
+  namespace: {{ quote .Release.Namespace }}
+  labels:
+    {{- merge (dict) (default dict .Values.alerts.labels) (include "caretaker.labels" . | fromYaml) | toYaml | nindent 4 }}
 spec:
-  {{- .Files.Get "files/alerts.yaml" | nindent 2 }}
+  {{- $spec := .Files.Get "files/alerts.yaml" | fromYaml }}
+  {{- with $runbook := .Values.alerts.runbookUrl }}
+  {{- range $group := $spec.groups }}
+  {{- range $group.rules }}
+  {{- $_ := set .annotations "runbook_url" (printf "%s#%s" $runbook (lower .alert)) }}
+  {{- end }}
+  {{- end }}
+  {{- end }}
+  {{- toYaml $spec | nindent 2 }}
 {{- end }}
 {{- if .Values.dashboard.enabled }}
 ---
@@ -35,7 +53,7 @@ metadata:
   name: {{ include "caretaker.name" . }}-dashboard
   namespace: {{ quote .Release.Namespace }}
   labels:
-    {{- merge (include "caretaker.labels" . | fromYaml) .Values.dashboard.labels | toYaml | nindent 4 }}
+    {{- include "caretaker.labelsWith" (list . .Values.dashboard.labels) | nindent 4 }}
 data:
   caretaker.json: |
     {{- .Files.Get "files/dashboard.json" | nindent 4 }}
