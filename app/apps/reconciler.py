@@ -107,8 +107,8 @@ class _ExternalApp:
         self._down: set[Endpoint] = set()
 
     async def run(self) -> None:
-        # Parsed here, so that one record spoilt by hand stops no other app.
-        external, backoff = parse_external(self._stored) if self._stored else None, Backoff(0.2, 30)
+        # A spec that is not valid gives None too, but `_remove` deletes nothing while one is stored.
+        external, backoff = parse_external(self._stored), Backoff(0.2, 30)
         async with Tasks() as probes:
             if external and external.probe:
                 # What the last leader found stands until a probe says otherwise.

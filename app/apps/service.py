@@ -223,11 +223,7 @@ class AppService:
 
 
 def _external(app: App) -> External | None:
-    stored = app.registration and app.registration.external
-    try:
-        return parse_external(stored) if stored else None
-    except ValueError:
-        return None
+    return parse_external(app.registration.external) if app.registration else None
 
 
 def _why_unreadable(app: App) -> str | None:

@@ -44,6 +44,13 @@ def claim_view(claim: Claim) -> ClaimView:
         storage_class=claim.storage_class or None,
         volume=claim.volume or None,
         access_modes=list(claim.access_modes),
-        requested_bytes=units(claim.requested or "0"),
-        capacity_bytes=units(claim.capacity) if claim.capacity else None,
+        requested_bytes=_bytes(claim.requested) or 0,
+        capacity_bytes=_bytes(claim.capacity),
     )
+
+
+def _bytes(quantity: str) -> int | None:
+    try:
+        return units(quantity)
+    except ValueError:  # absent or odd: either way the app's other claims are still listed
+        return None

@@ -92,5 +92,9 @@ class TargetState(Output):
 
 
 @functools.lru_cache(maxsize=1024)
-def parse_external(stored: bytes) -> External:
-    return External.model_validate_json(stored)
+def parse_external(stored: bytes | None) -> External | None:
+    """None if nothing is stored, or what is stored is not valid."""
+    try:
+        return External.model_validate_json(stored) if stored else None
+    except ValueError:
+        return None

@@ -56,13 +56,16 @@ class WireNode(WireObject[Node], frozen=True):
 
     def compact(self) -> Node:
         cordoners = self.metadata.managers_of("spec", "unschedulable") if self.spec.unschedulable else ()
+        allocatable = shared_strings(bytes(self.status.allocatable))
+        for amount in allocatable.values():
+            millis(amount)  # a bad one makes this node unreadable, and not every plan fail
         return Node(
             *self.common(),
             cordoned=self.spec.unschedulable,
             cordon_manager=",".join(sorted(cordoners)),
             readiness=share(next((c.status for c in self.status.conditions if c.type == "Ready"), "Unknown")),
             taints=share(self.spec.taints),
-            allocatable=shared_strings(bytes(self.status.allocatable)),
+            allocatable=allocatable,
             provider_id=self.spec.provider_id,
             addresses=tuple(entry.address for entry in self.status.addresses),
         )

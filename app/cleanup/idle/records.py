@@ -13,6 +13,7 @@ from app.common.times import LATEST
 from app.kube.resources import Resource, is_addressable, own_resource
 from app.records.documents import fields_of
 
+_PATH_PART = re.compile("[-a-z0-9][-.a-z0-9]{0,252}")  # these go into a URL unquoted
 _MENTION = re.compile(rb'"(?:uid|namespace)": ?"([^"]*)"')
 
 
@@ -24,9 +25,10 @@ class Pinned(Wire, frozen=True, forbid_unknown_fields=True):
 
     def __post_init__(self) -> None:
         resource = self.resource
-        if not all(
-            map(is_addressable, (resource.version, resource.plural, self.namespace or "-", self.name))
-        ):
+        has_a_path = all(
+            map(_PATH_PART.fullmatch, (resource.group or "-", resource.version, resource.plural))
+        )
+        if not (has_a_path and is_addressable(self.namespace or "-") and is_addressable(self.name)):
             raise ValueError("no object can have this name")
 
 
