@@ -96,6 +96,8 @@ def _show_blockers(output: Output, document: Json) -> None:
 
 def _counts(cleanup: Json) -> str:
     counts = ", ".join(f"{count} {outcome}" for outcome, count in cleanup["counts"].items() if count)
+    if cleanup.get("unlisted"):
+        counts += f"; {cleanup['unlisted']} of these are not listed"
     if cleanup["remaining"]:
         return f"{counts}; {plural(cleanup['remaining'], 'object')} left for another cleanup"
     return counts or "No items."

@@ -14,18 +14,22 @@ async def test_overriding_a_reaper_needs_update_on_that_reaper(cluster, serve):
         rule = {"type": "ttl", "namespaces": [cluster.namespace], "kinds": ["cm"], "selector": f"for={name}"}
         return {"name": name, "armed": armed, "rule": rule | fields}
 
+    no_live_instance = {"type": "staleInstance", "namespaces": [cluster.namespace], "instanceIds": ["old"]}
+    await cluster.create(manifests.deployment("live", 0, labels={"executorInstanceId": "new"}))
     reapers = [
         reaper("unarmed", False),
         reaper("paused", True),
         reaper("limited", True, maxDeletions=0),
         reaper("waiting", True, matchFor="1h"),
         reaper("running", True),
+        {"name": "doubting", "armed": True, "rule": no_live_instance},
     ]
     api = await serve(config={"reapers": reapers})
     (await api.post("/v1/reapers/paused/pause")).raise_for_status()
     for name in ("unarmed", "paused", "limited", "waiting"):
         await cluster.create(manifests.config_map(name, labels={"for": name}, annotations=EXPIRED))
         await reaper_where(api, lambda reaper: reaper["counts"], name)
+    await reaper_where(api, lambda reaper: reaper["counts"], "doubting")
     starter, owner = await Caller.new(cluster), await Caller.new(cluster)
     for caller in (starter, owner):
         await caller.allow("create", f"cleanups.{API}")
@@ -41,6 +45,7 @@ async def test_overriding_a_reaper_needs_update_on_that_reaper(cluster, serve):
     for name, refused in [
         ("unarmed", await start("unarmed", starter, dryRun=False)),
         ("paused", await start("paused", starter, dryRun=False)),
+        ("doubting", await start("doubting", starter, dryRun=False)),
         ("unarmed", await apply_preview("unarmed", owner)),
         ("paused", await apply_preview("paused", starter)),
         ("limited", await apply_preview("limited", starter)),
