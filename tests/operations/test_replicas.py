@@ -17,7 +17,9 @@ ROUNDS = 20
 async def test_either_replica_serves_and_sigterm_hands_over(sandbox, cluster, spawn):
     rule = {"type": "finishedPods", "namespaces": [cluster.namespace], "olderThan": "1h"}
     # A lease that outlasts every wait here, so only a release can explain a hand-over.
-    async with replicas(sandbox, spawn, config=reaper_config(rule), lease_duration=120) as add:
+    # The last scene gives only the leader a pod, and a standby outside a pod must be told to succeed it.
+    settings = {"config": reaper_config(rule), "lease_duration": 120, "take_lease": True}
+    async with replicas(sandbox, spawn, **settings) as add:
         leader, standby = await roles(*await asyncio.gather(add(), add()))
         started = time.monotonic()  # until now, either may have tried to create the namespace and the CRDs
         await both_follow_a_drain_and_the_standby_cancels_it(cluster, leader, standby)
