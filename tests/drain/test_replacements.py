@@ -51,3 +51,22 @@ async def test_a_replacement_that_does_not_become_ready_is_named(cluster, serve,
     await cluster.set_pod_ready(replacement, True)
     await drains.ended(api, drain)
     assert len(drains.evicted(proxy)) == 2
+
+
+async def test_a_jobs_pod_that_exits_cleanly_when_evicted_is_still_waited_for(
+    cluster, serve, proxy, eventually
+):
+    node = await cluster.add_node()
+    sizes = {"parallelism": 2, "completions": 2}
+    await cluster.run(manifests.job("batch", workload_spec=sizes, stop_seconds="never"))
+    api = await serve(kubeconfig=proxy.kubeconfig)
+    drain = await drains.start(api, node, waitForReplacements=True)
+    (name,) = await eventually(lambda: drains.evicted(proxy))
+
+    async def counted_as_failed():
+        return (await cluster.get("Job", "batch"))["status"].get("failed")
+
+    await eventually(counted_as_failed)
+    await cluster.finish(await cluster.get("Pod", name))
+    await drains.blocker(api, drain, "NoCapacity")  # of the replacement, which the Job makes after a pause
+    assert drains.evicted(proxy) == [name]

@@ -47,4 +47,5 @@ class Replacements:
 
 
 def _succeeded(pods: list[Pod]) -> set[str]:
-    return {pod.uid for pod in pods if pod.phase == "Succeeded"}
+    # An evicted pod is Succeeded too if it exits with 0 on SIGTERM, and its Job still replaces it.
+    return {pod.uid for pod in pods if pod.phase == "Succeeded" and not pod.terminating}
