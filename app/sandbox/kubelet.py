@@ -7,6 +7,7 @@ import os
 import sys
 import time
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from pathlib import Path
 
 import aiohttp
@@ -15,7 +16,7 @@ import uvloop
 
 from app.sandbox import pod_status
 from app.sandbox.client import STRATEGIC_PATCH, open_session
-from app.sandbox.manifests import MANUAL, START_SECONDS, STOP_SECONDS
+from app.sandbox.manifests import MANUAL, START_SECONDS, STOP_SECONDS, Object
 from app.sandbox.mirror import RETRY_SECONDS, Mirror, Record
 
 CONCURRENT_WRITES = 32
@@ -27,6 +28,10 @@ class Transition:
     since: float
     task: asyncio.Task[None] | None = None
     due: float = math.inf
+
+
+def _manual(pod: Record) -> bool:
+    return pod.metadata.annotations.get(MANUAL) == "true"
 
 
 class Kubelets:
@@ -88,7 +93,7 @@ class Kubelets:
             seconds = self._seconds(pod, STOP_SECONDS)
             # At grace 0 only a finalizer holds it. A real kubelet kills at the end of the grace period.
             return None if seconds is None or grace == 0 else min(seconds, grace)
-        if pod.status.phase == "Pending" and pod.metadata.annotations.get(MANUAL) != "true":
+        if pod.status.phase == "Pending" and not _manual(pod):
             return self._seconds(pod, START_SECONDS)
         return None
 
@@ -118,15 +123,25 @@ class Kubelets:
                 return True
             pod = self.pods.records[uid]
             path = f"/api/v1/namespaces/{pod.metadata.namespace}/pods/{pod.metadata.name}"
-            if transition.stopping:
-                options = {"gracePeriodSeconds": 0, "preconditions": {"uid": uid}}
-                return await self._send("DELETE", path, options, "application/json")
-            # The version keeps this from overwriting a status that someone else has just set.
-            patch = {
-                "metadata": {"resourceVersion": pod.metadata.resource_version},
-                "status": pod_status.running({each.name: each.image for each in pod.spec.containers}),
-            }
-            return await self._send("PATCH", f"{path}/status", patch, STRATEGIC_PATCH)
+            images = {each.name: each.image for each in pod.spec.containers}
+            if not transition.stopping:
+                return await self._report(pod, path, pod_status.running(images))
+            # A real kubelet reports the end of every pod. Only on one that stays is that worth a write.
+            if (
+                pod.metadata.finalizers
+                and pod.status.phase not in ("Succeeded", "Failed")
+                and not _manual(pod)
+            ):
+                ended = pod_status.finished(images, "Failed", datetime.now(UTC))
+                if not await self._report(pod, path, ended):
+                    return False
+            options = {"gracePeriodSeconds": 0, "preconditions": {"uid": uid}}
+            return await self._send("DELETE", path, options, "application/json")
+
+    async def _report(self, pod: Record, path: str, status: Object) -> bool:
+        # The version keeps this from overwriting a status that someone else has just set.
+        patch = {"metadata": {"resourceVersion": pod.metadata.resource_version}, "status": status}
+        return await self._send("PATCH", f"{path}/status", patch, STRATEGIC_PATCH)
 
     async def _send(self, method: str, path: str, body: object, content_type: str) -> bool:
         data, headers = msgspec.json.encode(body), {"Content-Type": content_type}

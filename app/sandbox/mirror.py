@@ -18,6 +18,7 @@ class Metadata(msgspec.Struct, rename="camel", gc=False):
     uid: str = ""
     resource_version: str = ""
     annotations: dict[str, str] = {}
+    finalizers: list[str] = []
     deletion_grace_period_seconds: int | None = None
     next_page: str = msgspec.field(default="", name="continue")
 

@@ -54,6 +54,21 @@ async def test_grace_period_cuts_a_long_stop_short(cluster):
     await cluster.wait_gone(pod)
 
 
+async def test_a_pod_that_a_finalizer_holds_is_reported_as_ended(cluster, eventually):
+    pod = await cluster.run(
+        manifests.pod("held", node=await cluster.add_node(), finalizers=["example.com/hold"])
+    )
+    await cluster.delete(pod)
+
+    async def released():
+        current = await cluster.refresh(pod)
+        return current["metadata"]["deletionGracePeriodSeconds"] == 0 and current
+
+    status = (await eventually(released))["status"]
+    assert status["phase"] == "Failed"
+    assert "terminated" in status["containerStatuses"][0]["state"]
+
+
 async def test_unreadable_annotation_falls_back_to_the_default(cluster):
     pod = await cluster.run(manifests.pod("typo", node=await cluster.add_node(), start_seconds="soon"))
     assert is_ready(pod)
