@@ -10,7 +10,7 @@ INSTALLED := $(VENV)/.installed
 LOCK := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --generate-hashes --no-header
 
 .DEFAULT_GOAL := help
-.PHONY: help setup demo test lint bench bench-large chaos openapi openapi-check lock
+.PHONY: help setup demo test lint bench bench-large chaos e2e openapi openapi-check lock
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-15s %s\n", $$1, $$2 }' Makefile
@@ -40,6 +40,9 @@ bench: $(INSTALLED) ## Run the other benchmarks; ARGS names some
 
 chaos: $(INSTALLED) ## Run drains and reapers through seeded faults
 	$(BIN)/python -m tests.chaos $(ARGS)
+
+e2e: $(INSTALLED) ## Run the image and the chart on real kubelets in virtual machines; needs root
+	@tests/e2e/run.sh $(BIN)/python $(ARGS)
 
 openapi: $(INSTALLED) ## Regenerate the OpenAPI document, the configuration's schema, and the chart's CRDs, rights and schema
 	@mkdir -p openapi schema

@@ -13,6 +13,8 @@ from tests.support.proxy import FaultProxy
 from tests.support.service import Services
 from tests.support.webhook import EvictionWebhook
 
+collect_ignore = ["e2e"]  # `make e2e` runs it
+
 
 @pytest.hookimpl(tryfirst=True)  # before `-m` selects
 def pytest_collection_modifyitems(items):
