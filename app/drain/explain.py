@@ -75,21 +75,22 @@ def try_placing(
 ) -> Unplaced | None:
     """Place a pending pod, or a running one's replacement. What the real scheduler said beats the model."""
     refusal = "" if pod.node else cluster.scheduler_refusal(pod)
-    if (not pod.node and pod.nominated) or (not refusal and scheduler.place(pod, same_volumes=same_volumes)):
+    fits = scheduler.place(pod, same_volumes=same_volumes)
+    if (fits and not refusal) or (not pod.node and pod.nominated):
         return None
-    objects = [] if pod.node else [f"Pod {pod.full_name}"]
     if same_volumes and (pinned := scheduler.volumes_in_the_way(pod)):
         cause = (
             f"the volume {pinned[0].name} of {pod.name} can be mounted only on nodes that are being drained or take "
             "no new pod. Drain those nodes one by one, and uncordon each when its work is done; or move the data."
         )
-        return Unplaced(cause, [f"PersistentVolume {pinned[0].name}", *objects])
+        return Unplaced(cause, [f"PersistentVolume {pinned[0].name}"])
     names = cluster.volume_names(pod) if same_volumes else []
     if names and cluster.knows_volumes:
         names = [volume.name for volume in cluster.pinned_volumes(pod)]
-    objects += [f"PersistentVolume {name}" for name in names[:_MOST_NAMED]]
+    objects = [f"PersistentVolume {name}" for name in names[:_MOST_NAMED]]
     hint = f" Its volume {names[0]} may limit it to some nodes." if names else ""
-    if refusal:
+    if fits:  # by the model, so only the scheduler knows the cause
+        objects.append(f"Pod {pod.full_name}")
         return Unplaced(f"{pod.name} cannot be scheduled.{hint} The scheduler says: {refusal}", objects)
     return Unplaced(f"no other node has room for one.{hint} Add a node, or free some room.", objects)
 
