@@ -10,7 +10,7 @@ INSTALLED := $(VENV)/.installed
 LOCK := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --generate-hashes --no-header
 
 .DEFAULT_GOAL := help
-.PHONY: help setup demo test lint bench bench-large chaos e2e openapi openapi-check lock
+.PHONY: help setup demo test test-quick lint bench bench-large chaos e2e openapi openapi-check lock
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-15s %s\n", $$1, $$2 }' Makefile
@@ -24,6 +24,9 @@ test: $(INSTALLED) ## Run the tests; ARGS goes to pytest, and KUBERNETES=1.30 pi
 	@$(BIN)/python -m compileall -q app  # the tests start many processes
 	$(BIN)/python -m tests.browser
 	$(BIN)/pytest -n $(WORKERS) $(ARGS)
+
+test-quick: $(INSTALLED) ## Run the tests that need no cluster
+	$(BIN)/pytest -n 2 -m "not cluster" $(ARGS)
 
 lint: $(INSTALLED) ## Check style, types and layers
 	$(BIN)/ruff check .
