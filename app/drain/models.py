@@ -2,11 +2,11 @@
 
 import re
 from datetime import datetime
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, StrictBool, StrictInt, field_validator, model_validator
 
-from app.common.durations import Duration, format_duration
+from app.common.durations import Duration, PositiveDuration, format_duration
 from app.common.models import DNS_SUBDOMAIN, Input, Line, Name, Output
 from app.common.problems import ProblemError
 from app.common.times import utcnow
@@ -39,13 +39,33 @@ BlockerReason = Literal[
     "Terminating",
     "Forbidden",
     "ClusterUnavailable",
+    "WaitingToFinish",
+    "DoNotDisrupt",
 ]
 
 
-class DrainRequest(Input):
+class _NodeChoice(Input):
     nodes: Annotated[list[Name], Field(min_length=1, max_length=MAX_NODES)] | None = None
     node_selector: SelectorText | None = None
     """A label selector for the nodes, instead of `nodes`."""
+
+    @field_validator("nodes")
+    @classmethod
+    def _each_once(cls, nodes: list[str] | None) -> list[str] | None:
+        return nodes and list(dict.fromkeys(nodes))
+
+    @model_validator(mode="after")
+    def _choose_nodes_one_way(self) -> Self:
+        if (self.nodes is None) == (self.node_selector is None):
+            raise ValueError("give either nodes or nodeSelector")
+        if self.node_selector is not None and not self.node_selector.strip():
+            raise ValueError("an empty nodeSelector would drain every node, so it is refused")
+        return self
+
+
+class DrainOptions(Input):
+    """How a node is drained."""
+
     pod_selector: SelectorText | None = None
     """Only pods with these labels must leave."""
     force: StrictBool = False
@@ -72,19 +92,34 @@ class DrainRequest(Input):
     """One pod of an owner at a time, the next when the replacement is Ready."""
     wait_for_volume_detach: StrictBool = False
     """A node is not done while the volumes of its evicted pods are attached."""
+    wait_for_jobs: StrictBool = False
+    """Running pods of Jobs finish by themselves. Other pods leave meanwhile."""
+    wait_for_pods: SelectorText | None = None
+    """The same, for the pods with these labels."""
+    honor_do_not_disrupt: StrictBool = False
+    """Wait for pods with Karpenter's `do-not-disrupt`, `safe-to-evict: "false"` or `caretaker.internal/keep`."""
+    deadline: PositiveDuration | None = None
+    """From the start. Pods are deleted in time for it, whatever budgets and marks say. Needs `drains/override`."""
 
-    @field_validator("nodes")
+    @field_validator("wait_for_pods")
     @classmethod
-    def _each_once(cls, nodes: list[str] | None) -> list[str] | None:
-        return nodes and list(dict.fromkeys(nodes))
+    def _select_something(cls, selector: str | None) -> str | None:
+        if selector is not None and not selector.strip():
+            raise ValueError("an empty selector would wait for every pod, so it is refused")
+        return selector
 
-    @model_validator(mode="after")
-    def _choose_nodes_one_way(self) -> Self:
-        if (self.nodes is None) == (self.node_selector is None):
-            raise ValueError("give either nodes or nodeSelector")
-        if self.node_selector is not None and not self.node_selector.strip():
-            raise ValueError("an empty nodeSelector would drain every node, so it is refused")
-        return self
+    @property
+    def overrides_budgets(self) -> bool:
+        """Whether asking for it needs `create` on `drains/override`."""
+        return self.disable_eviction or self.deadline is not None
+
+    def for_node(self, name: str) -> "DrainRequest":
+        options = self.model_dump(mode="json", include=set(DrainOptions.model_fields))
+        return DrainRequest.model_validate(options | {"nodes": [name]})
+
+
+class DrainRequest(DrainOptions, _NodeChoice):
+    pass
 
 
 class Blocker(Output):
@@ -137,7 +172,13 @@ class Surge(Output):
 
 
 class Drain(Operation):
+    INTENT: ClassVar[frozenset[str]] = Operation.INTENT | {"maintenance", "taken_over"}
+
     request: DrainRequest
+    maintenance: str | None = None
+    """The maintenance that started it."""
+    taken_over: dict[str, str] = {}
+    """The nodes that it has lost to a drain with a deadline, each with that drain."""
     nodes: list[NodeProgress]
     surges: list[Surge] = []
     blockers: list[Blocker] = []
@@ -192,8 +233,17 @@ class NodeView(Output):
 class NodeHeld(ProblemError):
     status, code, title = 409, "node-held", "Another drain holds the node"
 
+    def __init__(self, node: str, holder: str, kind: str = "drain") -> None:
+        detail = f"{holder} holds the node {node}. Wait for it, or cancel it."
+        super().__init__(detail, node=node, **{kind: holder})
+
+
+class NodeTakenOver(ProblemError):
+    status, code, title = 409, "node-taken-over", "A drain with a deadline took the node over"
+
     def __init__(self, node: str, drain: str) -> None:
-        super().__init__(f"{drain} holds the node {node}. Wait for it, or cancel it.", drain=drain, node=node)
+        detail = f"{drain}, which has a deadline, took {node} over. This drain leaves that node as it is."
+        super().__init__(detail, drain=drain, node=node)
 
 
 class PodsRefused(ProblemError):
