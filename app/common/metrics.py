@@ -19,6 +19,10 @@ class Metrics:
         self.operations = self._counter("operations", "Operations that ended.", "kind", "state")
         self.operation_seconds = self._histogram("operation", "How long operations ran.", _SLOW, "kind")
         self.evictions = self._counter("evictions", "Requests to evict or delete a pod in a drain.", "result")
+        self.actions = self._counter("actions", "Actions on nodes that started or ended.", "action", "result")
+        self.trigger_episodes = self._counter(
+            "trigger_episodes", "Episodes that a trigger acted on or reported.", "trigger", "result"
+        )
         self.deleted = self._counter(
             "objects_deleted", "Objects that rules deleted.", "kind", "rule", "reason"
         )

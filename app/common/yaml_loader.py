@@ -75,6 +75,19 @@ for _name in ("binary", "omap", "pairs", "set"):  # JSON has none of these
     del Loader.yaml_constructors[_TAG + _name]
 
 
+class _Typed(yaml.SafeLoader):
+    """Numbers and switches as kubectl reads them."""
+
+
+for _name in ("timestamp", "value"):
+    _Typed.add_constructor(_TAG + _name, _Typed.yaml_constructors[f"{_TAG}str"])
+
+
+def as_manifest(node: yaml.Node) -> Any:
+    """The data of a part that goes to Kubernetes as it is, where `true` and `"true"` differ."""
+    return _Typed("").construct_document(node)
+
+
 def _children(node: yaml.Node) -> list[yaml.Node]:
     if isinstance(node, yaml.MappingNode):
         return [child for _, child in node.value]

@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from app.cleanup.rules import RULES
 from app.common.models import explain
 from app.common.problems import StartupError
-from app.common.yaml_loader import YamlError, read_yaml
+from app.common.yaml_loader import YamlError, as_manifest, read_yaml
 from app.config.kinds import doubt_about
 from app.config.model import MAY_BE_EMPTY, Config
 
@@ -37,10 +37,16 @@ def check_config(path: Path) -> tuple[Config, list[str]]:
         raise ConfigError(str(error)) from None
 
     def describe(finding: Finding) -> str:
-        place, message = explain(finding, RULES)
-        return f"{path}:{_line_of(root, finding['loc'])}: {place}: {message}"
+        place, message = explain(finding, (*RULES, "[key]"))
+        return f"{path}:{_locate(root, finding['loc'])[1]}: {place}: {message}"
 
     sections = _sections(data)
+    for job, location in _jobs(sections):
+        if node := _locate(root, location)[0]:
+            try:
+                job["spec"] = as_manifest(node)
+            except (ValueError, KeyError):  # such as `!!int many`
+                raise ConfigError(describe(_finding(location, "a value does not fit its YAML tag"))) from None
     try:
         config = Config.model_validate(sections)
     except ValidationError as error:
@@ -50,7 +56,8 @@ def check_config(path: Path) -> tuple[Config, list[str]]:
     return config, [describe(doubt) for doubt in _doubtful_kinds(config, sections)]
 
 
-def _line_of(node: yaml.Node | None, location: Location) -> int:
+def _locate(node: yaml.Node | None, location: Location) -> tuple[yaml.Node | None, int]:
+    """The node at a location and its line, or the nearest that exists."""
     line = node.start_mark.line if node else 0
     for step in location:
         if isinstance(node, yaml.SequenceNode) and isinstance(step, int) and step < len(node.value):
@@ -61,7 +68,15 @@ def _line_of(node: yaml.Node | None, location: Location) -> int:
                 if key.value == step:
                     node, line = child, key.start_mark.line
                     break
-    return line + 1
+    return node, line + 1
+
+
+def _jobs(sections: Any) -> Iterator[tuple[dict[str, Any], Location]]:
+    """Each action's job, with the place of its pod's spec."""
+    actions = sections.get("actions") if isinstance(sections, dict) else None
+    for name, action in actions.items() if isinstance(actions, dict) else ():
+        if isinstance(action, dict) and isinstance(job := action.get("job"), dict) and "spec" in job:
+            yield job, ("actions", name, "job", "spec")
 
 
 def _sections(data: Any) -> Any:

@@ -9,6 +9,7 @@ from app.cleanup.cloud_rule import CloudRule
 from app.cleanup.models import ReaperConfig
 from app.cloud.config import CloudConfig
 from app.common.models import Input
+from app.maintenance.config import ActionConfig, ActionName, PrometheusConfig
 
 # Under `apps`, these mean "none" when left empty. An empty label or switch has no such meaning.
 MAY_BE_EMPTY = ("selector", "ensureStorageClasses", "probeNetworks", "parameters", "mountOptions")
@@ -20,6 +21,9 @@ class Config(Input):
     reapers: list[ReaperConfig] = []
     apps: AppsConfig = AppsConfig()
     cloud: CloudConfig | None = None
+    actions: dict[ActionName, ActionConfig] = {}
+    """What a maintenance can do to a drained node, by name."""
+    prometheus: PrometheusConfig | None = None
 
     @field_validator("reapers")
     @classmethod

@@ -12,6 +12,10 @@ def count(metrics: Metrics, event: Event) -> None:
             kind = event.kind.lower()
             metrics.operations.labels(kind, event.outcome).inc()
             metrics.operation_seconds.labels(kind).observe(cast(float, event.details["seconds"]))
+        case Event(action="act"):
+            metrics.actions.labels(event.reason, event.outcome).inc()
+        case Event(action="trigger"):
+            metrics.trigger_episodes.labels(event.reason, event.outcome).inc()
         case Event(action="evict" | "delete", rule="drain"):
             metrics.evictions.labels(event.outcome).inc()
         case Event(rule="externalApp"):

@@ -15,9 +15,11 @@ Action = Literal[
     "scale",
     "cordon",
     "uncordon",
+    "act",  # a maintenance's action on a node started or ended
     # News that is not a request.
     "vanish",  # an object is gone, some time after its deletion was accepted
     "drain",  # a node's turn in a drain began or ended
+    "trigger",  # a trigger started a maintenance, or would have if it were armed
     "finish",  # an operation ended
 ]
 

@@ -23,6 +23,8 @@ class Node(Record, frozen=True):
     allocatable: Mapping[str, str]
     provider_id: str
     addresses: tuple[str, ...]
+    boot_id: str
+    conditions: tuple[Condition, ...]
 
     @property
     def ready(self) -> bool:
@@ -43,10 +45,15 @@ class _Address(Wire, frozen=True):
     address: str = ""
 
 
+class _NodeInfo(Wire, frozen=True):
+    boot_id: str = msgspec.field(default="", name="bootID")
+
+
 class _Status(Wire, frozen=True):
     conditions: tuple[Condition, ...] = ()
     allocatable: msgspec.Raw = msgspec.Raw(b"{}")
     addresses: tuple[_Address, ...] = ()
+    node_info: _NodeInfo = _NodeInfo()
 
 
 class WireNode(WireObject[Node], frozen=True):
@@ -68,4 +75,6 @@ class WireNode(WireObject[Node], frozen=True):
             allocatable=allocatable,
             provider_id=self.spec.provider_id,
             addresses=tuple(entry.address for entry in self.status.addresses),
+            boot_id=self.status.node_info.boot_id,
+            conditions=self.status.conditions,
         )

@@ -1,0 +1,1 @@
+"""Rolling maintenance: nodes are drained, acted on and put back."""
