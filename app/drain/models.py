@@ -44,8 +44,9 @@ BlockerReason = Literal[
 ]
 
 
-class _NodeChoice(Input):
+class NodeChoice(Input):
     nodes: Annotated[list[Name], Field(min_length=1, max_length=MAX_NODES)] | None = None
+    """The nodes, by name."""
     node_selector: SelectorText | None = None
     """A label selector for the nodes, instead of `nodes`."""
 
@@ -71,7 +72,9 @@ class DrainOptions(Input):
     force: StrictBool = False
     """Allows pods that nothing will recreate. Never bypasses a budget."""
     ignore_daemon_sets: StrictBool = True
+    """Leaves the pods of DaemonSets where they are. If false, a node that has one is refused."""
     delete_empty_dir_data: StrictBool = False
+    """Allows pods with an `emptyDir`, whose data is lost."""
     grace_period_seconds: Annotated[StrictInt, Field(ge=-(2**31), lt=2**31)] | None = None
     """Null or negative means the pod's own."""
     timeout: Duration = 3600
@@ -85,7 +88,9 @@ class DrainOptions(Input):
     reason: Line | None = None
     """Shown on the node and in its Events."""
     uncordon_on_failure: StrictBool = False
+    """Put a node back into service if its drain fails. A maintenance always does."""
     max_parallel_nodes: Annotated[StrictInt, Field(ge=1, le=MAX_NODES)] = 1
+    """How many nodes are emptied at once. A maintenance has `maxUnavailable` instead."""
     surge: StrictBool = False
     """Grow a Deployment for a moment where it would otherwise block the drain or have no Ready pod."""
     wait_for_replacements: StrictBool = False
@@ -118,7 +123,7 @@ class DrainOptions(Input):
         return DrainRequest.model_validate(options | {"nodes": [name]})
 
 
-class DrainRequest(DrainOptions, _NodeChoice):
+class DrainRequest(DrainOptions, NodeChoice):
     pass
 
 
