@@ -17,6 +17,7 @@ from app.kube.resources import EVENTS, manifest
 log = structlog.get_logger()
 
 _PATIENCE = 5.0
+_SUBJECTS = {"drain": "Drain", "maintain": "Maintenance"}
 
 
 class ClusterEvents:
@@ -27,11 +28,11 @@ class ClusterEvents:
         self._tasks = tasks
 
     def __call__(self, event: Event) -> None:
-        if event.action == "drain":
+        if event.action in _SUBJECTS:
             self._tasks.spawn("Event", self._create(event))
 
     async def _create(self, event: Event) -> None:
-        reason = f"Drain{event.outcome.capitalize()}"
+        reason = f"{_SUBJECTS[event.action]}{event.outcome.capitalize()}"
         # A repeatable name keeps a resumed drain from saying the same thing twice.
         identity = f"{event.operation} {event.details['accepted_at']} {event.uid} {reason}"
         why = f" Reason: {event.reason}" if event.reason else ""

@@ -19,6 +19,7 @@ Action = Literal[
     # News that is not a request.
     "vanish",  # an object is gone, some time after its deletion was accepted
     "drain",  # a node's turn in a drain began or ended
+    "maintain",  # a node's turn in a maintenance ended
     "trigger",  # a trigger started a maintenance, or would have if it were armed
     "finish",  # an operation ended
 ]

@@ -13,6 +13,7 @@ from pydantic import (
     field_validator,
 )
 
+from app.common.durations import PositiveDuration
 from app.common.models import DNS_SUBDOMAIN, Input, Output, ShortName
 from app.drain.models import MAX_NODES, Blocker, DrainOptions, NodeChoice
 from app.kube.reviews import API_GROUP, Right
@@ -80,6 +81,8 @@ class MaintenanceOptions(Input):
     """How each node is drained. `waitForJobs` and `honorDoNotDisrupt` default to true here."""
     action: ShortName = "manual"
     """What a drained node gets: `manual`, `none`, or a name under `actions` in the configuration file."""
+    return_timeout: PositiveDuration = 3600
+    """After its action, a node fails if it and its DaemonSets' pods are not Ready within this time."""
     max_failures: Annotated[StrictInt, Field(ge=0, le=MAX_NODES)] = 0
     """With more failed nodes than this, nothing more starts, and the maintenance fails."""
     pause_while_alerts: AlertPattern | None = None
@@ -124,6 +127,8 @@ class MaintenanceNode(Output):
     state: NodeState = "queued"
     message: str | None = None
     """What it is waiting for, or why it failed or was skipped."""
+    group: str | None = None
+    """Its value of the label in `by`, from the start of its turn."""
     drain: str | None = None
     """The id of its latest drain."""
     attempt: int = 0
@@ -133,6 +138,7 @@ class MaintenanceNode(Output):
     action: ActionProgress | None = None
     """The course of a Job or webhook."""
     started_at: AwareDatetime | None = None
+    returning_since: AwareDatetime | None = None
     finished_at: AwareDatetime | None = None
 
 
@@ -161,6 +167,23 @@ class Maintenance(Operation):
     @property
     def paused(self) -> bool:
         return self.request.paused or self.paused_by is not None
+
+    @property
+    def is_urgent(self) -> bool:
+        """Its node is about to be lost, so it waits for neither `maxUnavailable` nor the node's holder."""
+        return self.trigger is not None and self.request.drain.deadline is not None
+
+    @property
+    def in_progress(self) -> list[MaintenanceNode]:
+        return [node for node in self.nodes if node.state in IN_PROGRESS]
+
+    @property
+    def failed_nodes(self) -> list[MaintenanceNode]:
+        return [node for node in self.nodes if node.state == "failed"]
+
+    @property
+    def has_failed(self) -> bool:
+        return len(self.failed_nodes) > self.request.max_failures
 
     def release_of(self, node: str) -> Release | None:
         return next((release for release in self.releases if release.node == node), None)
