@@ -12,9 +12,12 @@ _FLAGS = {
     "disableEviction": "--disable-eviction",
     "giveUpAfter": "--give-up-after",
     "gracePeriodSeconds": "--grace-period",
+    "honorDoNotDisrupt": "--honor-do-not-disrupt",
     "ignoreDaemonSets": "--ignore-daemonsets",
     "podSelector": "--pod-selector",
     "skipWaitForDeleteTimeout": "--skip-wait-for-delete-timeout",
+    "waitForJobs": "--wait-for-jobs",
+    "waitForPods": "--wait-for-pods",
     "waitForReplacements": "--wait-for-replacements",
     "waitForVolumeDetach": "--wait-for-volume-detach",
 }

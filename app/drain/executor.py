@@ -1,6 +1,7 @@
 """Running a stored drain: which node's turn it is. `node/loop.py` has what happens in a turn."""
 
 import asyncio
+import contextlib
 from collections import Counter, deque
 from collections.abc import Callable
 from itertools import chain
@@ -11,13 +12,24 @@ import structlog
 from app.common.clock import Clock
 from app.common.metrics import Metrics, Samples
 from app.common.problems import ProblemError
-from app.common.tasks import for_each
+from app.common.tasks import for_each, unless
 from app.drain import explain
 from app.drain.cluster import Cluster
 from app.drain.cordon import set_taint
-from app.drain.holds import earlier_holder
-from app.drain.models import Blocker, BlockerReason, Drain, NodeBlocked, NodeProgress, NodesFailed
+from app.drain.forecast.deadline import Deadline
+from app.drain.holds import Holds
+from app.drain.models import (
+    Blocker,
+    BlockerReason,
+    Drain,
+    DrainRequest,
+    NodeBlocked,
+    NodeProgress,
+    NodesFailed,
+    NodeTakenOver,
+)
 from app.drain.node.budget_gate import BudgetGate
+from app.drain.node.deletions import DeadlineDeletions
 from app.drain.node.evictions import RESULTS, EvictionScheduler, Evictor
 from app.drain.node.loop import NodeDrain
 from app.drain.node.pods import NodePods
@@ -73,11 +85,11 @@ class DrainExecutor:
     def may_start(self, operation: Drain) -> bool:
         if self._read_only:
             return False  # it stays stored, and goes on when the service may write again
-        return bool(operation.cancelled_by) or earlier_holder(self._store, operation.id) is None
+        return bool(operation.cancelled_by) or Holds(self._store).earlier_holder(operation.id) is None
 
     async def execute(self, run: Run[Drain]) -> None:
         drain, client, cluster, clock = run.operation, self._client, self._cluster, self._clock
-        delete = drain.request.disable_eviction or await self._lacks_eviction(drain.request.timeout)
+        delete = drain.request.disable_eviction or await self._lacks_eviction(drain.request)
         evictor, scaler = Evictor(client, run, delete=delete), Scaler(client, cluster, run)
         blockers: dict[str, list[Blocker]] = {}
         for blocker in drain.blockers:
@@ -87,26 +99,33 @@ class DrainExecutor:
             report, pods = NodeReport(run, node, blockers, clock), NodePods(node.name, cluster.pods)
             evictions = EvictionScheduler(evictor, self._gate, pods, cluster, clock, self._own_pod)
             surges = NodeSurges(node.name, run, cluster, scaler, self._is_surging, self._gate.evicted)
-            return NodeDrain(report, pods, evictions, surges, cluster, client, clock)
+            deletions = DeadlineDeletions(run, evictor, pods, clock, evictions.was_asked)
+            return NodeDrain(report, pods, evictions, deletions, surges, cluster, client, clock)
 
-        rollback = self._rollbacks[drain.id] = Rollback(run, client, cluster, clock)
+        rollback = self._rollbacks[drain.id] = self._new_rollback(run)
         self._running[drain.id], self._blockers[drain.id] = drain, blockers
         try:
             if len(drain.nodes) > 1:
                 await self._taint(run, rollback.unanswered_taints)
-            await _NodeTurns(run, rollback, new_turn).take_all()
+            await _NodeTurns(run, rollback, new_turn, self._store, cluster).take_all()
         finally:
             del self._running[drain.id], self._blockers[drain.id]
 
     async def tidy(self, run: Run[Drain], ending: State) -> None:
         rollback = self._rollbacks.pop(run.operation.id, None)
         if rollback is None or rollback.run is not run:
-            rollback = Rollback(run, self._client, self._cluster, self._clock)
+            rollback = self._new_rollback(run)
         await rollback.finish(ending)
 
-    async def _lacks_eviction(self, timeout: float) -> bool:
+    def _new_rollback(self, run: Run[Drain]) -> Rollback:
+        def taken_over() -> dict[str, str]:
+            return self._store.unfinished.get(run.operation.id, run.operation).taken_over
+
+        return Rollback(run, self._client, self._cluster, self._clock, taken_over)
+
+    async def _lacks_eviction(self, request: DrainRequest) -> bool:
         try:
-            async with self._clock.timeout(_part_of(timeout, _DISCOVERY_PATIENCE)):
+            async with self._clock.timeout(_part_of(request, _DISCOVERY_PATIENCE)):
                 return await self._discovery.lacks_eviction()
         except TimeoutError:
             return False
@@ -127,7 +146,7 @@ class DrainExecutor:
             log.info("could not taint a node", why=str(error))
 
         try:
-            async with self._clock.timeout(_part_of(drain.request.timeout, _TAINT_PATIENCE)):
+            async with self._clock.timeout(_part_of(drain.request, _TAINT_PATIENCE)):
                 await for_each(_unfinished(drain), taint, at_once=AT_ONCE)
         except TimeoutError:
             run.warn("Not every node could be tainted first, so some pods may move twice.")
@@ -147,14 +166,22 @@ class _NodeTurns:
     """Gives each node of one drain a turn, and a blocked node a second one after the others."""
 
     def __init__(
-        self, run: Run[Drain], rollback: Rollback, new_turn: Callable[[NodeProgress], NodeDrain]
+        self,
+        run: Run[Drain],
+        rollback: Rollback,
+        new_turn: Callable[[NodeProgress], NodeDrain],
+        store: OperationStore[Drain],
+        cluster: Cluster,
     ) -> None:
         self._run = run
+        self._store = store
+        self._cluster = cluster
+        self._deadline = Deadline.of(run.operation.request, run.operation.started_at or store.clock.now())
         self._nodes = run.operation.nodes
         self._rollback = rollback
         self._new_turn = new_turn
         self._at_once = min(run.operation.request.max_parallel_nodes, len(self._nodes))
-        self._slots = asyncio.Semaphore(self._at_once)
+        self._slots = asyncio.Semaphore(len(self._nodes) if self._deadline else self._at_once)
         self._queue: deque[NodeProgress] = deque()
         self._in_first_turn: set[str] = set()  # only these may be set aside
         self._first_error: ProblemError | None = None
@@ -168,7 +195,10 @@ class _NodeTurns:
         # After a restart, a running node may be in its second turn if every other has had its first.
         first_round = any(node.state == "queued" and not node.error for node in waiting)
         self._in_first_turn = {node.name for node in waiting if first_round and not _is_set_aside(node)}
-        await for_each(range(self._at_once), lambda _: self._work_through_queue(), at_once=self._at_once)
+        if self._deadline:
+            await self._take_in_time(self._deadline)
+        else:
+            await for_each(range(self._at_once), lambda _: self._work_through_queue(), at_once=self._at_once)
         # `succeeded` speaks for every node at that moment, and some were confirmed a while ago.
         if (len(nodes) > 1 or not waiting) and all(node.state == "succeeded" for node in nodes):
             await self._rollback.remove_taints()  # first, so that nothing slow comes after the confirmation
@@ -186,12 +216,41 @@ class _NodeTurns:
             if _is_set_aside(node):
                 self._queue.append(node)
 
+    async def _take_in_time(self, deadline: Deadline) -> None:
+        """One turn for each node. It begins without a free place if waiting for one would cost the deadline."""
+        places, clock = asyncio.Semaphore(self._at_once), self._store.clock
+        nodes, self._queue = self._queue, deque()  # with nobody in the queue, no node is set aside
+
+        async def take(node: NodeProgress) -> None:
+            latest = deadline.latest_turn(self._cluster.pods.indexed("node", node.name))
+            async with contextlib.AsyncExitStack() as stack:
+                with contextlib.suppress(TimeoutError):
+                    async with clock.timeout(clock.seconds_until(latest)):
+                        await stack.enter_async_context(places)
+                await self._take(node)
+
+        await for_each(nodes, take, at_once=len(nodes))
+
+    async def _drain_unless_taken_over(self, node: NodeProgress, others_wait: Callable[[], bool]) -> None:
+        def taker() -> str | None:
+            return self._rollback.taken_over().get(node.name)
+
+        turn = self._new_turn(node)
+        if not taker():
+            await unless(self._store.documents.until(taker), turn.drain(self._slots, others_wait))
+        if other := taker():
+            turn.abandon()
+            error = NodeTakenOver(node.name, other)
+            self._run.warn(error.problem.detail)
+            if node.state != "succeeded":
+                raise error
+
     async def _take(self, node: NodeProgress) -> None:
         def others_wait() -> bool:
             return bool(self._queue) and node.name in self._in_first_turn
 
         try:
-            await self._new_turn(node).drain(self._slots, others_wait)
+            await self._drain_unless_taken_over(node, others_wait)
         except ProblemError as error:
             node.error = error.problem.type
             if isinstance(error, NodeBlocked) and error.set_aside:
@@ -225,6 +284,6 @@ def _is_set_aside(node: NodeProgress) -> bool:
     return node.state == "queued" and node.error is not None
 
 
-def _part_of(timeout: float, most: float) -> float:
+def _part_of(request: DrainRequest, most: float) -> float:
     """The first node's clock is already running, so a preparation gets only a part of its time."""
-    return min(most, timeout / 3 or most)
+    return min(most, request.deadline / 10 if request.deadline else request.timeout / 3 or most)

@@ -1,36 +1,50 @@
-"""Which drain holds a node. Every replica sees the same order of creation, so no lock is needed."""
+"""Who holds a node. Every replica sees the same order of creation, so no lock is needed."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
 
+from app.cache.cache import require_fresh
+from app.cache.store import Store
 from app.drain.models import Drain, NodeHeld
 from app.operations.store import OperationStore
 
 
-def holders(store: OperationStore[Drain]) -> dict[str, str]:
-    """Map each held node to its drain."""
-    latest_first = sorted(store.unfinished.values(), key=lambda drain: _turn(store, drain), reverse=True)
-    return {node.name: drain.id for drain in latest_first for node in drain.nodes}
+class Holds:
+    def __init__(self, store: OperationStore[Drain]) -> None:
+        self.by_maintenance: Callable[[], Mapping[str, str]] = dict
+        self._store = store
+        self._sources: list[Store[Any]] = [store.documents]
 
+    def add_maintenances(self, held: Callable[[], Mapping[str, str]], documents: Store[Any]) -> None:
+        """`held` maps each node that a maintenance has out to that maintenance."""
+        self.by_maintenance = held
+        self._sources.append(documents)
 
-def refuse_if_held(store: OperationStore[Drain], nodes: Collection[str], *, except_by: str = "") -> None:
-    held = holders(store)
-    for node in nodes:
-        if held.get(node, except_by) != except_by:
-            raise NodeHeld(node, held[node])
+    async def require_fresh(self) -> None:
+        """Where there are no maintenances, as without their rights or CRD, drains do not depend on that watch."""
+        drains, *others = self._sources
+        await require_fresh(drains, *filter(len, others))
 
+    def by_drain(self) -> dict[str, str]:
+        """Map each node that a drain holds to that drain."""
+        latest_first = sorted(self._store.unfinished.values(), key=self._turn, reverse=True)
+        return {name: drain.id for drain in latest_first for name in drain.held_nodes}
 
-def earlier_holder(store: OperationStore[Drain], drain_id: str) -> NodeHeld | None:
-    """Find a drain that was stored before this queued one, and shares a node with it."""
-    drain = store.unfinished.get(drain_id)
-    if drain is not None and drain.state == "queued":
-        try:
-            refuse_if_held(store, [node.name for node in drain.nodes], except_by=drain_id)
-        except NodeHeld as held:
-            return held
-    return None
+    def refuse_if_held(self, nodes: Collection[str], *, except_by: Collection[str] = ()) -> None:
+        for kind, held in (("maintenance", self.by_maintenance()), ("drain", self.by_drain())):
+            for node in nodes:
+                if node in held and held[node] not in except_by:
+                    raise NodeHeld(node, held[node], kind)
 
+    def earlier_holder(self, drain_id: str) -> NodeHeld | None:
+        """Find a drain that was stored before this queued one, and shares a node with it."""
+        drain = self._store.unfinished.get(drain_id)
+        if drain is None or drain.state != "queued":
+            return None
+        held = self.by_drain()
+        return next((NodeHeld(name, held[name]) for name in drain.held_nodes if held[name] != drain_id), None)
 
-def _turn(store: OperationStore[Drain], drain: Drain) -> tuple[bool, int]:
-    # Nothing but a cancel writes to a queued drain, so its revision is that of its creation.
-    document = store.document(drain.id)
-    return drain.state == "queued", document.revision if document else 0
+    def _turn(self, drain: Drain) -> tuple[bool, int]:
+        # Only a cancel or a takeover writes to a queued drain, so its revision is that of its creation.
+        document = self._store.document(drain.id)
+        return drain.state == "queued", document.revision if document else 0

@@ -19,6 +19,7 @@ MAX_NODES = 1000
 MAX_BLOCKERS = 100
 MAX_BLOCKER_BYTES = 100_000
 MAX_VOLUMES = 300
+MAX_DELETION_BYTES = 8000
 ANY_VOLUME = "*"
 
 Action = Literal["evict", "skip", "refuse"]
@@ -189,6 +190,14 @@ class Drain(Operation):
     blockers: list[Blocker] = []
     blockers_omitted: int = 0
     """Blockers beyond the 100, or 100 kB, that are stored."""
+    deleted_at_deadline: list[str] = []
+    """The pods that were deleted to meet the deadline, as `namespace/name`."""
+    deleted_at_deadline_omitted: int = 0
+    """Such pods beyond the 8 kB of names that are stored. The audit log names them all."""
+
+    @property
+    def held_nodes(self) -> list[str]:
+        return [node.name for node in self.nodes if node.name not in self.taken_over]
 
     @classmethod
     def fill_in(cls, fields: dict[str, Any], stored: dict[str, Any]) -> None:
@@ -221,6 +230,8 @@ class Plan(Output):
     pods: list[PlannedPod]
     blockers: list[Blocker]
     warnings: list[str]
+    deleted_at_deadline: list[str] = []
+    """The pods that the deadline is expected to delete, as `namespace/name`."""
 
 
 class NodeView(Output):
@@ -233,10 +244,12 @@ class NodeView(Output):
     cordon_reason: str | None
     drain: str | None
     """The unfinished drain that holds it."""
+    maintenance: str | None = None
+    """The maintenance that has it out."""
 
 
 class NodeHeld(ProblemError):
-    status, code, title = 409, "node-held", "Another drain holds the node"
+    status, code, title = 409, "node-held", "Another operation holds the node"
 
     def __init__(self, node: str, holder: str, kind: str = "drain") -> None:
         detail = f"{holder} holds the node {node}. Wait for it, or cancel it."

@@ -7,6 +7,7 @@ from app.cache.records.nodes import Node
 from app.cache.records.pods import Pod
 from app.drain import explain
 from app.drain.cluster import Cluster
+from app.drain.forecast.deadline import Deadline
 from app.drain.forecast.operators import allow_for_operator
 from app.drain.forecast.simulation import Forecast
 from app.drain.models import Blocker, DrainRequest, Plan, PlannedPod
@@ -39,7 +40,8 @@ def make_plan(
             plan.warnings.append(left_out_warning(node.name, staying))
     readable = [pod for pods in leaving.values() for pod in pods if not pod.unreadable]
     forecast = Forecast(request, readable, cluster, leaving, now)
-    foreseen = [blocker for pods in leaving.values() for blocker in _on_one_node(pods, forecast, cluster)]
+    deadline = Deadline.of(request, now)
+    foreseen = [each for pods in leaving.values() for each in _on_one_node(pods, forecast, cluster, deadline)]
     foreseen.sort(key=lambda blocker: blocker.waiting_helps)
     if plan.blockers:
         plan.verdict = "refused"
@@ -47,12 +49,33 @@ def make_plan(
         plan.verdict = "paced" if foreseen[0].waiting_helps else "blocked"
     plan.blockers += foreseen
     plan.warnings += forecast.warnings
+    for pod in readable:
+        if deadline and (why := _why_deleted(pod, forecast, deadline)):
+            plan.deleted_at_deadline.append(pod.full_name)
+            plan.warnings.append(f"{pod.full_name} would be deleted to meet the deadline, {why}.")
     return plan
 
 
-def _on_one_node(leaving: list[Pod], forecast: Forecast, cluster: Cluster) -> list[Blocker]:
+def _why_deleted(pod: Pod, forecast: Forecast, deadline: Deadline) -> str | None:
+    """A pod that only waits its turn is expected to have it in time, if there is any time."""
+    due, blocker, wait = deadline.due(pod), forecast.blockers.get(pod.uid), forecast.waits.get(pod.uid)
+    if due and pod.terminating:
+        return "unless it stops before its grace period ends"
+    if due is None or blocker is None or blocker.reason == "NodeUnreachable":
+        return None
+    if not blocker.waiting_helps:  # an operator may move the pod, but nothing promises that
+        return f"because of {blocker.reason}"
+    if wait and (wait.until is None or wait.until > due):
+        return f"in spite of {blocker.reason}" + (", unless it finishes first" if pod.can_finish else "")
+    return f"with no time to wait for {blocker.reason}" if due <= deadline.began else None
+
+
+def _on_one_node(
+    leaving: list[Pod], forecast: Forecast, cluster: Cluster, deadline: Deadline | None
+) -> list[Blocker]:
     blockers = [explain.unreadable(pod) for pod in leaving if pod.unreadable]
     for pod in leaving:
         if blocker := forecast.blockers.get(pod.uid):
-            blockers.append(allow_for_operator(blocker, pod, cluster))
+            blocker = allow_for_operator(blocker, pod, cluster)
+            blockers.append(deadline.allow_for(blocker, pod) if deadline else blocker)
     return blockers + explain.behind([pod for pod in leaving if not is_critical(pod)], leaving, blockers)

@@ -1,6 +1,6 @@
 """Putting back what must not outlast a drain, however it ended."""
 
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 
 import structlog
 
@@ -47,8 +47,16 @@ def report_turn(run: Run[Drain], node: NodeProgress, outcome: str, message: str)
 
 
 class Rollback:
-    def __init__(self, run: Run[Drain], client: KubeClient, cluster: Cluster, clock: Clock) -> None:
+    def __init__(
+        self,
+        run: Run[Drain],
+        client: KubeClient,
+        cluster: Cluster,
+        clock: Clock,
+        taken_over: Callable[[], Mapping[str, str]],
+    ) -> None:
         self.run = run
+        self.taken_over = taken_over  # as stored, since the working copy does not hear of a takeover
         self._drain = run.operation
         self._client = client
         self._cluster = cluster
@@ -123,7 +131,7 @@ class Rollback:
         )
 
     def _is_our_cordon(self, node: Node) -> bool:
-        return cordon_note(node, CORDON_DRAIN) == self._drain.id
+        return cordon_note(node, CORDON_DRAIN) == self._drain.id and node.name not in self.taken_over()
 
     def _left_on_nodes(self, steps: list[tuple[str, str]]) -> Iterable[str]:
         """A refused step need not have left anything: the mark itself may have been refused too."""

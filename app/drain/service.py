@@ -1,5 +1,6 @@
 """What callers can ask about drains and nodes."""
 
+import contextlib
 from collections import Counter
 
 from app.cache import kinds, live
@@ -8,14 +9,15 @@ from app.cache.records.nodes import Node
 from app.common.clock import Clock
 from app.common.problems import Invalid, NotFound
 from app.common.tasks import in_slices
-from app.drain import holds
 from app.drain.cluster import Cluster
 from app.drain.cordon import CORDON_DRAIN, CORDON_REASON, CORDONED_BY, cordon_note, set_cordon
+from app.drain.holds import Holds
 from app.drain.models import MAX_NODES, Drain, DrainRequest, NodeProgress, NodeView, Plan, PodsRefused
 from app.drain.node.classify import classify
 from app.drain.plan import make_plan
 from app.events.event import Actor, Events
 from app.kube.client import KubeClient
+from app.kube.errors import ObjectMissing
 from app.kube.resources import own_resource
 from app.kube.selectors import parse_selector
 from app.operations.models import Progress
@@ -31,6 +33,7 @@ class DrainService:
         self._events = events
         self._clock = clock
         self.store = store
+        self.holds = Holds(store)
         self._cluster = cluster
         self._client = client
 
@@ -41,10 +44,56 @@ class DrainService:
             lambda earlier: earlier.request == request,
             lambda name: self._build(name, request, user),
         )
-        # Two replicas may each have accepted one for the same node. The later one steps back.
-        if (held := holds.earlier_holder(self.store, drain.id)) and await self.store.withdraw(drain.id):
-            raise held
+        await self._step_back_if_later(drain)
         return drain
+
+    async def start_for(
+        self, maintenance: str, drain_id: str, request: DrainRequest, user: str, *, take_over: bool = False
+    ) -> Drain:
+        """Start a maintenance's drain, or return the one that has this id. The user's rights are not checked."""
+
+        async def build(_: str) -> Drain:
+            drain = await self._build(drain_id, request, user, maintenance, take_over=take_over)
+            if take_over:  # first, so that no crash leaves it queued behind the other
+                await self._take_over(drain)
+            return drain
+
+        drain = await self.store.accept_as(
+            drain_id, lambda earlier: earlier.maintenance == maintenance, build
+        )
+        if not take_over:
+            await self._step_back_if_later(drain)
+        elif drain.state == "queued":
+            await self._take_over(drain)  # from one that was accepted meanwhile
+        return drain
+
+    async def _step_back_if_later(self, drain: Drain) -> None:
+        """Two replicas may each have accepted one for the same node."""
+        if (held := self.holds.earlier_holder(drain.id)) and await self.store.withdraw(drain.id):
+            raise held
+
+    async def _take_over(self, drain: Drain) -> None:
+        """Tell the other drains, in their records, and make their cordons this one's."""
+        actor, wanted = (
+            Actor(self._events, drain.requested_by, self.store.noun, drain.id),
+            set(drain.held_nodes),
+        )
+        for other in list(self.store.unfinished.values()):
+            if other.id == drain.id or not (names := wanted.intersection(other.held_nodes)):
+                continue
+            with contextlib.suppress(ObjectMissing):
+                await self.store.records.patch(
+                    other.id, {"spec": {"takenOver": dict.fromkeys(names, drain.id)}}
+                )
+            for name in names:
+                await set_cordon(
+                    self._client,
+                    name,
+                    actor,
+                    drain.request.reason,
+                    cordoned=True,
+                    when=lambda node: cordon_note(node, CORDON_DRAIN) not in (None, drain.id),
+                )
 
     async def plan(self, request: DrainRequest) -> Plan:
         nodes, missing = await self._survey(request)
@@ -52,7 +101,8 @@ class DrainService:
         await require_fresh(
             *(cluster.surge_stores if request.surge else (cluster.budgets, *cluster.workload_stores))
         )
-        plan, held = make_plan(request, nodes, cluster, missing, self._clock.now()), holds.holders(self.store)
+        plan = make_plan(request, nodes, cluster, missing, self._clock.now())
+        held = {**self.holds.by_drain(), **self.holds.by_maintenance()}
         plan.warnings += [
             f"{held[node.name]} holds {node.name}, so another drain is refused until that one ends."
             for node in nodes
@@ -60,21 +110,33 @@ class DrainService:
         ]
         return plan
 
-    async def _build(self, drain_id: str, request: DrainRequest, user: str) -> Drain:
+    async def _build(
+        self,
+        drain_id: str,
+        request: DrainRequest,
+        user: str,
+        maintenance: str | None = None,
+        *,
+        take_over: bool = False,
+    ) -> Drain:
         nodes, missing = await self._survey(request)
-        holds.refuse_if_held(self.store, [node.name for node in nodes], except_by=drain_id)
+        if not take_over:
+            await self.holds.require_fresh()
+            self.holds.refuse_if_held([node.name for node in nodes], except_by=(drain_id, maintenance or ""))
         leaving, refused, now = Counter[str](), [], self._clock.now()
         async for pods in in_slices(pod for node in nodes for pod in self._cluster.pods_on(node.name)):
             for pod in pods:
                 decision = classify(pod, request, missing, now)
                 leaving[pod.node] += decision.action == "evict"
                 refused += decision.blockers(pod)
-        if refused:
+        # A person can ask again with other options. A maintenance with a deadline saves the pods that it may.
+        if refused and not (maintenance and request.deadline):
             raise PodsRefused(refused)
         return Drain(
             id=drain_id,
             request=request,
             requested_by=user,
+            maintenance=maintenance,
             nodes=[
                 NodeProgress(name=n.name, uid=n.uid, progress=Progress(total=leaving[n.name])) for n in nodes
             ],
@@ -143,10 +205,10 @@ class DrainService:
         )
 
     async def uncordon(self, name: str, user: str) -> NodeView:
-        await require_fresh(self.store.documents)
+        await self.holds.require_fresh()
 
         def is_needed(node: Node) -> bool:
-            holds.refuse_if_held(self.store, [name])
+            self.holds.refuse_if_held([name])
             return node.cordoned
 
         actor = Actor(self._events, user, "uncordon")
@@ -161,7 +223,7 @@ class DrainService:
         return self.describe([node])[0]
 
     def describe(self, nodes: list[Node]) -> list[NodeView]:
-        held = holds.holders(self.store)
+        held, in_maintenance = self.holds.by_drain(), self.holds.by_maintenance()
         return [
             NodeView(
                 name=node.name,
@@ -171,6 +233,7 @@ class DrainService:
                 cordoned_by=cordon_note(node, CORDONED_BY) or node.cordon_manager or None,
                 cordon_reason=cordon_note(node, CORDON_REASON),
                 drain=held.get(node.name),
+                maintenance=in_maintenance.get(node.name),
             )
             for node in nodes
         ]

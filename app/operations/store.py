@@ -100,7 +100,17 @@ class OperationStore(Generic[Op]):
     ) -> Op:
         """Store the operation that `build` makes for an id, unless this user's key already has one."""
         digest = hashlib.sha256(f"{user}\n{key}".encode()).hexdigest()[:20] if key else secrets.token_hex(6)
-        operation_id = f"{self.noun}-{digest}"
+        return await self.accept_as(f"{self.noun}-{digest}", same, build, repeatable=bool(key))
+
+    async def accept_as(
+        self,
+        operation_id: str,
+        same: Callable[[Op], bool],
+        build: Callable[[str], Awaitable[Op]],
+        *,
+        repeatable: bool = True,
+    ) -> Op:
+        """The same, under an id that the caller has chosen."""
         await require_fresh(self.documents)
         document = self.document(operation_id)
         if document is None:
@@ -109,7 +119,7 @@ class OperationStore(Generic[Op]):
                     return await self._create(await build(operation_id))
             except (Conflict, ProblemError):
                 # The refusal may be caused by this very request, sent to another replica a moment ago.
-                if not key or (document := await self.records.read(operation_id)) is None:
+                if not repeatable or (document := await self.records.read(operation_id)) is None:
                     raise
                 await self.documents.until_seen(document)
         operation = self._understood(self.parse(document))

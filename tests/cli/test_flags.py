@@ -35,6 +35,8 @@ from app import __version__
         ("--chunk-size=500", {}),
         ("--surge --wait-for-replacements=false", {"surge": True, "waitForReplacements": False}),
         ("--wait-for-volume-detach", {"waitForVolumeDetach": True}),
+        ("--wait-for-jobs --wait-for-pods=a=b", {"waitForJobs": True, "waitForPods": "a=b"}),
+        ("--honor-do-not-disrupt --deadline 110", {"honorDoNotDisrupt": True, "deadline": 110}),
         ("--reason --force=true", {"reason": "--force=true"}),
         ("--reason --dry-run", {"reason": "--dry-run"}),
         ("--uncordon-on-failure --max-parallel-nodes 2", {"uncordonOnFailure": True, "maxParallelNodes": 2}),

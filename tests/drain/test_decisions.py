@@ -1,39 +1,19 @@
 """The pure decisions: which pods go, what budgets allow, and how an obstacle is explained."""
 
-from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace
 
-import msgspec
 import pytest
-from msgspec.structs import replace
 
-from app.cache import kinds, live
-from app.cache.records.base import Owner
+from app.cache import kinds
 from app.drain import budgets, explain
 from app.drain.models import DrainRequest
 from app.drain.node.budget_gate import PROBE_EVERY, BudgetGate
 from app.drain.node.classify import MIRROR, classify
 from app.kube.errors import Conflict, ObjectMissing, Rejected, Unreachable
 from app.sandbox import manifests
+from tests.support.pod_records import BARE, FUTURE, NOW, PAST, SCRATCH, owned_by, pod, record
 
-NOW = datetime(2030, 1, 1, tzinfo=UTC)
-PAST, FUTURE = NOW - timedelta(seconds=60), NOW + timedelta(seconds=60)
 DENIAL = 'admission webhook "guard.example.com" denied the request: no'
-
-
-def record(kind, obj, **fields):
-    stored = {"namespace": "ns", "uid": "uid", "resourceVersion": "1", "creationTimestamp": PAST}
-    obj["metadata"] |= stored
-    return replace(live.record_from(kind, msgspec.json.encode(obj)), **fields)
-
-
-def owned_by(kind, name="web", version="apps/v1"):
-    return {"owners": (Owner(version, kind, name, "uid", controller=True),)}
-
-
-def pod(**fields):
-    usual = {"phase": "Running", "ready": True, **owned_by("ReplicaSet")}
-    return record(kinds.PODS, manifests.pod("web", node="n", labels={"app": "web"}), **usual | fields)
 
 
 def budget(selecting=None, **fields):
@@ -41,7 +21,6 @@ def budget(selecting=None, **fields):
     return record(kinds.BUDGETS, manifests.pdb("web", selecting), **usual | fields)
 
 
-BARE, SCRATCH = {"owners": ()}, {"has_empty_dir": True}
 DAEMON, ORPHAN = owned_by("DaemonSet"), owned_by("DaemonSet", "missing")
 FOREIGN_DAEMON = owned_by("DaemonSet", "missing", "apps.kruise.io/v1alpha1")
 

@@ -9,6 +9,7 @@ import pytest
 from app.common.clock import Clock
 from app.common.times import utcnow
 from app.drain.models import (
+    MAX_DELETION_BYTES,
     MAX_NODES,
     Blocker,
     Drain,
@@ -58,6 +59,7 @@ def fullest_drain(node_count):
         volumes.remember(drain, node, set(map(long_name, range(25))))
         cause = NodeBlocked(blocker)
         node.state, node.error = "failed", cause.problem.type
+    drain.deleted_at_deadline = [pod] * (MAX_DELETION_BYTES // len(pod))
     drain.error = NodesFailed(names, cause).problem
     autoscaler = SavedAutoscaler(name=names[0], uid=uid, min_replicas=1000, max_replicas=1000)
     counts = {"generation": 10**6, "replicas": 1000, "surged_to": 1001}

@@ -21,6 +21,20 @@ DrainBody = Annotated[
                 "summary": "A pool, two nodes at a time",
                 "value": {"nodeSelector": "pool=old", "maxParallelNodes": 2, "timeout": "30m"},
             },
+            "patient": {
+                "summary": "Let Jobs finish, and wait for marked pods",
+                "value": {
+                    "nodes": ["worker-2"],
+                    "waitForJobs": True,
+                    "waitForPods": "role=runner",
+                    "honorDoNotDisrupt": True,
+                    "timeout": "6h",
+                },
+            },
+            "deadline": {
+                "summary": "Empty in ten minutes, whatever budgets say",
+                "value": {"nodes": ["worker-2"], "waitForJobs": True, "deadline": "10m"},
+            },
         }
     ),
 ]
@@ -32,7 +46,7 @@ async def start_drain(
 ) -> Drain:
     """When it has `succeeded`, each node is cordoned and every pod that had to leave is gone."""
     refuse_if_read_only(request)
-    if body.disable_eviction:
+    if body.overrides_budgets:
         await authorizer(request)([Right("create", API_GROUP, "drains", "override")])
     drain = await services(request).drains.start(body, caller(request).name, key)
     response.headers["Location"] = f"/v1/drains/{drain.id}"

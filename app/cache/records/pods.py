@@ -110,6 +110,9 @@ class Pod(Record, frozen=True):
     finished_at: datetime | None
     unschedulable: str = ""  # why the scheduler finds no node for it
     nominated: bool = False  # the scheduler is making room for it, by preempting others
+    started_at: datetime | None = None
+    grace_seconds: int = 30
+    can_finish: bool = False  # its containers are not restarted when they succeed
 
     @property
     def finished(self) -> bool:
@@ -144,6 +147,8 @@ class _Volume(Wire, frozen=True):
 class _Spec(Wire, frozen=True):
     node_name: str = ""
     priority: int = 0
+    restart_policy: str = "Always"
+    termination_grace_period_seconds: int = 30
     containers: tuple[_Container, ...] = ()
     init_containers: tuple[_Container, ...] = ()
     resources: _Resources = _Resources()
@@ -160,6 +165,7 @@ class _Status(Wire, frozen=True):
     phase: str = ""
     pod_ip: str = msgspec.field(default="", name="podIP")
     nominated_node_name: str = ""
+    start_time: Time | None = None
     conditions: tuple[ExplainedCondition, ...] = ()
     container_statuses: tuple[ContainerStatus, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()
@@ -226,6 +232,9 @@ class WirePod(WireObject[Pod], frozen=True):
             finished_at=self._finished_at(statuses) if status.phase in ("Succeeded", "Failed") else None,
             unschedulable=unschedulable,
             nominated=bool(status.nominated_node_name),
+            started_at=status.start_time,
+            grace_seconds=spec.termination_grace_period_seconds,
+            can_finish=spec.restart_policy != "Always",
         )
 
     def _finished_at(self, statuses: tuple[ContainerStatus, ...]) -> datetime | None:

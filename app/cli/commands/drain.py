@@ -63,6 +63,19 @@ def drain(
     wait_for_volume_detach: Annotated[
         bool | None, Option(help="Wait until the evicted pods' volumes are detached.")
     ] = None,
+    wait_for_jobs: Annotated[bool | None, Option(help="Let the running pods of Jobs finish.")] = None,
+    wait_for_pods: Annotated[
+        str | None, Option(metavar="SELECTOR", help="Let the running pods with these labels finish.")
+    ] = None,
+    honor_do_not_disrupt: Annotated[
+        bool | None, Option(help="Wait for pods marked do-not-disrupt, safe-to-evict=false or keep.")
+    ] = None,
+    deadline: Annotated[
+        str | None,
+        Option(
+            metavar="DURATION", help="Delete pods in time to be done by then, whatever budgets and marks say."
+        ),
+    ] = None,
     idempotency_key: IdempotencyKey = None,
     wait: Annotated[bool, Option(help="Follow the drain to its end.")] = True,
     format: OutputFormat = Format.TEXT,
@@ -96,6 +109,10 @@ def drain(
         "surge": surge,
         "waitForReplacements": wait_for_replacements,
         "waitForVolumeDetach": wait_for_volume_detach,
+        "waitForJobs": wait_for_jobs,
+        "waitForPods": wait_for_pods,
+        "honorDoNotDisrupt": honor_do_not_disrupt,
+        "deadline": duration(deadline),
     }
     request = {name: value for name, value in fields.items() if value is not None}
     connection = Connection(url, token, ca_file, context.obj)

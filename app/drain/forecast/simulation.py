@@ -9,6 +9,7 @@ from app.drain import budgets, explain
 from app.drain.cluster import Cluster
 from app.drain.forecast.budget_model import BudgetModel
 from app.drain.forecast.operators import operator_of
+from app.drain.forecast.waits import wait_for
 from app.drain.health import is_active, is_serving, is_starting
 from app.drain.models import Blocker, DrainRequest
 from app.drain.scheduler import CORDON, tolerates
@@ -43,6 +44,8 @@ class Forecast:
         # Controllers whose replacement will not be Ready, and why if that is for lack of a node.
         self._stalled: dict[str, explain.Unplaced | None] = {}
 
+        self.waits = {pod.uid: wait for pod in leaving if (wait := wait_for(pod, request, now))}
+
         movable = [pod for pod in leaving if self._can_be_evicted(pod)]
         self._model_budgets(movable)
         workloads = _grouped(
@@ -53,6 +56,11 @@ class Forecast:
         turns = _turns([pod for pod in movable if not self._is_stuck(pod)], request.max_parallel_nodes)
         set_aside = [pod for pods in turns for pod in self._evict_in_waves(pods)]
         self.blockers |= {pod.uid: self._explain(pod) for pod in self._evict_in_waves(set_aside)}
+        self.blockers |= {
+            pod.uid: wait.blocker
+            for pod in movable
+            if (wait := self.waits.get(pod.uid)) and not self._is_stuck(pod)
+        }
         self._check_node_is_reachable(leaving)
         for name, unplaced in self._unplaced.items():
             look = f" Look at {objects[0]}." if (objects := unplaced[0].objects) else ""
@@ -71,6 +79,8 @@ class Forecast:
             blocker = explain.not_stopping(pod, self._cluster.nodes.get("", pod.node), self._now)
             if blocker and not self._request.skip_wait_for_delete_timeout:
                 self.blockers[pod.uid] = blocker
+        elif (wait := self.waits.get(pod.uid)) and wait.until is None:
+            self.blockers[pod.uid] = wait.blocker
         elif len(covering := self._budgets(pod)) > 1:
             self.blockers[pod.uid] = explain.several_budgets(pod, covering)
         else:
@@ -181,7 +191,8 @@ class Forecast:
         for pod in [] if self._request.skip_wait_for_delete_timeout else leaving:
             node = self._cluster.nodes.get("", pod.node)
             at_once = pod.finished or self._request.grace_period_seconds == 0  # these need no kubelet
-            if node and node.readiness == "Unknown" and not at_once and not self._is_stuck(pod):
+            gets_this_far = not self._is_stuck(pod) or (self._request.deadline and not pod.terminating)
+            if node and node.readiness == "Unknown" and not at_once and gets_this_far:
                 self.blockers[pod.uid] = explain.unreachable(pod)
 
 

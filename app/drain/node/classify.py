@@ -7,6 +7,7 @@ from typing import NamedTuple
 from app.cache.records.pods import Pod
 from app.common.times import after
 from app.drain.cluster import daemon_set_of
+from app.drain.forecast.waits import ignored_marks, is_left_to_finish
 from app.drain.models import Action, Blocker, BlockerReason, DrainRequest, listed
 from app.kube.selectors import parse_selector
 
@@ -79,6 +80,9 @@ def classify(
         return Decision("skip", UNREADABLE)
     if pod.finished:
         return Decision("evict", ("Finished",))
+    # It is removed only once it has finished, when nothing is at risk. A deadline may not wait for that.
+    if not request.deadline and is_left_to_finish(pod, request):
+        return Decision("evict", warnings=ignored_marks(pod, request, now))
 
     risks: list[tuple[bool, Refusal, str]] = []
     if pod.has_empty_dir:
@@ -91,7 +95,7 @@ def classify(
         warning = f"{name} will not be recreated, because {cause}."
         risks.append((request.force, Refusal("Unmanaged", message, owner_of(pod)), warning))
     refusals = tuple(refusal for allowed, refusal, _ in risks if not allowed)
-    warnings = tuple(warning for allowed, _, warning in risks if allowed)
+    warnings = tuple(warning for allowed, _, warning in risks if allowed) + ignored_marks(pod, request, now)
     if refusals:
         return Decision("refuse", tuple(refusal.reason for refusal in refusals), refusals, warnings)
     return Decision("evict", tuple(refusal.reason for _, refusal, _ in risks), warnings=warnings)

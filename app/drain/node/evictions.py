@@ -30,26 +30,33 @@ class Evictor:
 
     def __init__(self, client: KubeClient, run: Run[Drain], *, delete: bool) -> None:
         self.deletes = delete
-        self._client = client.bulk()
+        self._client = client
+        self._bulk_client = client.bulk()
         self._run = run
         grace = run.operation.request.grace_period_seconds
         self.options = {} if grace is None or grace < 0 else {"gracePeriodSeconds": grace}
 
-    async def remove(self, pod: Pod) -> KubeError | None:
+    async def remove(
+        self, pod: Pod, grace: int | None = None, *, at_deadline: bool = False
+    ) -> KubeError | None:
         """Ask for this UID's removal. A pod's failure is data, so it is returned."""
+        options = self.options if grace is None else {"gracePeriodSeconds": grace}
+        deletes = self.deletes or at_deadline
+        # Evictions that hang in a webhook can fill the bulk lane, and a deadline cannot wait for them.
+        client = self._client if at_deadline else self._bulk_client
         result, message, path = "interrupted", None, PODS.path(pod.namespace, pod.name)
         eviction = {
             "apiVersion": "policy/v1",
             "kind": "Eviction",
             "metadata": {"name": pod.name, "namespace": pod.namespace},
-            "deleteOptions": {"preconditions": {"uid": pod.uid}, **self.options},
+            "deleteOptions": {"preconditions": {"uid": pod.uid}, **options},
         }
         try:
-            if self.deletes:
-                await self._client.delete(path, pod.uid, None, **self.options)
+            if deletes:
+                await client.delete(path, pod.uid, None, **options)
             else:
-                await self._client.create(f"{path}/eviction", eviction)
-            result = "deleted" if self.deletes else "evicted"
+                await client.create(f"{path}/eviction", eviction)
+            result = "deleted" if deletes else "evicted"
             return None
         except KubeError as error:
             reason = explain.failed_request(pod.node, pod.full_name, error).reason
@@ -58,7 +65,7 @@ class Evictor:
             return error
         finally:
             self._run.actor.report(
-                "delete" if self.deletes else "evict",
+                "delete" if deletes else "evict",
                 kind="Pod",
                 namespace=pod.namespace,
                 name=pod.name,
@@ -67,6 +74,7 @@ class Evictor:
                 outcome=result,
                 node=pod.node,
                 message=message,
+                **({"atDeadline": True, **options} if at_deadline else {}),
             )
 
 
@@ -102,6 +110,9 @@ class EvictionScheduler(Tasks):
 
     def was_accepted(self, pod: Pod) -> bool:
         return self._attempts[pod.uid].accepted
+
+    def was_asked(self, pod: Pod) -> bool:
+        return self._attempts[pod.uid].sent_at > -math.inf
 
     def is_in_flight(self, pod: Pod) -> bool:
         return self._attempts[pod.uid].in_flight

@@ -16,9 +16,11 @@ from app.drain import explain
 from app.drain.cluster import Cluster
 from app.drain.cordon import set_cordon
 from app.drain.forecast.operators import operator_of
+from app.drain.forecast.waits import wait_for
 from app.drain.models import Blocker, NodeGone, PodsRefused, TimedOut
 from app.drain.node.classify import UNREADABLE, classify, left_out, left_out_warning, wait_ends_at
 from app.drain.node.dead_ends import REVIEW_EVERY, DeadEndDetector
+from app.drain.node.deletions import DeadlineDeletions
 from app.drain.node.evictions import EvictionScheduler
 from app.drain.node.pods import NodePods
 from app.drain.node.replacements import Replacements
@@ -41,6 +43,7 @@ class NodeDrain:
         report: NodeReport,
         pods: NodePods,
         evictions: EvictionScheduler,
+        deletions: DeadlineDeletions,
         surges: NodeSurges,
         cluster: Cluster,
         client: KubeClient,
@@ -50,6 +53,7 @@ class NodeDrain:
         self._run, self._node, self._request = report.run, report.node, report.run.operation.request
         self._pods = pods
         self._evictions = evictions
+        self._deletions = deletions
         self._surges = surges
         self._cluster = cluster
         self._client = client
@@ -80,11 +84,13 @@ class NodeDrain:
             node.state, node.started_at, node.error = "running", began, None
             self._run.changed()
             report_turn(self._run, node, "started", "draining.")
+        if timeout and (deadline := self._deletions.deadline):  # it counts from the deadline
+            timeout += max((deadline.at - began).total_seconds(), 0)
         left = self._clock.seconds_until(after(began, timeout)) if timeout else None
         try:
             if left is not None and left <= 0:
                 raise TimeoutError
-            async with self._clock.timeout(left), self._evictions:
+            async with self._clock.timeout(left), self._evictions, self._deletions:
                 with self._watching():
                     while not await until_done(lambda: self._pass(slots), self._report_failure):
                         self._forbidden_since = None
@@ -105,6 +111,10 @@ class NodeDrain:
         if not confirming:
             report_turn(self._run, node, "succeeded", "the node is drained.")
 
+    def abandon(self) -> None:
+        """The node is another drain's."""
+        self._report.set_blockers([])
+
     async def _pass(self, slots: asyncio.Semaphore) -> bool:
         """Do what can be done now, then wait for a change. Return whether the node is drained."""
         if why := staleness(self._cluster.pods, self._cluster.nodes):
@@ -118,7 +128,10 @@ class NodeDrain:
         leaving, refused = await self._classify(self._pods)
         self._leaving = leaving
         self._report.count(leaving)
-        if refused and (not leaving or not self._has_begun):
+        self._returning.note(leaving)
+        self._deletions.schedule(pod for pod in leaving if not self._returning.is_left_alone(pod))
+        # Under a deadline the node is about to be lost, so a refused pod holds up no other.
+        if refused and not (leaving and (self._has_begun or self._request.deadline)):
             self._refuse(refused)
         if not leaving:
             return await self._confirm()
@@ -137,7 +150,7 @@ class NodeDrain:
 
     async def _cordon(self) -> None:
         name = self._node.name
-        if self._cordoned_at is None:
+        if self._cordoned_at is None and not self._request.deadline:
             _, refused = await self._classify(self._cluster.pods_on(name))
             if refused:
                 self._refuse(refused)
@@ -186,18 +199,18 @@ class NodeDrain:
         self._namespaces = {pod.namespace for pod in leaving}
         if self._volumes:
             await self._volumes.note(leaving)
-        self._returning.note(leaving)
         self._has_begun = True
         now, first = self._clock.now(), self._first_in_line(leaving)
         found = [self._evict(pod, now) for pod in self._evictions.longest_waiting_first(first)]
         node = self._cluster.nodes.get("", self._node.name)
         found += [explain.not_stopping(pod, node, now) for pod in leaving]
         blockers = self._dead_ends.refine(list(filter(None, found)), leaving, self._surges.own())
+        blockers = self._deletions.allow_for(blockers, leaving)
         self._report.set_blockers(refused + blockers + explain.behind(first, leaving, blockers))
 
         pause = min(self._pauses(leaving, blockers, now), default=None)
         if not await self._surges.reconcile(leaving):
-            self._dead_ends.raise_if_stuck(first, blockers, others_wait=self._others_wait())
+            self._raise_if_stuck(first, blockers)
             await self._clock.wait(self._wake, pause)
 
     def _first_in_line(self, leaving: list[Pod]) -> list[Pod]:
@@ -212,11 +225,15 @@ class NodeDrain:
         """Ask for the pod's eviction unless it must wait for something. Return what is in its way."""
         if pod.unreadable:
             return explain.unreadable(pod)
+        if self._deletions.takes_care_of(pod):
+            return None
         if pod.terminating:
             if self._evictions.sets_grace:  # an eviction can still shorten its grace period
                 self._evictions.request(pod)
             return None
         if not self._evictions.was_accepted(pod) and not self._evictions.is_in_flight(pod):
+            if asked_for := wait_for(pod, self._request, now):
+                return asked_for.blocker
             wait = (
                 self._returning.blocker(pod)
                 or self._surges.blocker(pod, now)
@@ -285,7 +302,11 @@ class NodeDrain:
         self._report.set_blockers([blocker, *(each for each in self._report.blockers if each.pod)])
         self._forbidden_since = None if blocker.waiting_helps else self._forbidden_since or blocker.since
         blocker.since = self._forbidden_since or blocker.since
-        self._dead_ends.raise_if_stuck([], [blocker], others_wait=self._others_wait())
+        self._raise_if_stuck([], [blocker])
+
+    def _raise_if_stuck(self, pods: list[Pod], blockers: list[Blocker]) -> None:
+        if not self._deletions.is_ahead:  # giving up would leave the pods that the deadline is to delete
+            self._dead_ends.raise_if_stuck(pods, blockers, others_wait=self._others_wait())
 
     @contextlib.contextmanager
     def _watching(self) -> Iterator[None]:

@@ -22,6 +22,9 @@ class NodePods:
     def __iter__(self) -> Iterator[Pod]:
         return iter(self._pods.values())
 
+    def get(self, uid: str) -> Pod | None:
+        return self._pods.get(uid)
+
     @property
     def in_doubt(self) -> bool:
         """Whether changes may have been missed since the last live list."""

@@ -13,12 +13,12 @@ MOST_RETURNS = 2  # for each pod that was there at first
 class ReturningPods:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
-        self._at_first: Counter[str] | None = None
+        self._at_first: Counter[str] = Counter()
         self._seen: Counter[str] = Counter()
         self._too_many: dict[str, bool] = {}  # by pod UID
 
     def note(self, pods: list[Pod]) -> None:
-        if self._at_first is None:
+        if not self._at_first:
             self._at_first = Counter(map(_owner_key, pods))
         for pod in pods:
             if pod.uid not in self._too_many:
@@ -27,8 +27,11 @@ class ReturningPods:
                 allowed = max(self._at_first[owner], 1) * (1 + MOST_RETURNS)
                 self._too_many[pod.uid] = self._seen[owner] > allowed
 
+    def is_left_alone(self, pod: Pod) -> bool:
+        return self._too_many.get(pod.uid, False) and not pod.finished
+
     def blocker(self, pod: Pod) -> Blocker | None:
-        if not self._too_many.get(pod.uid) or pod.finished:
+        if not self.is_left_alone(pod):
             return None
         return explain.returning(pod, self._cluster.workload_name(pod))
 
