@@ -1,0 +1,186 @@
+"""What a maintenance reads of one node and does to it. Each step can be repeated."""
+
+import contextlib
+import hashlib
+from collections.abc import Awaitable, Callable, Iterable, Iterator
+
+from app.cache import kinds, live
+from app.cache.records.base import Record
+from app.cache.records.nodes import Node
+from app.cache.records.pods import Pod
+from app.common.problems import NotFound
+from app.common.tasks import Signal, uninterrupted
+from app.drain.cordon import CORDON_DRAIN, bump_version, cordon_note, set_cordon
+from app.drain.health import is_serving
+from app.drain.models import Drain, listed
+from app.drain.node.classify import UNREADABLE, classify
+from app.drain.retries import Retries
+from app.events.event import Actor
+from app.kube.errors import KubeError
+from app.maintenance.models import Maintenance, MaintenanceNode
+from app.maintenance.roll.fleet import Fleet
+from app.operations.run import Run
+
+
+class Refused(Exception):
+    """The API server keeps refusing a step. The text is a sentence."""
+
+
+class HeldNode:
+    def __init__(self, run: Run[Maintenance], entry: MaintenanceNode, fleet: Fleet) -> None:
+        self.entry = entry
+        self.name = entry.name
+        self.changed = Signal()
+        self._run = run
+        self._maintenance = run.operation
+        self._request = run.operation.request.drain.for_node(entry.name)
+        self._fleet = fleet
+        self._client = fleet.client
+        self._drains = fleet.drains.store
+        # By the UID, since a maintenance can be deleted and applied again under its name.
+        self._drain_prefix = f"drain-{hashlib.sha256(f'{run.uid} {entry.name}'.encode()).hexdigest()[:16]}-"
+
+    @property
+    def cached(self) -> Node | None:
+        return self._fleet.node(self.name)
+
+    @property
+    def drain_id(self) -> str:
+        return f"{self._drain_prefix}{self.entry.attempt}"
+
+    @property
+    def drain(self) -> Drain | None:
+        document = self._drains.document(self.drain_id)
+        return self._drains.parse(document) if document else None
+
+    @property
+    def taken_over_by(self) -> str | None:
+        urgent = (each for each in self._fleet.maintenances if each.is_urgent)
+        takers = (each.id for each in urgent if any(node.name == self.name for node in each.in_progress))
+        return None if self._maintenance.is_urgent else next(takers, None)
+
+    @contextlib.contextmanager
+    def watched(self) -> Iterator[None]:
+        def on_own_change(old: Record | None, new: Record | None) -> None:
+            if (record := new or old) and record.name in (self.name, self.drain_id, self._maintenance.id):
+                self.changed()
+
+        def on_pod_change(old: Pod | None, new: Pod | None) -> None:
+            if (pod := new or old) and pod.node == self.name:
+                self.changed()
+
+        with (
+            self._fleet.cluster.nodes.subscribed(on_own_change, self.changed),
+            self._fleet.cluster.pods.subscribed(on_pod_change, self.changed),
+            self._fleet.store.documents.subscribed(on_own_change),
+            self._drains.documents.subscribed(on_own_change),
+        ):
+            yield
+
+    async def catch_up(self) -> None:
+        """Return when the cache shows every change to any node that was made before this call.
+
+        A watch delivers in order, so it is enough to write to one node and to see that arrive.
+        """
+        await self._insist("write to", lambda: bump_version(self._client, self.name))
+        node, nodes = await self.read(), self._fleet.cluster.nodes
+
+        def is_seen() -> bool:
+            cached = self.cached
+            return cached is None if node is None else cached is not None and cached.revision >= node.revision
+
+        if node:
+            await nodes.until_seen(node)
+        if not (is_seen() and nodes.fresh):
+            raise KubeError("the cache of nodes is behind the API server")
+
+    async def read(self) -> Node | None:
+        return await live.read_one(self._client, kinds.NODES, "", self.name)
+
+    async def read_with_pods(self) -> tuple[Node | None, list[Pod]]:
+        """The node comes last, so that a cordon which it shows covers every pod bound since."""
+        query = {"fieldSelector": f"spec.nodeName={self.name}"}
+        pods, _ = await live.read_all(self._client, kinds.PODS, query=query)
+        return await self.read(), pods
+
+    async def why_not_drained(self, node: Node, pods: list[Pod]) -> str | None:
+        if not node.cordoned:
+            return f"{self.name} was uncordoned."
+        missing = await self._fleet.cluster.missing_daemon_sets(pods, self._client, {})
+        now = self._fleet.clock.now()
+        decisions = ((pod, classify(pod, self._request, missing, now)) for pod in pods if not pod.finished)
+        left = [
+            pod.full_name for pod, each in decisions if each.action != "skip" or each.reasons == UNREADABLE
+        ]
+        return f"{self.name} has pods again: {listed(left, 3)}." if left else None
+
+    async def cordon(self) -> None:
+        """The cordon names the node's drain. Someone else's stays theirs, unless the node is taken over."""
+        holder = self._maintenance.is_urgent and self.name in self._fleet.holders(
+            self._maintenance.id, self.name
+        )
+
+        def is_needed(node: Node) -> bool:
+            takes_over = holder and cordon_note(node, CORDON_DRAIN) and not self._is_our_cordon(node)
+            needed = node.uid == self.entry.uid and (not node.cordoned or bool(takes_over))
+            self.entry.was_cordoned = node.cordoned and not needed and not self._is_our_cordon(node)
+            return needed
+
+        reason = self._request.reason or f"maintenance {self._maintenance.id}"
+        actor = Actor(self._run.actor.events, self._maintenance.requested_by, "maintenance", self.drain_id)
+        await self._insist(
+            "cordon",
+            lambda: set_cordon(self._client, self.name, actor, reason, cordoned=True, when=is_needed),
+        )
+
+    async def uncordon(self, why: str) -> None:
+        async def attempt() -> None:
+            if not (self.cached and self.cached.cordoned):  # our cordon may still be on its way
+                await bump_version(self._client, self.name)
+            actor = self._run.actor
+            await set_cordon(self._client, self.name, actor, why, cordoned=False, when=self._is_our_cordon)
+
+        await self._insist("uncordon", attempt)
+
+    async def start_drain(self) -> None:
+        maintenance = self._maintenance
+        self._client.check_fences()
+        await uninterrupted(
+            self._fleet.drains.start_for(
+                maintenance.id,
+                self.drain_id,
+                self._request,
+                maintenance.requested_by,
+                take_over=maintenance.is_urgent,
+            )
+        )
+
+    async def stop_drain(self) -> None:
+        self._client.check_fences()
+        with contextlib.suppress(NotFound):
+            drain = await self._drains.cancel(self.drain_id, self._maintenance.id)
+            while not drain.finished:
+                drain = await self._drains.wait(self.drain_id, 60)
+
+    def _is_our_cordon(self, node: Node) -> bool:
+        return (cordon_note(node, CORDON_DRAIN) or "").startswith(self._drain_prefix)
+
+    async def _insist(self, verb: str, write: Callable[[], Awaitable[object]]) -> None:
+        """Through any outage, but not for ever against a refusal."""
+
+        async def attempt(_: str) -> None:
+            await write()
+
+        left, refusal = await Retries([self.name], attempt, self._fleet.clock, lambda _: None).run(1)
+        if left:
+            raise Refused(f"Caretaker could not {verb} it, because {refusal}")
+
+
+def why_not_back(node: Node, pods: Iterable[Pod]) -> str | None:
+    """Each DaemonSet needs a Ready pod. One that a shutdown ended shows that its successor is still to come."""
+    if not node.ready:
+        return "It is not Ready."
+    daemons = [(pod.controller, pod) for pod in pods if pod.controller and pod.controller.kind == "DaemonSet"]
+    serving = {owner.uid for owner, pod in daemons if is_serving(pod)}
+    waiting = sorted(pod.full_name for owner, pod in daemons if owner.uid not in serving)
+    return f"Pods of DaemonSets are not Ready: {listed(waiting, 3)}." if waiting else None
