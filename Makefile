@@ -53,13 +53,10 @@ openapi: $(INSTALLED) ## Regenerate the OpenAPI document, the configuration's sc
 	@mv $(VENV)/openapi.json openapi/openapi.json
 	$(BIN)/python -m app.config.schema > $(VENV)/config.schema.json
 	@mv $(VENV)/config.schema.json schema/config.schema.json
-	cp app/records/crds.yaml helm/caretaker/files/crds.yaml
 	$(BIN)/python -m app.config.chart helm/caretaker
 
 openapi-check: $(INSTALLED) ## Fail if any of them differs from its source
 	@$(BIN)/python -m app.config.chart helm/caretaker --check
-	@diff -u helm/caretaker/files/crds.yaml app/records/crds.yaml \
-		|| { echo "The chart's CRDs are out of date: run 'make openapi'." >&2; exit 1; }
 	@$(BIN)/python -m app.api.openapi | diff -u openapi/openapi.json - \
 		|| { echo "openapi/openapi.json is out of date: run 'make openapi'." >&2; exit 1; }
 	@$(BIN)/python -m app.config.schema | diff -u schema/config.schema.json - \

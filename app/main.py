@@ -62,6 +62,11 @@ from app.kube.discovery import Discovery
 from app.kube.errors import WriteRefused
 from app.kube.resources import Resource
 from app.kube.transport import Transport
+from app.maintenance.crd import crd
+from app.maintenance.intake import Intake
+from app.maintenance.misapplied import Misapplied
+from app.maintenance.service import MaintenanceService
+from app.maintenance.store import MAINTENANCES, MaintenanceStore
 from app.operations.expiry import Retention, expire
 from app.operations.finalizer import AbandonedFinalizers
 from app.operations.installation import Installation
@@ -69,6 +74,7 @@ from app.operations.leadership import Leadership
 from app.operations.models import Op
 from app.operations.runner import Executor, Runner
 from app.operations.store import OperationStore
+from app.records.documents import documents
 from app.records.install import install
 from app.settings import Settings, misspelt
 
@@ -118,16 +124,8 @@ class _Assembly:
             raise WriteRefused("the service is read-only")
 
     def store(self, model: type[Op], resource: Resource) -> OperationStore[Op]:
-        settings = self.settings
-        return OperationStore(
-            model,
-            resource,
-            self.client,
-            self.cache,
-            settings.namespace,
-            settings.max_unfinished_operations,
-            self.clock,
-        )
+        cached = self.cache.watch(documents(resource, self.settings.namespace))
+        return OperationStore(model, cached, self.client, self.settings.max_unfinished_operations, self.clock)
 
     def execute(self, store: OperationStore[Op], executor: Executor[Op]) -> None:
         settings = self.settings
@@ -152,7 +150,18 @@ class _Assembly:
             store, cluster, self.client.fenced(self._refuse_if_read_only), self.events, self.clock
         )
 
-    def cleanups(self, config: Config, cloud: Cloud | None) -> CleanupService:
+    def maintenances(self, config: Config, cluster: Cluster, drains: DrainService) -> MaintenanceService:
+        settings = self.settings
+        store = MaintenanceStore(self.client, self.cache, settings, self.clock)
+        service = MaintenanceService(
+            store, cluster.nodes, self.metrics, config.actions, has_prometheus=config.prometheus is not None
+        )
+        if not settings.read_only:  # they are cluster-wide, where a read-only service has no right to write
+            intake = Intake(service, self.record_client, self.events, settings.max_unfinished_operations)
+            self.leadership.add_duty("applied maintenances", intake.run)
+        return service
+
+    def cleanups(self, config: Config, cloud: Cloud | None, records: ReaperRecords) -> CleanupService:
         settings = self.settings
         store = self.store(Cleanup, CLEANUPS)
         dependencies = RuleDependencies(
@@ -167,7 +176,6 @@ class _Assembly:
             cloud,
             config.apps.app_id,
         )
-        records = ReaperRecords(self.cache, self.client, settings.namespace)
         reapers = {
             entry.name: Reaper(entry, dependencies, records, self.leadership) for entry in config.reapers
         }
@@ -198,7 +206,14 @@ class _Assembly:
         self, config: Config, cluster_url: str, cloud: Cloud | None, connector: Connector
     ) -> Services:
         settings, cluster = self.settings, Cluster(self.cache)
-        drains, cleanups = self.drains(cluster), self.cleanups(config, cloud)
+        reapers = ReaperRecords(self.cache, self.client, settings.namespace)
+        drains, cleanups = self.drains(cluster), self.cleanups(config, cloud, reapers)
+        maintenances = self.maintenances(config, cluster, drains)
+        misapplied = Misapplied(
+            drains.store.documents, reapers.store, self.cache, self.worker_client, self.clock
+        )
+        if not settings.read_only:
+            self.leadership.add_duty("misapplied records", misapplied.run)
         core: list[Any] = [cluster.pods, cluster.nodes, drains.store.documents, cleanups.store.documents]
         capacity = Capacity(settings.max_connections, settings.caller_timeout)
         return Services(
@@ -214,16 +229,20 @@ class _Assembly:
             freezes=FreezeDetector(self.client),
             streams=Streams(capacity),
             drains=drains,
+            maintenances=maintenances,
             cleanups=cleanups,
             apps=self.apps(config.apps, config.reapers, connector) if config.apps.enabled else None,
             idle_leases=IdleLeases(self.cache, self.client, self.discovery, settings.namespace, self.clock),
+            disabled_features=lambda: (
+                drains.disabled_features() | maintenances.disabled_features() | misapplied.disabled_features()
+            ),
             # It stays ready through an outage, so that callers get an explanation instead of no connection.
             why_not_ready=lambda: staleness(*(store for store in core if not store.lists)),
         )
 
     async def start(self, workers: Tasks) -> StartupError | None:
         try:
-            await install(self.client, self.settings.namespace)
+            await install(self.client, self.settings.namespace, {MAINTENANCES.plural: crd})
         except StartupError as error:
             return error
         self.cache.start()

@@ -15,6 +15,7 @@ from app.cleanup.idle.service import IdleLeases
 from app.cleanup.service import CleanupService
 from app.common.metrics import Metrics
 from app.drain.service import DrainService
+from app.maintenance.service import MaintenanceService
 from app.operations.leadership import Leadership
 from app.settings import Settings
 
@@ -31,9 +32,11 @@ class Services:
     freezes: FreezeDetector
     streams: Streams
     drains: DrainService
+    maintenances: MaintenanceService
     cleanups: CleanupService
     idle_leases: IdleLeases
     apps: AppService | None
+    disabled_features: Callable[[], dict[str, str]]  # by name, why each is off
     why_not_ready: Callable[[], str | None]
 
 

@@ -27,8 +27,9 @@ _ASK_AGAIN_AFTER = 60.0  # for a right that was refused
 class OptionalWatch(Generic[R]):
     """A kind that the service can do without."""
 
-    store: Store[R] | None = None
-    refusal: str | None = None  # what the API server said, while it forbids the list
+    eventual: Store[R]  # empty and stale until the watch begins
+    store: Store[R] | None = None  # the same store, from then on
+    refusal: str | None = None  # what the API server said, while it forbids the list or lacks the kind
 
 
 class Cache:
@@ -98,10 +99,10 @@ class Cache:
             store.why_unreadable(each) for store, _ in self._running.values() for each in store.unreadable
         )
 
-    def watch(self, kind: Kind[R]) -> Store[R]:
+    def watch(self, kind: Kind[R], into: Store[R] | None = None) -> Store[R]:
         """Watch a kind for as long as the service runs."""
         if kind.key not in self._running:
-            store = Store(kind, self._silence)
+            store = Store(kind, self._silence) if into is None else into
             verifier = Verifier(self._client, store, self._verify_every, self._clock, self._verifying)
             reflector = Reflector(
                 self._client, store, self._silence, self._metrics, verifier, self._verify_all
@@ -116,7 +117,7 @@ class Cache:
 
     def watch_if_allowed(self, kind: Kind[R]) -> OptionalWatch[R]:
         """Begin once the service may list the kind, so that a missing right does not look like a stale cache."""
-        optional = OptionalWatch[R]()
+        optional = OptionalWatch(Store(kind, self._silence))
 
         async def begin() -> None:
             await self._started.wait()
@@ -124,11 +125,14 @@ class Cache:
                 try:
                     await self._client.get(kind.resource.collection(), {"limit": "1"})
                 except KubeError as error:
-                    forbidden = isinstance(error, Rejected) and error.status == 403
-                    optional.refusal = str(error) if forbidden else None
-                    await self._clock.sleep(_ASK_AGAIN_AFTER if forbidden else _PATIENCE)
+                    refused = isinstance(error, Rejected) and error.status in (403, 404)
+                    if refused:
+                        optional.refusal = str(error)
+                        optional.eventual.distrust(optional.refusal)
+                    await self._clock.sleep(_ASK_AGAIN_AFTER if refused else _PATIENCE)
                 else:
-                    optional.store, optional.refusal = self.watch(kind), None
+                    optional.eventual.failure = optional.refusal = None
+                    optional.store = self.watch(kind, optional.eventual)
 
         self._tasks.spawn(f"ask for {kind.resource.name}", begin())
         return optional

@@ -1,4 +1,4 @@
-"""Writes the chart's files that follow from the rule classes: `python -m app.config.chart FOLDER [--check]`."""
+"""Writes the chart's files that follow from the code: `python -m app.config.chart FOLDER [--check]`."""
 
 import json
 import sys
@@ -13,6 +13,9 @@ from app.cache.kinds import OWN_NAMESPACE
 from app.cleanup.rule import KubeRule, Rule
 from app.cleanup.rules import RULES
 from app.config.kinds import BUILT_IN
+from app.maintenance.crd import crd
+from app.maintenance.policy import binding, policy
+from app.records.install import crds_text
 
 
 class _FromField(str):
@@ -140,6 +143,10 @@ def generated_files(chart: Path) -> dict[Path, str]:
     return {
         chart / "files" / "rule-rights.yaml": _as_yaml(rights, "each rule's service_rights()"),
         chart / "files" / "kinds.yaml": _as_yaml(BUILT_IN, "app/config/kinds.py"),
+        chart / "files" / "crds.yaml": f"{crds_text()}---\n{_as_yaml(crd(), 'app/maintenance/crd.py')}",
+        chart / "files" / "maintenance-policy.yaml": "---\n".join(
+            _as_yaml(each, "app/maintenance/policy.py") for each in (policy(), binding())
+        ),
         schema: _values_schema(json.loads(schema.read_text())),
     }
 

@@ -143,7 +143,7 @@ class MaintenanceNode(Output):
 
 
 class Maintenance(Operation):
-    # What any replica may write. stored.py says where each field is kept.
+    # What any replica may write. store.py says where each field is kept.
     INTENT: ClassVar[frozenset[str]] = Operation.INTENT | {"applied", "trigger", "paused_by", "releases"}
 
     request: MaintenanceRequest
@@ -163,6 +163,11 @@ class Maintenance(Operation):
     @property
     def accepted(self) -> bool:
         return bool(self.nodes)
+
+    @property
+    def expires(self) -> bool:
+        """An applied one stays, or the next sync from git would run it again."""
+        return not self.applied
 
     @property
     def paused(self) -> bool:

@@ -59,7 +59,9 @@ async def expire(store: OperationStore[Any], client: KubeClient, retention: Rete
         while True:
             await store.documents.until(lambda: store.documents.fresh)
             needed = {operation.depends_on for operation in store.unfinished.values()}
-            summaries = {name: each for name, each in store.summaries.items() if name not in needed}
+            summaries = {
+                name: each for name, each in store.summaries.items() if each.expires and name not in needed
+            }
             old, next_at = expired(summaries.values(), retention.seconds, retention.most_records, clock.now())
             rest = [summaries[name] for name in summaries.keys() - old]
             trimmed, large = too_large(rest, retention.most_bytes)

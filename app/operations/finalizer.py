@@ -12,6 +12,7 @@ from typing import Any
 import structlog
 
 from app.common.clock import Clock
+from app.common.problems import ProblemError
 from app.common.tasks import Signal, for_each
 from app.kube.client import KubeClient
 from app.kube.errors import Conflict, KubeError, ObjectMissing
@@ -84,12 +85,22 @@ class AbandonedFinalizers:
                 return
             with contextlib.suppress(KubeError, TimeoutError):
                 async with self._clock.timeout(ROLLBACK_PATIENCE):
-                    for records, document in self._finalized():
-                        await records.delete(document, even_if_changed=True, catch_up=0)
                     for store in self._stores:
-                        await store.documents.until(lambda: not any(_has_ours(d) for d in store.documents))  # noqa: B023
+                        await self._call_off_all(store)
+                    for store in self._stores:
+                        await store.documents.until(lambda: not _finalized_in(store))  # noqa: B023
             async with asyncio.timeout(_CHECK_TIMEOUT):
                 await self._remove_all("the namespace is being deleted")
+
+    async def _call_off_all(self, store: OperationStore[Any]) -> None:
+        async def call_off(document: Document) -> None:
+            if document.namespace:
+                await store.records.delete(document, even_if_changed=True, catch_up=0)
+            else:  # it outlasts the namespace, and may be someone's own
+                with contextlib.suppress(ProblemError):
+                    await store.cancel(document.name, "uninstall")
+
+        await for_each(_finalized_in(store), call_off, at_once=8)
 
     async def after_stopping(self) -> None:
         """In a rollback, the last replica of this release hands the Lease to one of the first."""
@@ -126,9 +137,11 @@ class AbandonedFinalizers:
         await for_each(self._finalized(), remove, at_once=8)
 
     def _finalized(self) -> list[tuple[RecordStore[Document], Document]]:
-        return [
-            (store.records, each) for store in self._stores for each in store.documents if _has_ours(each)
-        ]
+        return [(store.records, each) for store in self._stores for each in _finalized_in(store)]
+
+
+def _finalized_in(store: OperationStore[Any]) -> list[Document]:
+    return [each for each in store.documents if _has_ours(each) and each.name in store.summaries]
 
 
 def _has_ours(document: Document) -> bool:

@@ -1,4 +1,4 @@
-"""What drains and cleanups have in common."""
+"""What drains, cleanups and maintenances have in common."""
 
 from typing import Any, ClassVar, Literal, TypeVar
 
@@ -42,6 +42,15 @@ class Operation(Output):
     @property
     def finished(self) -> bool:
         return self.state in ENDINGS
+
+    @property
+    def accepted(self) -> bool:
+        """False for one that was stored without the service's checks, until it has passed them."""
+        return True
+
+    @property
+    def expires(self) -> bool:
+        return True
 
     @property
     def may_need_rollback(self) -> bool:

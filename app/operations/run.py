@@ -13,7 +13,7 @@ from app.kube.errors import KubeError, ObjectMissing, Rejected
 from app.operations.finalizer import FINALIZER, other_finalizers
 from app.operations.models import MAX_WARNINGS, Op
 from app.operations.store import OperationStore
-from app.operations.stored import parse, status_of
+from app.operations.stored import status_of
 from app.records.documents import Document
 
 log = structlog.get_logger()
@@ -112,13 +112,8 @@ class Run(Generic[Op]):
 
     async def _patch(self, changes: dict[str, object]) -> None:
         """The server answers 422 to a write that was delayed on its way until after a later one."""
-        version = self._document.resource_version
-        patch: list[object] = [{"op": "test", "path": "/metadata/resourceVersion", "value": version}]
-        patch += [{"op": "add", "path": path, "value": value} for path, value in changes.items()]
         try:
-            self._document = await self._store.records.using(self._client).patch(
-                self.operation.id, patch, catch_up=0
-            )
+            self._document = await self._store.write(self._client, self._document, changes)
         except ObjectMissing as error:
             raise Deleted from error
 
@@ -130,7 +125,7 @@ class Run(Generic[Op]):
         latest = await self._store.records.read(self.operation.id)
         if latest is None or latest.uid != self.uid:
             raise Deleted
-        stored = parse(type(self.operation), latest)
+        stored = self._store.read(latest)
         if stored.finished or (stored.unreadable and not self.operation.unreadable):
             raise Superseded
         before, self._document = self._document, latest

@@ -69,7 +69,9 @@ class Runner(Generic[Op]):
     def _may_start(self, operation_id: str) -> bool:
         """One that is not understood is taken up only to put back what it changed."""
         operation = self._store.unfinished.get(operation_id)
-        if operation is None or (operation.unreadable and not self._store.is_called_off(operation)):
+        if operation is None or not operation.accepted:
+            return False
+        if operation.unreadable and not self._store.is_called_off(operation):
             return False
         return self._executor.may_start(operation)
 

@@ -11,18 +11,17 @@ import msgspec
 import structlog
 from cachetools import LRUCache
 
-from app.cache.cache import Cache, require_fresh
-from app.cache.store import CATCH_UP
+from app.cache.cache import require_fresh
+from app.cache.store import CATCH_UP, Store
 from app.common.clock import Clock
 from app.common.problems import Busy, Invalid, NotFound, ProblemError
 from app.common.tasks import Signal
 from app.kube.client import KubeClient, decode
 from app.kube.errors import Conflict, ObjectMissing
-from app.kube.resources import Resource
 from app.operations import stored
 from app.operations.models import Op, Operation, State
-from app.records.documents import DROPPED, Document, documents
-from app.records.salvage import Unreadable
+from app.records.documents import DROPPED, Document
+from app.records.salvage import Fields, Unreadable
 from app.records.store import RecordStore
 
 log = structlog.get_logger()
@@ -51,6 +50,7 @@ class Summary(NamedTuple):
     size: int = 0
     attachment_size: int = 0
     listed: bool = True  # false if too little of it can be read to give it the API's shape
+    expires: bool = True
 
 
 class _Attached(msgspec.Struct):
@@ -61,17 +61,14 @@ class OperationStore(Generic[Op]):
     def __init__(
         self,
         model: type[Op],
-        resource: Resource,
+        documents: Store[Document],
         client: KubeClient,
-        cache: Cache,
-        namespace: str,
         max_unfinished: int,
         clock: Clock,
     ) -> None:
-        self.noun = resource.kind.lower()
-        self.documents = cache.watch(documents(resource, namespace))
-        self.records = RecordStore(self.documents, client)
-        self.document = self.records.get
+        self.noun = documents.kind.resource.kind.lower()
+        self.documents = documents
+        self.records = RecordStore(documents, client)
         self.unfinished: dict[str, Op] = {}
         self.summaries: dict[str, Summary] = {}
         self.unreadable: dict[str, Operation] = {}
@@ -82,11 +79,14 @@ class OperationStore(Generic[Op]):
         self._arriving: list[str] = []
         self.documents.follow(self._on_change)
 
+    def document(self, operation_id: str) -> Document | None:
+        return self.records.get(operation_id) if operation_id in self.summaries else None
+
     def parse(self, document: Document) -> Op:
         """For showing it: the result may be only the readable part. It is shared, so do not change it."""
         parsed_from, operation = self._recent.get(document.name, (None, None))
         if operation is None or parsed_from is not document:
-            operation = stored.parse(self._model, document)
+            operation = self.read(document)
             self._recent[document.name] = document, operation
         if not isinstance(operation, self._model):
             raise self._unreadable(operation)
@@ -119,7 +119,8 @@ class OperationStore(Generic[Op]):
                     return await self._create(await build(operation_id))
             except (Conflict, ProblemError):
                 # The refusal may be caused by this very request, sent to another replica a moment ago.
-                if not repeatable or (document := await self.records.read(operation_id)) is None:
+                document = await self.records.read(operation_id) if repeatable else None
+                if document is None or not self.owns(document):
                     raise
                 await self.documents.until_seen(document)
         operation = self._understood(self.parse(document))
@@ -165,10 +166,9 @@ class OperationStore(Generic[Op]):
                     await changed.wait()
 
     async def cancel(self, operation_id: str, user: str) -> Op:
-        operation = stored.parse(self._model, await self._find(operation_id))
+        operation = self.read(await self._find(operation_id))
         if not operation.finished and operation.cancelled_by is None:
-            with contextlib.suppress(ObjectMissing):
-                await self.records.patch(operation_id, {"spec": {"cancelledBy": user}})
+            await self._put_cancel(operation_id, user)
         return await self.wait(operation_id, 5)
 
     def is_called_off(self, operation: Operation) -> bool:
@@ -199,6 +199,28 @@ class OperationStore(Generic[Op]):
         if (await self._find(operation_id)).attachment_dropped:
             raise ItemsExpired(operation_id)
 
+    # The stored form, which a kind that people may write replaces with its own.
+
+    def owns(self, document: Document) -> bool:
+        return True
+
+    def read(self, document: Document) -> Op | Operation:
+        return stored.parse(self._model, document)
+
+    async def write(self, client: KubeClient, document: Document, changes: Fields) -> Document:
+        """Set these paths for the leader. The server answers 422 if the record is newer than `document`."""
+        patch = [{"op": "test", "path": "/metadata/resourceVersion", "value": document.resource_version}]
+        patch += [{"op": "add", "path": path, "value": value} for path, value in changes.items()]
+        return await self.records.using(client).patch(document.name, patch, catch_up=0)
+
+    async def _put_new(self, operation: Op) -> None:
+        spec, status = stored.spec_of(operation), stored.status_of(operation)
+        await self.records.put(operation.id, None, spec=spec, status=status)
+
+    async def _put_cancel(self, operation_id: str, user: str) -> None:
+        with contextlib.suppress(ObjectMissing):
+            await self.records.patch(operation_id, {"spec": {"cancelledBy": user}})
+
     @contextlib.contextmanager
     def _place_for(self, operation_id: str) -> Iterator[None]:
         """Count those on their way into the store too, or a burst would pass the limit all at once."""
@@ -213,14 +235,13 @@ class OperationStore(Generic[Op]):
 
     async def _create(self, operation: Op) -> Op:
         operation.created_at = self.clock.now()
-        spec, status = stored.spec_of(operation), stored.status_of(operation)
-        await self.records.put(operation.id, None, spec=spec, status=status)
+        await self._put_new(operation)
         # A cache that shows it also shows every operation stored before it, with which it may conflict.
         await self.documents.until(lambda: self.document(operation.id), _LAG_PATIENCE)
         return operation
 
     async def _find(self, operation_id: str) -> Document:
-        if (document := await self.records.find(operation_id)) is None:
+        if (document := await self.records.find(operation_id)) is None or not self.owns(document):
             raise self._missing(operation_id)
         return document
 
@@ -241,17 +262,18 @@ class OperationStore(Generic[Op]):
         if old is not None:
             self.unfinished.pop(old.name, None)
             self.summaries.pop(old.name, None)
-        if new is None:
+        if new is None or not self.owns(new):
             return
-        operation = stored.parse(self._model, new)
+        operation = self.read(new)
         if operation.unreadable:
             self.unreadable[new.name] = operation
             if not known:
                 log.error("a stored record cannot be read", operation=new.name, why=operation.unreadable)
         ended_at = (operation.finished_at or new.created_at) if operation.finished else None
         listed = isinstance(operation, self._model)
+        sizes = new.size, new.attachment_size
         self.summaries[new.name] = Summary(
-            operation.created_at, new.name, operation.state, ended_at, new.size, new.attachment_size, listed
+            operation.created_at, new.name, operation.state, ended_at, *sizes, listed, operation.expires
         )
         if isinstance(operation, self._model) and not operation.finished:
             self.unfinished[new.name] = operation

@@ -3,6 +3,7 @@
 Fields at their default are omitted, so that the previous release can finish whatever uses nothing new.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 from pydantic import ValidationError
@@ -27,13 +28,19 @@ def status_of(operation: Operation) -> Fields:
     return {**status, "state": operation.state, "progress": operation.progress.model_dump()}
 
 
-def parse(model: type[Op], document: Document) -> Op | Operation:
+def _side_by_side(spec: Fields, status: Fields) -> Fields:
+    return {**status, **spec}
+
+
+def parse(
+    model: type[Op], document: Document, join: Callable[[Fields, Fields], Fields] = _side_by_side
+) -> Op | Operation:
     """Never fails. Of a record that is not understood it returns the rest, with `unreadable` set.
 
     If too little is left to make a `model`, the result has only what all operations share.
     """
     spec, status = fields_of(document.spec), fields_of(document.status)
-    stored: dict[str, Any] = {**(status or {}), **(spec or {})}
+    stored: dict[str, Any] = join(spec or {}, status or {})
     stored = {key: value for key, value in stored.items() if key not in _NEVER_STORED} | {"id": document.name}
     stored.setdefault("createdAt", document.created_at)
     fault = document.unreadable or ("its spec or status is not an object" if None in (spec, status) else "")

@@ -1,6 +1,7 @@
 """Creating the service's namespace and CRDs where they are missing."""
 
 import contextlib
+from collections.abc import Callable, Mapping
 from importlib import resources
 from typing import Any
 
@@ -24,20 +25,39 @@ class _ServedList(msgspec.Struct):
     resources: list[_Served]
 
 
+def crds_text() -> str:
+    return (resources.files(__package__) / "crds.yaml").read_text()
+
+
 def crds() -> list[dict[str, Any]]:
-    return list(yaml.safe_load_all((resources.files(__package__) / "crds.yaml").read_text()))
+    return list(yaml.safe_load_all(crds_text()))
 
 
-async def install(client: KubeClient, namespace: str) -> None:
-    """Wait out an unreachable cluster, and raise `StartupError` for a right that is missing."""
+async def install(
+    client: KubeClient, namespace: str, optional: Mapping[str, Callable[[], dict[str, Any]]]
+) -> None:
+    """Wait out an unreachable cluster, and raise `StartupError` for a right that is missing.
+
+    `optional` makes, by plural, the CRDs of features that the service can start without.
+    """
+    wanted = dict(optional)
 
     async def attempt() -> None:
         if await _namespace_is_missing(client, namespace):
             await _create(client, NAMESPACES, manifest(NAMESPACES, namespace))
-        missing = await _missing_crds(client)
+        served = await _served(client)
+        missing = [crd for crd in crds() if crd["spec"]["names"]["plural"] not in served]
         for crd in missing:
             await _create(client, CRDS, crd)
-        if missing:
+        for plural in wanted.keys() - served:
+            try:
+                await _create(client, CRDS, wanted[plural]())
+            except (StartupError, Rejected) as error:
+                if isinstance(error, Rejected) and error.passing:
+                    raise
+                log.warning("a feature is off", feature=plural, why=str(error))
+                del wanted[plural]
+        if missing or wanted.keys() - served:
             raise Unreachable("the new CRDs are not served yet")
 
     def report(error: KubeError) -> None:
@@ -48,17 +68,14 @@ async def install(client: KubeClient, namespace: str) -> None:
     await until_done(attempt, report)
 
 
-async def _missing_crds(client: KubeClient) -> list[dict[str, Any]]:
+async def _served(client: KubeClient) -> set[str]:
     # Discovery is open to everyone, so a service whose chart brought the CRDs needs no right on them.
     try:
-        served = {
-            entry.name for entry in decode(await client.get(f"/apis/{GROUP}/v1"), _ServedList).resources
-        }
+        return {entry.name for entry in decode(await client.get(f"/apis/{GROUP}/v1"), _ServedList).resources}
     except Rejected as error:
         if error.status != 404:
             raise
-        served = set()
-    return [crd for crd in crds() if crd["spec"]["names"]["plural"] not in served]
+        return set()
 
 
 async def _try_creating(client: KubeClient, namespace: str) -> None:

@@ -48,10 +48,11 @@ class RecordStore(Generic[R]):
             answer = await self.client.replace(self.path(name), body)
         return await self._written(answer, catch_up)
 
-    async def patch(self, name: str, patch: object, *, catch_up: float = CATCH_UP) -> R:
-        """A list is a JSON patch, and anything else a merge patch."""
+    async def patch(self, name: str, patch: object, *, catch_up: float = CATCH_UP, part: str = "") -> R:
+        """A list is a JSON patch, and anything else a merge patch. `part` names a subresource."""
+        path = f"{self.path(name)}/{part}" if part else self.path(name)
         patch_type = JSON_PATCH if isinstance(patch, list) else MERGE_PATCH
-        return await self._written(await self.client.patch(self.path(name), patch, patch_type), catch_up)
+        return await self._written(await self.client.patch(path, patch, patch_type), catch_up)
 
     async def delete(self, record: R, *, even_if_changed: bool = False, catch_up: float = CATCH_UP) -> bool:
         """Return False if the record has changed since it was read, and so stays."""

@@ -24,7 +24,11 @@ config:
 drains:
   surge: true  # the right to scale Deployments and change their autoscalers
   restoreFieldManagers: true  # with surge: the right to patch Deployments, to give spec.replicas back to its owner
-  disableEviction: true  # the right to delete pods; callers still need drains/override
+  disableEviction: true  # the right to delete pods, which deadlines need too; callers still need drains/override
+
+maintenances:
+  # Installed with the CRDs. Without it, an applied Maintenance may neither use an action nor bypass budgets.
+  admissionPolicy: true
 
 # What cleanups on request may do, beyond the rules of the configured reapers.
 cleanups:
@@ -42,6 +46,7 @@ rbac:
   # Subjects to bind to the roles NAME-viewer and NAME-operator, cluster-wide.
   viewers: []
   operators: []
+  actionUsers: {}  # the same for NAME-use-ACTION, by action: {reboot: [{kind: Group, name: platform}]}
   metricsReaders: []  # the same for NAME-metrics, which exists with metrics.requireToken
 
 serviceAccount:

@@ -48,7 +48,7 @@ class Status(Output):
     read_only: bool
     caches: list[CacheStatus]
     disabled_features: list[DisabledFeature]
-    """What is off because the service lacks a right."""
+    """What is off because the service lacks a right or a CRD."""
     unreadable: list[str]
     """Names up to 100 objects that cannot be read, and says why. They are never deleted or evicted."""
 
@@ -80,6 +80,7 @@ async def get_status(request: Request) -> Status:
     service = services(request)
     unreadable = (
         service.drains.store.why_unreadable(),
+        service.maintenances.store.why_unreadable(),
         service.cleanups.store.why_unreadable(),
         service.cache.unreadable(),
     )
@@ -91,8 +92,7 @@ async def get_status(request: Request) -> Status:
         standby_reason=service.leadership.standby_reason,
         read_only=service.settings.read_only,
         disabled_features=[
-            DisabledFeature(name=name, reason=reason)
-            for name, reason in service.drains.disabled_features().items()
+            DisabledFeature(name=name, reason=reason) for name, reason in service.disabled_features().items()
         ],
         caches=[
             CacheStatus(kind=kind, count=sum(map(len, stores)), fresh=why is None, reason=why)

@@ -2,7 +2,7 @@
 {{- $name := include "caretaker.name" . }}
 {{- range $role, $subjects := dict "viewer" .Values.rbac.viewers "operator" .Values.rbac.operators }}
 ---
-# Neither role may bypass budgets: that takes `create` on drains/override.
+# Neither role may bypass budgets: that takes `create` on drains/override. Neither may use an action.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -11,8 +11,15 @@ metadata:
     {{- include "caretaker.labels" $ | nindent 4 }}
 rules:
   - apiGroups: [api.caretaker.internal]
-    resources: [drains, cleanups, reapers, nodes, idleleases, apps, status]
+    resources: [drains, maintenances, cleanups, reapers, nodes, idleleases, apps, status]
     verbs: [get, list{{ if eq $role "operator" }}, create, update, delete{{ end }}]
+  - apiGroups: [api.caretaker.internal]
+    resources: [triggers, blockers]
+    verbs: [get, list]
+  # For kubectl.
+  - apiGroups: [caretaker.internal]
+    resources: [maintenances]
+    verbs: [get, list, watch{{ if eq $role "operator" }}, create, update, patch, delete{{ end }}]
 {{- with $subjects }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

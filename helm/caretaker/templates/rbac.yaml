@@ -23,7 +23,24 @@ rules:
     resources: [subjectaccessreviews]
     verbs: [create]
   {{- include "caretaker.rules" (list . $needs.read (list "get" "list" "watch") "") }}
+  - apiGroups: [caretaker.internal]
+    resources: [maintenances, drains, reapers]  # the last two, to notice one that a person has applied
+    verbs: [get, list, watch]
   {{- if not .Values.readOnly }}
+  - apiGroups: [caretaker.internal]
+    resources: [maintenances]
+    verbs: [create, patch, delete]
+  - apiGroups: [caretaker.internal]
+    resources: [maintenances/status]
+    verbs: [patch]
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
+    resourceNames: [maintenances.caretaker.internal]
+    verbs: [get]
+  # The admission policy tells the service from an author by this right.
+  - apiGroups: [api.caretaker.internal]
+    resources: [controller]
+    verbs: [execute]
   - apiGroups: [""]
     resources: [pods/eviction, events]
     verbs: [create]
