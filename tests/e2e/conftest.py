@@ -17,6 +17,8 @@ FAILED = pytest.StashKey[bool]()
 
 @pytest.fixture(scope="session")
 def sandbox(control_plane):
+    # `Cluster` calls this at its end, and a forked process would take its parent's children for dead.
+    control_plane.start_api_server = lambda: None
     return control_plane
 
 
