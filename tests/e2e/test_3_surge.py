@@ -1,9 +1,14 @@
 from app.sandbox import manifests
 from tests.e2e.scenes import SHARED, kubectl, patiently, pods_on, run, run_on, shell
+from tests.support.cluster import is_ready
 
-SERVER = (
-    "mkdir /www; hostname > /www/index.html; httpd -p 8080 -h /www; trap 'exit 0' TERM; sleep 3600 & wait"
-)
+# It needs longer to start than to stop. On a quick machine the control might otherwise lose nothing.
+SERVER = """
+trap 'exit 0' TERM
+sleep 12 & wait
+mkdir /www; hostname > /www/index.html; httpd -p 8080 -h /www
+sleep 3600 & wait
+"""
 # Each request has a connection of its own and no second try. It logs the pod that answered.
 CLIENT = """
 for request in $(seq 5000); do
@@ -19,8 +24,8 @@ async def calls_during(move, caretaker, cluster, *, budget):
     server = shell(
         SERVER,
         readinessProbe={"httpGet": {"port": 8080}, "periodSeconds": 1, "timeoutSeconds": 10},
-        # Any server needs this: kube-proxy learns of a pod's end only when the kubelet does.
-        lifecycle={"preStop": {"sleep": {"seconds": 5}}},
+        # Any server needs this: kube-proxy hears of an eviction no sooner than the kubelet does.
+        lifecycle={"preStop": {"sleep": {"seconds": 8}}},
     )
     (web,) = await run_on(cluster, source, manifests.deployment("web", spec=server))
     (old,) = await cluster.list("Pod", labels="app=web")
@@ -33,6 +38,9 @@ async def calls_during(move, caretaker, cluster, *, budget):
 
     async def routed():
         return service["spec"]["clusterIP"] in await target.run("iptables-save -t nat")
+
+    async def serving():
+        return [pod for pod in await cluster.list("Pod", labels="app=web") if is_ready(pod)]
 
     async def answered_by(pod):
         async def twenty_in_a_row():
@@ -48,7 +56,7 @@ async def calls_during(move, caretaker, cluster, *, budget):
 
     await move(source)
     assert await pods_on(cluster, source) == []
-    (new,) = await cluster.list("Pod", labels="app=web")
+    (new,) = await patiently(serving)
     calls = await answered_by(new)
     assert (await cluster.refresh(web))["spec"]["replicas"] == 1
     return calls.count("failed"), len(calls)
