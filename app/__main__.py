@@ -1,3 +1,19 @@
-from app.cli.main import main
+"""Starts the `caretaker` command."""
 
-main()
+import os
+import signal
+import sys
+
+
+def main() -> None:
+    if sys.argv[1:2] == ["serve"]:
+        # A container's first process never gets a signal that has no handler. The service sets its own
+        # only after its imports, so a pod stopped before then would run on until it is killed.
+        signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
+    from app.cli.main import main as run_command
+
+    run_command()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,5 +1,7 @@
 import asyncio
 import os
+import subprocess
+import sys
 
 import pytest
 
@@ -110,3 +112,13 @@ async def test_sigterm_ends_open_answers_releases_the_lease_and_exits_0(spawn, c
     assert [line["cluster"] for line in api.logs() if line["event"] == "serving"] == [sandbox.server]
     assert not [line for line in api.logs() if line["level"] == "error"]
     assert sandbox.token() not in api.output() and sandbox.token("caretaker") not in api.output()
+
+
+def test_sigterm_during_the_imports_is_handled_as_a_containers_first_process_needs(tmp_path):
+    command = [sys.executable, "-X", "importtime", "-m", "app", "serve"]
+    environment = {**os.environ, "CARETAKER_KUBECONFIG": str(tmp_path / "absent")}
+    with subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True) as process:
+        assert any("typer" in line for line in process.stderr)
+        process.terminate()
+        process.stderr.read()
+    assert process.returncode == 0
