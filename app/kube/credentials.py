@@ -56,7 +56,7 @@ class Credentials:
         self._files = files
         self._strict_tls = strict_tls
         self._clock = clock
-        self._lock = asyncio.Lock()
+        self._reloading: asyncio.Task[str | None] | None = None
         self._loaded_at = self._reload_at = -math.inf
         self._context: str | None = None
         self._oidc: OidcLogin | None = None
@@ -68,45 +68,53 @@ class Credentials:
         cls, path: Path | None, strict_tls: bool = True, clock: Clock | None = None
     ) -> "Credentials":
         credentials = cls(_kubeconfig_files(path), strict_tls, clock or Clock())
-        try:
-            await credentials.current()
-        except Unreachable as error:
-            raise StartupError(f"{error}. Check KUBECONFIG, or CARETAKER_KUBECONFIG if it is set.") from error
+        if why := await credentials._reload():
+            raise StartupError(f"{why}. Check KUBECONFIG, or CARETAKER_KUBECONFIG if it is set.")
         return credentials
 
-    async def current(self) -> Login:
-        # While one caller waits for a slow plugin, the others go on with what there is.
-        if self._clock.monotonic() >= self._reload_at and not self._lock.locked():
-            try:
-                await self._reload()
-            except Unreachable as error:
-                if not self.server:
-                    raise
-                # Reloading begins early, so the old ones may still be good. If not, a 401 says so.
-                log.warning("keeping the credentials in use", why=str(error))
+    def current(self) -> Login:
+        """Reloading begins early, so the old ones may still be good meanwhile. If not, a 401 says so."""
+        if self._clock.monotonic() >= self._reload_at:
+            self._start_reloading()
         return self._login
 
     async def renew(self, refused: Login) -> bool:
         """After a 401, say whether there is something newer to try."""
-        async with self._lock:
-            due = self._login is refused and self._clock.monotonic() - self._loaded_at > RETRY_AFTER
-        if due:
-            await self._reload()
+        if self._login is refused and self._clock.monotonic() - self._loaded_at > RETRY_AFTER:
+            self._start_reloading()
+        if self._login is refused and (reloading := self._reloading) and not reloading.done():
+            await asyncio.wait([reloading])
+            if not reloading.cancelled() and (why := reloading.result()):
+                raise Unreachable(why)
         return self._login is not refused
 
-    async def _reload(self) -> None:
-        async with self._lock:
-            lifetime = RETRY_AFTER
-            try:
-                async with self._clock.timeout(PLUGIN_TIMEOUT):
-                    lifetime = max(RETRY_AFTER, await self._load())
-            except (ValueError, OSError, RecursionError) as error:
-                late = isinstance(error, TimeoutError)
-                why = f"the login gave no answer in {PLUGIN_TIMEOUT:g}s" if late else str(error).rstrip(".")
-                raise Unreachable(f"cannot load credentials from {self.source}: {why}") from error
-            finally:
-                self._loaded_at = self._clock.monotonic()
-                self._reload_at = self._loaded_at + lifetime
+    async def stop_reloading(self) -> None:
+        if self._reloading:
+            self._reloading.cancel()
+            await asyncio.wait([self._reloading])
+
+    def _start_reloading(self) -> None:
+        """In a task of its own: a slow plugin must not hold up a renewal of the Lease, or end at its deadline."""
+        if self._reloading is None or self._reloading.done():
+            self._reloading = asyncio.create_task(self._reload(), name="credentials")
+
+    async def _reload(self) -> str | None:
+        """Return why it failed, if it did."""
+        lifetime = RETRY_AFTER
+        try:
+            async with self._clock.timeout(PLUGIN_TIMEOUT):
+                lifetime = max(RETRY_AFTER, await self._load())
+        except (ValueError, OSError, RecursionError) as error:
+            late = isinstance(error, TimeoutError)
+            cause = f"the login gave no answer in {PLUGIN_TIMEOUT:g}s" if late else str(error).rstrip(".")
+            why = f"cannot load credentials from {self.source}: {cause}"
+            if self.server:
+                log.warning("keeping the credentials in use", why=why)
+            return why
+        finally:
+            self._loaded_at = self._clock.monotonic()
+            self._reload_at = self._loaded_at + lifetime
+        return None
 
     async def _load(self) -> float:
         # The context is pinned: `kubectl config use-context` must not move us to another cluster.

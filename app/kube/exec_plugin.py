@@ -76,7 +76,7 @@ def _request(plugin: Exec, cluster: Cluster, authority: bytes) -> str:
 async def _run(plugin: Exec, request: str) -> tuple[bytes, int | None]:
     variables = {variable.name: variable.value for variable in plugin.env}
     # Its standard error is ours, because plugins print their reasons and login addresses there.
-    process = await asyncio.create_subprocess_exec(
+    start = asyncio.create_subprocess_exec(
         plugin.command,
         *plugin.args,
         env={**os.environ, **variables, "KUBERNETES_EXEC_INFO": request},
@@ -84,9 +84,14 @@ async def _run(plugin: Exec, request: str) -> tuple[bytes, int | None]:
         stdout=asyncio.subprocess.PIPE,
         start_new_session=True,
     )
+    starting = asyncio.ensure_future(
+        start
+    )  # if this were cancelled, asyncio would end only the plugin itself
     try:
+        process = await asyncio.shield(starting)
         output, _ = await process.communicate()
     except asyncio.CancelledError:
+        process = await starting
         with contextlib.suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
         # Bounded, because a child that left the group can keep the pipe open.

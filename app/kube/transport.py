@@ -51,6 +51,7 @@ class Transport:
 
     async def close(self) -> None:
         await self._session.close()
+        await self._credentials.stop_reloading()
 
     @contextlib.asynccontextmanager
     async def open(
@@ -63,12 +64,12 @@ class Transport:
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         """Yield a successful response. Any other raises, so that an error can never pass for data."""
         try:
-            login = await self._credentials.current()
+            login = self._credentials.current()
             response = await self._send(login, method, target, headers, body, fences)
             if response.status == 401:
                 await response.read()
                 if await self._credentials.renew(login):
-                    login = await self._credentials.current()
+                    login = self._credentials.current()
                     response = await self._send(login, method, target, headers, body, fences)
             async with response:
                 if not 200 <= response.status < 300:

@@ -1,5 +1,6 @@
 import asyncio
 import json
+import subprocess
 import sys
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -118,7 +119,10 @@ async def test_a_user_that_impersonates_has_only_the_other_users_rights(sandbox,
             await client.get("/api/v1/secrets")
 
 
-async def test_a_plugin_that_hangs_is_ended_with_its_children(sandbox, tmp_path, clock, eventually):
+@pytest.mark.parametrize("while_starting", [False, True])
+async def test_a_plugin_that_hangs_is_ended_with_its_children(
+    sandbox, tmp_path, clock, eventually, while_starting
+):
     def has_ended(pid):
         stat = Path(f"/proc/{pid}/stat")
         return not stat.exists() or stat.read_text().rpartition(")")[2].split()[0] == "Z"
@@ -128,6 +132,12 @@ async def test_a_plugin_that_hangs_is_ended_with_its_children(sandbox, tmp_path,
     hanging = {"command": "sh", "args": ["-c", f"sleep 600 & echo $$ $! > {pids}; wait"]}
     login.edit(lambda config: config["users"][0]["user"]["exec"].update(hanging))
     finding = asyncio.create_task(Credentials.find(login.kubeconfig, clock=clock))
+    if while_starting:
+        await asyncio.sleep(0)
+        clock.skip(PLUGIN_TIMEOUT)
+        await asyncio.sleep(0)  # the process is made; then the loop stands still until it has a child
+        waiting = f"until [ -s {pids} ]; do sleep 0.01; done"
+        subprocess.run(["sh", "-c", waiting], timeout=45, check=True)  # noqa: ASYNC221
     started = await eventually(lambda: pids.exists() and pids.read_text().split())
 
     clock.skip(PLUGIN_TIMEOUT)
@@ -135,3 +145,27 @@ async def test_a_plugin_that_hangs_is_ended_with_its_children(sandbox, tmp_path,
     with pytest.raises(StartupError, match="no answer in 30s"):
         await finding
     await eventually(lambda: all(map(has_ended, started)))
+
+
+async def test_a_slow_plugin_delays_no_request_and_outlives_an_impatient_one(
+    sandbox, tmp_path, clock, eventually
+):
+    login = Login(sandbox, tmp_path, "exec")
+    login.issue("first", lasting=100)
+    credentials = await Credentials.find(login.kubeconfig, clock=clock)
+    first = credentials.current()
+    gate, runs = tmp_path / "gate", tmp_path / "runs"
+    script = f"echo >> {runs}; until [ -e {gate} ]; do sleep 0.05; done; cat {login.file}"
+    login.edit(lambda config: config["users"][0]["user"]["exec"].update(command="sh", args=["-c", script]))
+    login.issue("second")
+    clock.skip(90)
+
+    assert credentials.current() is first
+    await eventually(runs.exists)
+    with pytest.raises(TimeoutError):  # as a renewal of the Lease gives up
+        await asyncio.wait_for(credentials.renew(first), 0.01)
+    gate.touch()
+
+    assert await credentials.renew(first)
+    assert ("Authorization", "Bearer second") in credentials.current().headers
+    assert runs.read_text() == "\n"
