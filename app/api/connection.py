@@ -19,6 +19,9 @@ MAX_HEADERS = 100
 MAX_PIPELINED = 16
 _SMALL_REQUEST = 8 << 10  # costs no quota, so that large requests cannot crowd out ordinary ones
 _LINGER = 5.0
+# The parser skips the body of a request that offers another protocol, as Java's client does by default.
+# So that offer is renamed before it is parsed. No JSON body can hold these bytes.
+_HTTP2_OFFER, _IGNORED_OFFER = b"\r\nUpgrade: h2c\r\n", b"\r\nIgnored: h2c\r\n"
 
 # What the connection waits for. Only "service" is not up to the caller, and has no deadline.
 _Awaited = Literal["request", "headers", "body", "service", "earlier answer", "reader", "hang-up"]
@@ -47,6 +50,7 @@ class _Progress:
         self.reading: _Awaited = "headers"
         self.begun = self.headed = 0  # requests that have begun, and those whose headers are complete
         self.body_bytes = 0
+        self.has_body = False
         self.unfinished_bytes = 0  # of headers or trailers; the parser reports a line only when it ends
         self.target_bytes = self.header_bytes = self.headers = 0
 
@@ -54,6 +58,7 @@ class _Progress:
         self.check()  # the request before it
         self.reading = "headers"
         self.begun += 1
+        self.has_body = False
         self.target_bytes = self.header_bytes = self.headers = 0
 
     def on_url(self, part: bytes) -> None:
@@ -63,6 +68,8 @@ class _Progress:
     def on_header(self, name: bytes, value: bytes) -> None:
         self.header_bytes += len(name) + len(value)
         self.headers += 1
+        if name.lower() in (b"content-length", b"transfer-encoding"):
+            self.has_body = value.strip() != b"0"
 
     def on_headers_complete(self) -> None:
         self.reading, self.unfinished_bytes = "body", 0
@@ -118,6 +125,7 @@ class Connection(asyncio.Protocol):
     def data_received(self, data: bytes) -> None:
         if self._http is None:
             return
+        data = data.replace(_HTTP2_OFFER, _IGNORED_OFFER)
         try:
             self._admit(data)
         except ProblemError as error:
@@ -163,8 +171,10 @@ class Connection(asyncio.Protocol):
         discarding, body_before = progress.reading == "body" and not self._owes_answer, progress.body_bytes
         progress.unfinished_bytes += len(data)
         try:
-            with contextlib.suppress(httptools.HttpParserUpgrade):  # uvicorn answers it as a plain request
-                self._parser.feed_data(data)
+            self._parser.feed_data(data)
+        except httptools.HttpParserUpgrade:  # uvicorn answers it as a plain request, without its body
+            if progress.has_body:
+                raise Malformed("Only HTTP/1.1 is served. Send the body without an Upgrade header.") from None
         except httptools.HttpParserError as error:
             progress.check()
             raise Malformed(f"{error}.") from None

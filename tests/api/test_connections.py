@@ -240,3 +240,18 @@ def test_a_renewed_certificate_is_served_and_a_broken_one_is_not(run, tmp_path):
 def test_connections_leave_files_for_reaching_the_cluster():
     files, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
     assert Capacity(files, 20).connections == files // 3
+
+
+def test_a_request_for_another_protocol_never_loses_its_body(run):
+    async def scene():
+        async with serving() as (_, connect):
+            offer = {"Connection": "Upgrade, HTTP2-Settings", "HTTP2-Settings": "AAEAAEAA"}
+            # As Java's HttpClient and `curl --http2` send it.
+            connection = await connect(request("/length", b"[1, 2]", Upgrade="h2c", **offer))
+            assert await connection.answer() == (200, b"6")
+            await connection.send(request("/healthz", Upgrade="other", **offer))
+            assert await connection.answer() == (200, b'"ok"')
+            await connection.send(request("/length", b"[1, 2]", Upgrade="other", **offer))
+            assert await refusal(connection) == (400, "bad-request")
+
+    run(scene())
