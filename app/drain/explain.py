@@ -92,6 +92,12 @@ def try_placing(
     if fits:  # by the model, so only the scheduler knows the cause
         objects.append(f"Pod {pod.full_name}")
         return Unplaced(f"{pod.name} cannot be scheduled.{hint} The scheduler says: {refusal}", objects)
+    if not scheduler.has_open_node(pod):
+        cause = (
+            "no other node can take one: each is being drained, cordoned or not Ready, or does not match the pod's "
+            "node selector, affinity or tolerations. Add a node that it can use, or uncordon one."
+        )
+        return Unplaced(cause, objects)
     return Unplaced(f"no other node has room for one.{hint} Add a node, or free some room.", objects)
 
 

@@ -55,4 +55,10 @@ def _on_one_node(leaving: list[Pod], forecast: Forecast, cluster: Cluster) -> li
     for pod in leaving:
         if blocker := forecast.blockers.get(pod.uid):
             blockers.append(allow_for_operator(blocker, pod, cluster))
-    return blockers + explain.behind([pod for pod in leaving if not is_critical(pod)], leaving, blockers)
+    first = [pod for pod in leaving if not is_critical(pod)]
+    ahead = {pod.full_name for pod in first}
+    later = {pod.full_name for pod in leaving if is_critical(pod) and not pod.terminating}
+    if any(not each.waiting_helps and each.pod in ahead for each in blockers):
+        # Their turn never comes, so a wait of their own would be a false promise.
+        blockers = [each for each in blockers if each.pod not in later or not each.waiting_helps]
+    return blockers + explain.behind(first, leaving, blockers)

@@ -1,13 +1,16 @@
 """Whether a replacement pod would fit somewhere: a small model of the scheduler's filters."""
 
 from collections import Counter
-from collections.abc import Callable, Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from itertools import chain
 
 from app.cache.records.nodes import Node, Taint
 from app.cache.records.pods import NodeSelectorTerm, Placement, Pod
 from app.cache.records.storage import Volume
 
 CORDON = Taint("node.kubernetes.io/unschedulable", "NoSchedule")
+
+_Terms = tuple[NodeSelectorTerm, ...]
 
 
 class NodeUsage:
@@ -47,7 +50,7 @@ def accepts(node: Node, placement: Placement) -> bool:
     )
 
 
-def matches(node: Node, terms: tuple[NodeSelectorTerm, ...]) -> bool:
+def matches(node: Node, terms: _Terms) -> bool:
     return not terms or any(_satisfies(node, term) for term in terms)
 
 
@@ -76,15 +79,16 @@ class SchedulerModel:
         self._taken: dict[str, Counter[str]] = {}
         # Room only shrinks, so the search for each shape of pod goes on from where it last succeeded.
         self._searches: dict[object, tuple[Node | None, Iterator[Node]]] = {}
+        self._has_open_node: dict[object, bool] = {}
+        self._by_label: dict[str | None, dict[str | None, list[Node]]] = {}  # by key, then by value
 
     def place(self, pod: Pod, *, same_volumes: bool = True) -> bool:
         """Place a pod like this one on the first node that fits it."""
         pins = tuple(volume.node_terms for volume in self._pinned_volumes(pod)) if same_volumes else ()
         shape = (id(pod.placement), pod.demand, pins)
-        node, rest = self._searches.get(shape) or (None, iter(self._nodes))
+        node, rest = self._searches.get(shape) or (None, self._able_to_mount(pins))
         if node is None or not self._has_room(node, pod):
-            reachable = (other for other in rest if all(matches(other, terms) for terms in pins))
-            node = next((other for other in reachable if self._fits(other, pod)), None)
+            node = next((other for other in rest if self._fits(other, pod)), None)
         self._searches[shape] = node, rest
         if node is not None:
             self._taken.setdefault(node.name, Counter()).update(dict(pod.demand))
@@ -92,11 +96,38 @@ class SchedulerModel:
 
     def volumes_in_the_way(self, pod: Pod) -> list[Volume]:
         """Its volumes that no open node can mount, however much room that has."""
-        return [
-            volume
-            for volume in self._pinned_volumes(pod)
-            if not any(matches(node, volume.node_terms) and self._is_open(node, pod) for node in self._nodes)
+        return [each for each in self._pinned_volumes(pod) if not self.has_open_node(pod, each.node_terms)]
+
+    def has_open_node(self, pod: Pod, terms: _Terms = ()) -> bool:
+        """Whether any node that matches the terms would take the pod if it had the room."""
+        key = id(pod.placement), terms
+        if key not in self._has_open_node:
+            self._has_open_node[key] = any(self._is_open(node, pod) for node in self._able_to_mount([terms]))
+        return self._has_open_node[key]
+
+    def _able_to_mount(self, pins: Sequence[_Terms]) -> Iterator[Node]:
+        """Each local volume names another node, and a search of all nodes for each would take seconds."""
+        narrowed = (chain.from_iterable(map(self._candidates, terms)) for terms in pins if terms)
+        nodes = next(narrowed, self._nodes)
+        return (node for node in nodes if all(matches(node, terms) for terms in pins))
+
+    def _candidates(self, term: NodeSelectorTerm) -> Iterable[Node]:
+        wanted = [(each.key, each) for each in term.match_expressions]
+        found = [
+            [node for value in requirement.values for node in self._indexed(key).get(value, ())]
+            for key, requirement in (*wanted, *((None, each) for each in term.match_fields))
+            if requirement.operator == "In"
         ]
+        found.sort(key=len)
+        return found[0] if found else self._nodes
+
+    def _indexed(self, label: str | None) -> dict[str | None, list[Node]]:
+        """The nodes by the value of a label. With no label, by name."""
+        if label not in self._by_label:
+            index = self._by_label[label] = {}
+            for node in self._nodes:
+                index.setdefault(node.labels.get(label) if label else node.name, []).append(node)
+        return self._by_label[label]
 
     def _is_open(self, node: Node, pod: Pod) -> bool:
         return node.name not in self._draining and accepts(node, pod.placement)

@@ -122,6 +122,28 @@ def test_room_is_what_running_pods_and_earlier_replacements_leave():
 
 
 @pytest.mark.parametrize(
+    ("terms", "places"),
+    [
+        ([term("In", "a", "kubernetes.io/hostname")], 0),
+        ([term("In", "b", "kubernetes.io/hostname")], 1),
+        ([term("In", "c", "metadata.name", "matchFields")], 1),
+        ([term("In", "8")], 2),
+        ([term("In", "8"), term("In", "b", "kubernetes.io/hostname"), term("In", "4")], 3),
+        ([term("NotIn", "8")], 1),
+        ([term("In", "8") | term("In", "d", "metadata.name", "matchFields")], 0),
+        ([{}], 0),
+    ],
+)
+def test_a_replacement_goes_only_where_its_volume_can_be_mounted(terms, places):
+    spec = {"nodeAffinity": {"required": {"nodeSelectorTerms": terms}}}
+    volume = record(kinds.VOLUMES, manifests.manifest("v1", "PersistentVolume", "data", spec=spec))
+    nodes = [node(name, pods=1, labels={"cores": cores}) for name, cores in zip("abcd", "8884", strict=True)]
+    room, web = SchedulerModel(nodes, NodeUsage(), {"a"}, lambda _: [volume]), pod()
+    assert sum(room.place(web) for _ in range(4)) == places
+    assert room.volumes_in_the_way(web) == ([] if places else [volume])
+
+
+@pytest.mark.parametrize(
     ("phase", "probed", "status", "age", "starting"),
     [
         ("Pending", False, {"state": {"waiting": {"reason": "ContainerCreating"}}}, 5, True),

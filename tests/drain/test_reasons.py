@@ -89,6 +89,23 @@ async def test_a_critical_pod_names_the_blocked_pod_that_it_waits_for(cluster, a
     await drains.ended(api, drain)
 
 
+async def test_a_plan_promises_no_turn_behind_a_dead_end_and_no_room_on_a_closed_node(cluster, api):
+    node, (guarded,) = await node_with_pods(cluster, "db", labels={"app": "db"})
+    await cluster.run(manifests.deployment("dns", spec=CRITICAL))
+    await cluster.run(manifests.pdb("db", min_available=1))
+    other = await cluster.add_node(unschedulable=True)
+
+    async def says_of_the_critical_pod(text):
+        blockers = (await plan(api, node, surge=True)).get("blockers", [])
+        (found,) = [each for each in blockers if "/dns-" in each["pod"]] or [{}]
+        assert text in found.get("message", "") and not found["waitingHelps"], blockers
+        return True
+
+    await eventually(lambda: says_of_the_critical_pod("or uncordon one"))
+    await api.post(f"/v1/nodes/{other}/uncordon")
+    await eventually(lambda: says_of_the_critical_pod(f"goes after {full_name(guarded)}"))
+
+
 async def test_a_timeout_explains_the_pods_that_were_still_stopping_or_in_line(cluster, serve, clock):
     node, (slow,) = await node_with_pods(
         cluster, "slow", stop_seconds="never", spec={"terminationGracePeriodSeconds": 3000}
