@@ -3,7 +3,6 @@
 from app.apps.models import ClaimView, ContainerView, PodView
 from app.cache.records.pods import Container, ContainerStatus, Pod
 from app.cache.records.storage import Claim
-from app.kube.quantities import units
 
 
 def pod_view(pod: Pod, app_id: str | None, version_label: str) -> PodView:
@@ -44,13 +43,6 @@ def claim_view(claim: Claim) -> ClaimView:
         storage_class=claim.storage_class or None,
         volume=claim.volume or None,
         access_modes=list(claim.access_modes),
-        requested_bytes=_bytes(claim.requested) or 0,
-        capacity_bytes=_bytes(claim.capacity),
+        requested_bytes=claim.requested,
+        capacity_bytes=claim.capacity,
     )
-
-
-def _bytes(quantity: str) -> int | None:
-    try:
-        return units(quantity)
-    except ValueError:  # absent or odd: either way the app's other claims are still listed
-        return None

@@ -62,7 +62,7 @@ def decode_record(wire: type[WireObject[R]], body: bytes) -> R:
             continue
         if not record.resource_version:
             break
-        return msgspec.structs.replace(record, unreadable=faults[0] if faults else "")
+        return msgspec.structs.replace(record, unreadable=faults[0] if faults else record.unreadable)
     raise Unreachable("the API server's answer could not be read: an object has no resource version")
 
 

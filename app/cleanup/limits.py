@@ -66,6 +66,19 @@ class Settling:
             )
 
 
+class TimeShare:
+    """Holds repeated work to a tenth of the time, once it has used up what a quiet minute saves."""
+
+    def __init__(self) -> None:
+        self._paid_at = float("-inf")
+
+    def spend(self, began: float, ended: float) -> None:
+        self._paid_at = max(self._paid_at, began - 60) + 10 * (ended - began)
+
+    def rest(self, now: float) -> float:
+        return max(self._paid_at - now, 0)
+
+
 def await_match_for(survey: Survey, since: Mapping[str, datetime], match_for: float, now: datetime) -> None:
     """Turn what has not yet matched for long enough into pending items."""
     for item in survey.items:

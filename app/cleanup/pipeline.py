@@ -66,7 +66,10 @@ class Pipeline:
         self._settling = limits.Settling(rule.settles_for)
         self._has_logged_error = False
         self.target = target_for(rule, dependencies, Observer(wake, sightings, self._would_remove))
-        self._dependents = Dependents(self.target.graph, dependencies)
+        self._dependents = Dependents(
+            self.target.graph, dependencies, lambda record: rule.heeds(record, self.target.evidence)
+        )
+        self.listing_time = self._dependents.time_share
         self._surveyed_at = self._clock.monotonic()
         self._chosen: set[str] = set()  # by a cleanup
 
@@ -116,7 +119,7 @@ class Pipeline:
         if not matches:
             return
         self.target.require_evidence()
-        await self._dependents.cover({each.subject.namespace for each in matches})
+        await self._dependents.cover(each.item() for each in matches)
         claims: set[str] = set()
         async for some in in_slices(matches):
             now = self._clock.now()
@@ -168,7 +171,8 @@ class Pipeline:
         dependents = (
             graph.dependents(candidate.subject, orphan=verdict.orphan) if isinstance(verdict, Remove) else []
         )
-        return protection.of_dependents(dependents, now, graph, prune_marks=marks)
+        found = protection.of_dependents(dependents, now, graph, prune_marks=marks)
+        return found or self._dependents.doubt_about(candidate.item)
 
     def _describe(self, candidate: Candidate, verdict: Unknown | LookAgain | Remove, now: datetime) -> Item:
         item = candidate.item()
@@ -274,7 +278,7 @@ class Pipeline:
             self.target.exit_stack.callback(self._dependencies.taken.pop, cleanup, None)
         if items and isinstance(self.target, ClusterTarget):
             self.target.require_evidence()
-            await self._dependents.cover({item.namespace for item in items}, since=self._surveyed_at)
+            await self._dependents.cover(items, since=self._surveyed_at)
         shared, own_width = self._dependencies, self.target.own_width
         for _, group in itertools.groupby(sorted(items, key=lambda i: i.stage), lambda i: i.stage):
             stage = list(group)

@@ -151,10 +151,14 @@ class Reaper:
             self._pass_seconds.observe(elapsed)
             self._last_pass = began, round(elapsed, 4)
             survey.look_again(after(self._clock.now(), self.config.period))
-            self._next_pass_at = survey.look_again_at
+            # Each pass that deletes lists the unwatched kinds, and in a busy cluster something is always due.
+            rest = max(
+                rest, _SHORTEST_REST, min(pipeline.listing_time.rest(time.monotonic()), self.config.period)
+            )
+            self._next_pass_at = max(survey.look_again_at or began, after(self._clock.now(), rest))
             del survey  # it can be large, and the wait long
-            await asyncio.sleep(max(rest, _SHORTEST_REST))
-            await self._clock.wait(self._woken, self._clock.seconds_until(self._next_pass_at or began))
+            await self._clock.sleep(rest)
+            await self._clock.wait(self._woken, self._clock.seconds_until(self._next_pass_at))
 
     async def _act(self, pipeline: Pipeline, survey: Survey) -> None:
         self.sightings.note(survey)

@@ -61,6 +61,10 @@ class Rule(Input):
     def selects(self, subject: Any, /) -> bool:
         return True
 
+    def heeds(self, dependent: Record, evidence: Any, /) -> bool:
+        """Whether `judge` must find this among an object's dependents, even though nothing protects it."""
+        return False
+
     def stage(self, resource: str) -> int:
         """Objects of an earlier stage are removed before those of a later one."""
         return 0

@@ -51,6 +51,8 @@ def show_service(output: Output, status: Json) -> None:
     )
     for feature in status.get("disabledFeatures", []):
         output.say(f"Off: {feature['name']}. {feature['reason']}", "yellow")
+    for why in status.get("unreadable", []):
+        output.warn(why)
 
 
 def show_warnings(output: Output, document: Json) -> None:

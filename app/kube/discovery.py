@@ -57,6 +57,7 @@ class _Entry(msgspec.Struct, rename="camel"):
 class _Version(msgspec.Struct):
     version: str
     resources: list[_Entry] = []
+    freshness: str = ""  # "Stale" if the aggregated server behind it does not answer
 
 
 class _GroupName(msgspec.Struct):
@@ -77,6 +78,7 @@ class Discovery:
         self._client = client
         self._lock = asyncio.Lock()
         self._served: list[tuple[Resource, _Entry]] = []  # in the server's order of preference
+        self._unavailable: set[str] = set()  # API versions
         self._read_at = float("-inf")
 
     async def resolve(self, written: str) -> Resource:
@@ -96,14 +98,14 @@ class Discovery:
             raise UnknownKind(f"the kind {written!r} is ambiguous; write one of {', '.join(names)}")
         return found[0]
 
-    async def deletable(self) -> list[Resource]:
-        """Every kind that can go with an owner or a Namespace at this moment, in its preferred version."""
+    async def deletable(self) -> tuple[list[Resource], list[str]]:
+        """Every kind that can go with an owner or a Namespace now, and the APIs that cannot say which they have."""
         await self._refresh(0)
         found: dict[str, Resource] = {}
         for resource, entry in self._served:
-            if {"list", "delete"} <= set(entry.verbs or ()):
+            if {"list", "delete"} <= set(entry.verbs or ()) and resource.api_version not in self._unavailable:
                 found.setdefault(resource.name, resource)
-        return list(found.values())
+        return list(found.values()), sorted(self._unavailable)
 
     async def lacks_eviction(self) -> bool:
         """True only when discovery positively shows pods without the subresource."""
@@ -142,6 +144,12 @@ class Discovery:
                 for version in group.versions
                 for entry in version.resources
             ]
+            self._unavailable = {
+                f"{group.metadata.name}/{version.version}"
+                for group in groups
+                for version in group.versions
+                if version.freshness == "Stale"
+            }
             self._read_at = started
 
 

@@ -30,7 +30,7 @@ drains:
 cleanups:
   rules: [finishedPods, finishedJobs, stuckPods, oldReplicaSets]
   kinds: []  # for ttl and missingParent: built-in kinds, or plural.group
-  readKinds: []  # only read: the parents of missingParent, and the environments of idle leases
+  readKinds: []  # only read: missingParent's parents, idle leases' environments, and kinds that protect their owners
   idleKinds: [deployments, services, horizontalpodautoscalers, pods]  # granted only with the rule idle
 
 externalApps:

@@ -45,6 +45,11 @@ def test_an_unreadable_pod_says_why_and_is_still_on_its_node(spec, why):
     assert (pod.unreadable, pod.full_name, pod.labels, pod.node) == (why, "a/odd", {"app": "web"}, "n1")
 
 
+def test_a_claim_whose_size_cannot_be_read_says_so_and_still_has_its_volume():
+    claim = read(kinds.CLAIMS, spec={"volumeName": "v", "resources": {"requests": {"storage": "much"}}})
+    assert (claim.unreadable, claim.volume) == ("'much' is not a Kubernetes quantity", "v")
+
+
 def test_a_budget_whose_amount_cannot_be_read_is_still_there():
     budget = read(kinds.BUDGETS, spec={"minAvailable": "many"})
     assert budget.unreadable and (budget.full_name, budget.labels) == ("a/odd", {"app": "web"})

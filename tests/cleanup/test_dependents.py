@@ -1,5 +1,8 @@
 """What is protected protects its owners and its Namespace, whatever the kinds in between."""
 
+import socket
+
+from app.cleanup.limits import TimeShare
 from app.cleanup.protection import KEEP
 from app.sandbox import manifests
 from tests.support.cleanups import apply, clean, items, outcomes, preview, reaper_config, reaper_where
@@ -56,6 +59,7 @@ async def test_every_rule_spares_an_owner_at_any_depth(cluster, api):
     kept = await cluster.finished_pod("kept", ago=7200, annotations=EXPIRED, labels=labels)
     free = await cluster.finished_pod("free", ago=7200, annotations=EXPIRED, labels=labels)
     between = await cluster.create(account("between", owner=kept))
+    between = await cluster.create(manifests.config_map("further", owner=between))
     await cluster.create(manifests.manifest("v1", "Secret", "key", owner=between, annotations=KEPT))
     await cluster.create(account("lapsed", owner=free, annotations={KEEP: "2020-01-01"}))
     parent = {"kind": "cm", "nameLabel": "parent"}
@@ -83,6 +87,87 @@ async def test_a_list_that_fails_halts_the_reaper_until_it_works(cluster, proxy,
     assert await cluster.exists(expired)
     fault.remove()
     await cluster.wait_gone(expired)
+
+
+async def test_a_broken_conversion_webhook_keeps_only_the_namespaces_that_need_it(cluster, api, eventually):
+    group = f"{cluster.id}.example.com"
+    crd = await cluster.run(manifests.crd(group, "Widget"))
+    spaces = [await cluster.add_namespace() for _ in range(4)]  # enough for a list of the whole cluster
+    for space in spaces:
+        await cluster.create(manifests.config_map(space, namespace=space, annotations=EXPIRED))
+    await cluster.create(manifests.manifest(f"{group}/v1", "Widget", "odd", namespace=spaces[0]))
+    [old] = crd["spec"]["versions"]
+    rule = ttl("cm", *spaces)
+
+    async def doubted():
+        previewed = await preview(api, rule)
+        return previewed["warnings"] and previewed
+
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        url = f"https://127.0.0.1:{deaf.getsockname()[1]}"
+        webhook = {"conversionReviewVersions": ["v1"], "clientConfig": {"url": url}}
+        versions = [old, old | {"name": "v2", "storage": False}]
+        conversion = {"strategy": "Webhook", "webhook": webhook}
+        await cluster.patch(crd, {"spec": {"versions": versions, "conversion": conversion}})
+        warning = (await eventually(doubted))["warnings"][0]
+        found = await items(api, await clean(api, rule))
+
+    assert warning.startswith(f"Nothing is deleted in {spaces[0]}, because protected widgets.{group}")
+    assert [found[space]["outcome"] for space in spaces] == ["kept", "deleted", "deleted", "deleted"]
+    assert found[spaces[0]]["reason"] == "Unknown" and "conversion webhook" in found[spaces[0]]["message"]
+
+
+async def test_an_unavailable_api_is_named_and_stops_nothing(cluster, proxy, serve, eventually):
+    group = f"{cluster.id}.example.com"
+    spec = {"group": group, "version": "v1", "groupPriorityMinimum": 1, "versionPriority": 1}
+    spec["service"] = {"namespace": cluster.namespace, "name": "missing"}
+    await cluster.create(
+        manifests.manifest("apiregistration.k8s.io/v1", "APIService", f"v1.{group}", spec=spec)
+    )
+    spaces = [await cluster.add_namespace() for _ in range(4)]
+    for space in spaces:
+        await cluster.create(manifests.config_map(space, namespace=space, annotations=EXPIRED))
+    api = await serve(kubeconfig=proxy.kubeconfig)
+
+    async def warnings():
+        return (await preview(api, ttl("cm", *spaces)))["warnings"]
+
+    [warning] = await eventually(warnings)
+    assert warning.startswith("These APIs are unavailable") and warning.endswith(f"{group}/v1")
+    assert (await clean(api, ttl("cm", *spaces)))["counts"] == {"deleted": 4}
+    assert not proxy.seen(path="/clusterroles$")  # an object in a namespace cannot own one
+
+
+async def test_an_old_copy_of_keep_does_not_keep_a_namespace(cluster, api, eventually):
+    space = await cluster.add_namespace(annotations=EXPIRED)
+    web = manifests.deployment("web", 0, namespace=space)
+    web["metadata"]["annotations"] = KEPT
+    web = await cluster.run(web)
+    await cluster.patch(web, {"metadata": {"annotations": {KEEP: None}}})
+    [replica_set] = await cluster.list("apps/v1/ReplicaSet", space)
+    assert KEEP in replica_set["metadata"]["annotations"]
+
+    async def is_due():
+        return (await preview(api, ttl("ns", space)))["counts"] == {"wouldDelete": 1}
+
+    async def is_going():
+        return "deletionTimestamp" in (await cluster.refresh(manifests.namespace(space)))["metadata"]
+
+    await eventually(is_due)
+    await api.post("/v1/cleanups", json={"rule": ttl("ns", space), "dryRun": False})
+    await eventually(is_going)
+
+
+def test_lists_that_follow_each_other_take_a_tenth_of_the_time_and_rare_ones_cost_no_rest():
+    share, now, rests = TimeShare(), 0.0, []
+    for _ in range(100):
+        share.spend(now, now + 2)
+        rests.append(share.rest(now + 2))
+        now += 2 + rests[-1]
+    assert rests[:3] == [0, 0, 0] and rests[-1] == 18
+    share.spend(now + 60, now + 62)
+    assert share.rest(now + 62) == 0
 
 
 async def test_an_idle_owner_stays_while_an_exempt_object_cannot_be_listed(cluster, proxy, serve):

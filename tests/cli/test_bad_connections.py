@@ -58,6 +58,19 @@ def test_another_server_at_the_address_is_named_as_such(scripted):
     assert "did not answer as Caretaker does" in result.stderr
 
 
+def test_status_names_what_cannot_be_read(scripted):
+    service = {
+        "version": "1",
+        "cluster": "c",
+        "identity": "i",
+        "leader": True,
+        "readOnly": False,
+        "caches": [],
+    }
+    scripted.answers += [(200, service | {"unreadable": ["Pod a/odd cannot be read: why."]})]
+    assert "warning: Pod a/odd cannot be read: why." in scripted.run("status").stdout
+
+
 def test_every_page_of_a_preview_is_shown(scripted):
     preview = drain("succeeded", id="cleanup-abc123", counts={"wouldDelete": 2}, remaining=0)
     pages = [{"items": [{"name": "first"}], "next": "c+1"}, {"items": [{"name": "second"}], "next": None}]

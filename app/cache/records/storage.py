@@ -2,6 +2,7 @@
 
 from app.cache.records.base import Record, Wire, WireObject, share
 from app.cache.records.pods import NodeSelectorTerm, NodeTerms
+from app.kube.quantities import units
 
 
 class Claim(Record, frozen=True):
@@ -9,8 +10,8 @@ class Claim(Record, frozen=True):
     volume: str
     storage_class: str
     phase: str
-    requested: str
-    capacity: str
+    requested: int  # bytes
+    capacity: int | None
 
 
 class _Storage(Wire, frozen=True):
@@ -39,14 +40,21 @@ class WireClaim(WireObject[Claim], frozen=True):
 
     def compact(self) -> Claim:
         spec, status = self.spec, self.status
+        requested, capacity, fault = 0, None, ""
+        try:
+            requested = units(spec.resources.requests.storage or "0")
+            capacity = units(status.capacity.storage) if status.capacity.storage else None
+        except ValueError as error:  # caught here, so that a drain still knows its volume
+            fault = str(error)
         return Claim(
             *self.common(),
             access_modes=share(spec.access_modes),
             volume=spec.volume_name,
             storage_class=share(spec.storage_class_name),
             phase=share(status.phase),
-            requested=share(spec.resources.requests.storage),
-            capacity=share(status.capacity.storage),
+            requested=requested,
+            capacity=capacity,
+            unreadable=fault,
         )
 
 

@@ -60,6 +60,9 @@ class Idle(KubeRule):
         ]
         return [*writes, Right("get", API_GROUP, "idleleases")]
 
+    def heeds(self, dependent: Record, view: View) -> bool:
+        return True  # a lease may pin it at any moment
+
     def judge(self, record: Record, view: View, now: datetime) -> Verdict:
         leases = leases_over(record, view)  # all that would be affected must agree
         if not leases or any(lease.spec.exempt for lease in leases):

@@ -62,6 +62,9 @@ class UnregisteredApps(KubeRule):
     def stage(self, resource: str) -> int:
         return list(_KINDS).index(resource)
 
+    def heeds(self, dependent: Record, view: View) -> bool:
+        return bool(view.app_id(dependent))
+
     def judge(self, record: Record, view: View, now: datetime) -> Verdict:
         app_id = view.app_id(record)
         if app_id is None:
