@@ -28,7 +28,7 @@ class ExternalReconciler:
     def __init__(self, index: AppIndex, client: KubeClient, prober: Prober, events: Events) -> None:
         self._actor = Actor(events, "caretaker", "externalApp")
         self._index = index
-        self._client = client
+        self._client = client.bulk()  # hundreds of apps at once must not hold up the callers' access checks
         self._prober = prober
         self._stores: tuple[Store[Record], ...] = (index.registry, index.own_services, index.own_slices)  # type: ignore[assignment]
 

@@ -146,8 +146,6 @@ class Cache:
                 self._client.stores[kind.resource].remove(store)
                 task.cancel()
 
-    keep, hold = watch, watching
-
 
 def staleness(*stores: Store[Any]) -> str | None:
     return next((why for store in stores if (why := store.staleness)), None)

@@ -22,15 +22,15 @@ _READ_HOLDS_FOR = 30.0
 class Cluster:
     def __init__(self, cache: Cache) -> None:
         self.cache = cache
-        self.nodes = cache.keep(kinds.NODES)
-        self.pods = cache.keep(kinds.PODS)
-        self.budgets = cache.keep(kinds.BUDGETS)
-        self.daemon_sets = cache.keep(kinds.DAEMON_SETS)
-        self.deployments = cache.keep(kinds.DEPLOYMENTS)
-        self.replica_sets = cache.keep(kinds.REPLICA_SETS)
-        self.stateful_sets = cache.keep(kinds.STATEFUL_SETS)
-        self.autoscalers = cache.keep(kinds.AUTOSCALERS)
-        self.claims = cache.keep(kinds.CLAIMS)
+        self.nodes = cache.watch(kinds.NODES)
+        self.pods = cache.watch(kinds.PODS)
+        self.budgets = cache.watch(kinds.BUDGETS)
+        self.daemon_sets = cache.watch(kinds.DAEMON_SETS)
+        self.deployments = cache.watch(kinds.DEPLOYMENTS)
+        self.replica_sets = cache.watch(kinds.REPLICA_SETS)
+        self.stateful_sets = cache.watch(kinds.STATEFUL_SETS)
+        self.autoscalers = cache.watch(kinds.AUTOSCALERS)
+        self.claims = cache.watch(kinds.CLAIMS)
         self.volumes = cache.watch_if_allowed(kinds.VOLUMES)
         self.ownership_refusal: str | None = None  # why a surge last failed to give a Deployment's count back
         self.workload_stores = (self.deployments, self.replica_sets, self.stateful_sets)
