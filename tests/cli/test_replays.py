@@ -36,7 +36,7 @@ async def test_a_replay_is_named_and_shows_how_things_are_now(cluster, api, care
     assert await cluster.exists(old)
 
 
-def test_a_replay_succeeds_unless_the_node_is_known_to_be_open(scripted):
+def test_a_replay_succeeds_if_the_node_is_cordoned_gone_or_not_the_callers_to_read(scripted):
     for answer, words in (
         ((200, {"cordoned": True, "podCount": 2}), "It is now cordoned, with 2 pods."),
         ((404, {"title": "Not found", "status": 404}), "It no longer exists."),
@@ -45,6 +45,12 @@ def test_a_replay_succeeds_unless_the_node_is_known_to_be_open(scripted):
         scripted.answers += [(202, REPLAY), answer]
         result = scripted.run("drain", "a", "--idempotency-key=once")
         assert (result.exit_code, words in result.stdout) == (0, True), result.output
+
+
+def test_a_replay_fails_if_reading_the_node_fails(scripted):
+    scripted.answers += [(202, REPLAY), (500, {"title": "Internal error", "status": 500})]
+    result = scripted.run("drain", "a", "--idempotency-key=once")
+    assert (result.exit_code, "Run the command again" in result.output) == (1, True), result.output
 
 
 def test_the_commands_own_second_try_is_no_replay(scripted):

@@ -150,17 +150,15 @@ def _report_drained(output: Output, node: Json) -> None:
 
 async def _report_replayed(client: Client, output: Output, drain: Json) -> None:
     """Show the nodes as they are now. An open one fails the command, since a script would go on to reboot it."""
-    open_nodes = 0
+    open_nodes = unread = 0
     for node in drain["nodes"]:
         past = "was drained then" if node["state"] == "succeeded" else "was not drained"
         try:
             view = await client.get(f"/v1/nodes/{node['name']}")
         except CommandError as error:
-            present = (
-                "It no longer exists."
-                if error.problem.get("status") == 404
-                else f"Its present state is unknown: {error}"
-            )
+            status = error.problem.get("status")
+            unread += status not in (403, 404)  # a caller who may not read nodes could never succeed
+            present = "It no longer exists." if status == 404 else f"Its present state is unknown: {error}"
         else:
             open_nodes += not view["cordoned"]
             state = "cordoned" if view["cordoned"] else "uncordoned"
@@ -169,4 +167,7 @@ async def _report_replayed(client: Client, output: Output, drain: Json) -> None:
     reports.require_success(output, drain)
     if open_nodes:
         output.error("Not every node is still cordoned. To drain again, use a new --idempotency-key.")
+    elif unread:
+        output.error("Not every node is known to be cordoned still. Run the command again.")
+    if open_nodes or unread:
         raise typer.Exit(1)
