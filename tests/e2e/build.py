@@ -106,6 +106,9 @@ def first_release_source() -> None:
     archive = WORK / "first-release.tar"
     run("git", "archive", f"--output={archive}", FIRST_RELEASE, cwd=ROOT)
     shutil.unpack_archive(archive, FIRST_RELEASE_SOURCE)
+    # Its chart allows two minutes for a start, which is too little for emulation on a busy host.
+    template = FIRST_RELEASE_SOURCE / "helm/caretaker/templates/deployment.yaml"
+    template.write_text(template.read_text().replace("failureThreshold: 60", "failureThreshold: 150"))
 
 
 def unpack_images() -> None:

@@ -82,7 +82,7 @@ spec:
           startupProbe:
             httpGet: {path: /healthz, port: api, scheme: {{ $scheme }}}
             periodSeconds: 2
-            failureThreshold: 60
+            failureThreshold: 150  # five minutes, for a node that is short of CPU
           livenessProbe:
             httpGet: {path: /healthz, port: api, scheme: {{ $scheme }}}
             timeoutSeconds: 5
