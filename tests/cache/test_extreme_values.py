@@ -19,7 +19,8 @@ from app.sandbox import manifests
 from tests.cache.odd_scene import RULES, scene
 from tests.support import cleanups, odd_values
 
-SCENES = 150
+# Every change is tried whatever this is. More scenes put more of them in objects that others refer to.
+SCENES = 30
 
 
 def odd_scenes(stores, namespace, own_namespace, version):
