@@ -2,8 +2,10 @@
 
 import socket
 
-from app.cleanup.limits import TimeShare
+from app.cleanup.limits import Sightings, TimeShare
+from app.cleanup.pipeline import Pipeline
 from app.cleanup.protection import KEEP
+from app.cleanup.rules.missing_parent import MissingParent
 from app.sandbox import manifests
 from tests.support.cleanups import apply, clean, items, outcomes, preview, reaper_config, reaper_where
 from tests.support.idle import idle_rule, register
@@ -71,6 +73,14 @@ async def test_every_rule_spares_an_owner_at_any_depth(cluster, api):
     ):
         rule["namespaces"] = [cluster.namespace]
         assert await outcomes(api, await preview(api, rule)) == {"kept": "kept", "free": "wouldDelete"}
+
+    # An owned object that protects nothing is not held in memory, since a cluster may have one for each pod.
+    await cluster.create(manifests.manifest("v1", "LimitRange", "leaf", owner=free, spec={"limits": []}))
+    dependencies = api.service.services.cleanups._dependencies
+    async with Pipeline(MissingParent.model_validate(rule), dependencies, Sightings()).opened() as pipeline:
+        await pipeline.survey()
+        held = {record.name for store in pipeline.target.graph.others for record in store}
+    assert "between" in held and "leaf" not in held
 
     found = await items(api, await clean(api, rule))
     assert found["kept"]["reason"] == "Protected" and "Secret key" in found["kept"]["message"]
