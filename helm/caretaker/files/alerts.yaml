@@ -29,6 +29,19 @@ groups:
         annotations:
           summary: A {{ $labels.kind }} has failed in the last 30 minutes.
           runbook_url: docs/running/runbook.md#caretakeroperationsfailing
+      - alert: CaretakerMaintenanceFailed
+        expr: sum(increase(caretaker_operations_total{kind="maintenance",state="failed"}[1h])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: A maintenance has failed in the last hour, and may have left a node cordoned.
+          runbook_url: docs/running/runbook.md#caretakermaintenancefailed
+      - alert: CaretakerMaintenanceNotAccepted
+        expr: max(caretaker_maintenances{state="unaccepted"}) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: An applied Maintenance has waited for 15 minutes to be accepted.
+          runbook_url: docs/running/runbook.md#caretakermaintenancenotaccepted
       - alert: CaretakerReaperHalted
         expr: max by (reaper) (caretaker_reaper_halted) == 1
         for: 15m
