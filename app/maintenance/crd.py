@@ -153,6 +153,13 @@ def crd() -> Schema:
         "type": "object",
         "description": "Takes nodes out of service a few at a time, acts on each, and puts it back.",
         "required": ["spec"],
+        # A node's holder is known by its id, so a maintenance must not pass for a drain.
+        "x-kubernetes-validations": [
+            {
+                "rule": "!self.metadata.name.matches('^drain-[0-9a-f]{12,}$')",
+                "message": "metadata.name: names of this form are the ids of drains",
+            }
+        ],
         "properties": {
             "metadata": {"type": "object", "properties": {"name": {"type": "string", "maxLength": 63}}},
             "spec": _spec(),

@@ -29,9 +29,7 @@ from app.records.salvage import Fields
 from app.settings import Settings
 
 MAINTENANCES = Resource(GROUP, "v1", "maintenances", "Maintenance", namespaced=False)
-INSTALLATION = (
-    f"{GROUP}/installation"  # the annotation that gives an applied one to the service in a namespace
-)
+INSTALLATION = f"{GROUP}/installation"  # an annotation: the namespace of the service that is to take it
 OWN_NAME = "maintenance-[0-9a-f]{12}([0-9a-f]{8})?"  # the ids that the service makes
 AUTHOR = "applied manifest"  # Kubernetes keeps no record of who made an object
 

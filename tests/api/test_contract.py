@@ -55,7 +55,16 @@ async def make_scene(api, cluster, eventually):
     for name in ("web", "spare"):
         (await api.put(f"/v1/idle-leases/{name}", json=lease)).raise_for_status()
         (await api.put(f"/v1/tenants/{cluster.namespace}/apps/{name}", json={})).raise_for_status()
+    # Its node has been released, so that a repeat of the release succeeds.
+    borrowed = await cluster.add_node()
+    location = (await api.post("/v1/maintenances", json={"nodes": [borrowed]})).headers["Location"]
+
+    async def released():
+        return (await api.post(f"{location}/nodes/{borrowed}/release")).is_success
+
+    await eventually(released)
     ids = {
+        "maintenances": (await api.get(location, params={"wait": "60s"})).json()["id"],
         "drains": await finished("/v1/drains", {"nodes": [drained]}),
         "cleanups": await finished("/v1/cleanups", {"reaper": "finished"}),
         "nodes": cordoned,
@@ -63,7 +72,8 @@ async def make_scene(api, cluster, eventually):
         "idle-leases": "web",
         "tenants": "web",
     }
-    return {"ids": ids, "drained": drained, "namespace": cluster.namespace, "selector": cluster.selector}
+    nodes = {"drained": drained, "borrowed": borrowed}
+    return {"ids": ids, **nodes, "namespace": cluster.namespace, "selector": cluster.selector}
 
 
 def command(url, token):

@@ -8,12 +8,14 @@ import yaml
 
 from app.cleanup.rule import KubeRule
 from app.cleanup.rules import RULES
+from app.maintenance.policy import BINDINGS
+from app.maintenance.policy import NAME as POLICY
 from app.records.install import crds
 from app.sandbox import manifests
 from app.sandbox.client import ApiError
 from tests.helm import scenes
 from tests.helm.chart import CHART, NAMESPACE, READ, container, rights, variables
-from tests.support import cleanups, drains, idle, surges
+from tests.support import applied, cleanups, drains, idle, surges
 from tests.support.cluster import is_ready
 from tests.support.rule_examples import example_of
 from tests.support.waiting import eventually
@@ -108,7 +110,7 @@ async def test_drains_cleanups_apps_and_caller_roles_work_with_the_default_right
     async def statuses(user):
         headers = {"Authorization": f"Bearer {cluster.sandbox.token(user)}"}
         lists = ("drains", "cleanups", "reapers", "nodes", "idle-leases", "apps", "volume-types", "status")
-        reads = [await api.get(f"/v1/{path}", headers=headers) for path in lists]
+        reads = [await api.get(f"/v1/{path}", headers=headers) for path in (*lists, "maintenances")]
         writes = [
             await api.put(shop, json={}, headers=headers),
             await api.delete(shop, headers=headers),
@@ -124,6 +126,36 @@ async def test_drains_cleanups_apps_and_caller_roles_work_with_the_default_right
     assert await statuses("nobody") == [{403}, {403}, {403}]
     assert await statuses("viewer") == [{"ok"}, {403}, {403}]
     assert await statuses("operator") == [{"ok"}, {"ok"}, {403}]
+    await release.assert_rights_sufficed()
+
+
+async def test_maintenances_work_with_the_rendered_rights_roles_and_policy(cluster, release, tmp_path):
+    job = {"namespace": cluster.namespace, "spec": {"containers": [{"name": "main", "image": "tool"}]}}
+    operator = [{"kind": "User", "name": "operator"}]
+    rbac = {"operators": operator, "viewers": [{"kind": "User", "name": "viewer"}]}
+    config = {"actions": {"patch": {"job": job}, "wipe": {"job": job}}}
+    await release.apply("install", {"config": config, "rbac": rbac | {"actionUsers": {"patch": operator}}})
+    api, node, name = await release.serve(), await cluster.add_node(), cluster.unique("m")
+    await applied.until_in_force(await cluster.get(f"{BINDINGS.api_version}/{BINDINGS.kind}", POLICY))
+    author, viewer = (
+        applied.Kubectl(cluster, tmp_path, cluster.sandbox.kubeconfig_for(user))
+        for user in ("operator", "viewer")
+    )
+
+    refusal = await author.refused("apply", manifest=applied.maintenance(name, nodes=[node], action="wipe"))
+    assert "may not use actions" in refusal
+    manifest = applied.maintenance(name, nodes=[node], action="patch")
+    assert "forbidden" in await viewer.refused("apply", manifest=manifest)
+    await author.ok("apply", manifest=manifest)
+    (pod,) = await eventually(lambda: cluster.pods_on(node))
+    await cluster.finish(await cluster.wait_ready(pod))
+    await viewer.ok("wait", "--for=condition=Complete", "--timeout=60s", f"maintenance/{name}")
+    await author.ok("delete", "maintenance", name)
+
+    posted = await api.post("/v1/maintenances", json={"nodes": [node], "action": "wipe", "paused": True})
+    assert (await api.post(f"{posted.headers['Location']}/cancel")).is_success
+    assert (await api.get(f"{posted.headers['Location']}?wait=45s")).json()["state"] == "cancelled"
+    assert (await api.get("/v1/status")).json()["disabledFeatures"] == []
     await release.assert_rights_sufficed()
 
 

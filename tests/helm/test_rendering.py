@@ -17,6 +17,7 @@ from app.cleanup.rules import RULES
 from app.cloud.config import CloudConfig
 from app.config import Config, load_config
 from app.config.chart import generated_files
+from app.maintenance.config import ActionConfig, JobAction, PrometheusConfig, WebhookAction
 from tests.helm.chart import CHART, READ, ROOT, HelmError, container, rights
 from tests.support.rule_examples import example_of
 
@@ -87,6 +88,11 @@ def test_schema_knows_the_keys_and_rules_that_the_service_does():
     assert set(config) == keys(Config)
     assert set(config["apps"]["properties"]) == keys(AppsConfig)
     assert set(config["cloud"]["properties"]) == keys(CloudConfig)
+    action = config["actions"]["additionalProperties"]["properties"]
+    assert set(action) == keys(ActionConfig)
+    assert set(action["job"]["properties"]) == keys(JobAction)
+    assert set(action["webhook"]["properties"]) == keys(WebhookAction)
+    assert set(config["prometheus"]["properties"]) == keys(PrometheusConfig)
     assert set(reaper) == keys(ReaperConfig)
     assert set(reaper["rule"]["properties"]) == keys(*RULES.values())
     assert set(reaper["rule"]["properties"]["type"]["enum"]) == set(RULES)
@@ -140,6 +146,8 @@ def test_big_numbers_arrive_as_written(rendered_config):
         (rule_values("type: ttl, kinds: [Widget.example.com]"), "plural.group"),
         ("env: [{name: CARETAKER_READ_ONLY, value: 'true'}]", "CARETAKER_READ_ONLY"),
         ("env: [{name: CARETAKER_METRICS_AUTH, value: kubernetes}]", "metrics.requireToken"),
+        ("rbac: {actionUsers: {rebot: []}}", "rebot"),
+        ("config: {actions: {reboot: {jobs: {}}}}", "jobs"),
         ("ingress: {enabled: true}", "ingress.hosts"),
         ("ingress: {ingressClass: edge}", "ingressClass"),
         ("commonLabels: {team: 7}", "commonLabels"),

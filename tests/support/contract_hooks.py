@@ -26,7 +26,8 @@ def _real_parameters(case):
     if _operation_id(case) in ("deleteIdleLease", "unregisterApp"):  # the others still need theirs
         return {"tenant": SCENE["namespace"], "id": "spare", "name": "spare"}
     real = SCENE["ids"][case.path.split("/")[2]]
-    return {"tenant": SCENE["namespace"], "id": real, "name": real}
+    name = SCENE["borrowed"] if _operation_id(case) == "releaseNode" else real
+    return {"tenant": SCENE["namespace"], "id": real, "name": name}
 
 
 def _in_own_namespace(value):
@@ -45,7 +46,14 @@ def _in_own_namespace(value):
 def _one_way(case):
     """The document cannot say "either, not both" in a way that generators take well."""
     body = dict(case.body)
-    if case.path.startswith("/v1/drains") and (body.get("nodes") or not body.get("nodeSelector")):
+    if case.path in ("/v1/maintenances", "/v1/maintenances/plan"):
+        # Paused, so that it does not take the node from the drains.
+        body |= {"action": "none", "by": None, "pauseWhileAlerts": None, "paused": True}
+    if (
+        case.path.startswith(("/v1/drains", "/v1/maintenances"))
+        and "{" not in case.path
+        and (body.get("nodes") or not body.get("nodeSelector"))
+    ):
         return body | {"nodes": body.get("nodes") or [SCENE["drained"]], "nodeSelector": None}
     if case.path == "/v1/cleanups":
         return body | {"reaper": None if body.get("rule") else SCENE["ids"]["reapers"]}
