@@ -62,9 +62,13 @@ from app.kube.discovery import Discovery
 from app.kube.errors import WriteRefused
 from app.kube.resources import Resource
 from app.kube.transport import Transport
+from app.maintenance.actions.runner import Actions
+from app.maintenance.alerts import AlertGate
 from app.maintenance.crd import crd
 from app.maintenance.intake import Intake
 from app.maintenance.misapplied import Misapplied
+from app.maintenance.roll.executor import MaintenanceExecutor
+from app.maintenance.roll.fleet import Fleet
 from app.maintenance.service import MaintenanceService
 from app.maintenance.store import MAINTENANCES, MaintenanceStore
 from app.operations.expiry import Retention, expire
@@ -153,8 +157,12 @@ class _Assembly:
     def maintenances(self, config: Config, cluster: Cluster, drains: DrainService) -> MaintenanceService:
         settings = self.settings
         store = MaintenanceStore(self.client, self.cache, settings, self.clock)
+        fleet = Fleet(store, drains, cluster, AlertGate(config.prometheus), self.worker_client, self.clock)
+        actions = Actions(config.actions, self.cache, self.worker_client, settings.namespace, self.clock)
+        self.execute(store, MaintenanceExecutor(fleet, actions, self.metrics, read_only=settings.read_only))
+        drains.holds.add_maintenances(fleet.held, store.documents)
         service = MaintenanceService(
-            store, cluster.nodes, self.metrics, config.actions, has_prometheus=config.prometheus is not None
+            store, fleet, self.metrics, config.actions, has_prometheus=config.prometheus is not None
         )
         if not settings.read_only:  # they are cluster-wide, where a read-only service has no right to write
             intake = Intake(service, self.record_client, self.events, settings.max_unfinished_operations)

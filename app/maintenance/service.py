@@ -8,14 +8,15 @@ import structlog
 from app.cache import kinds, live
 from app.cache.cache import require_fresh
 from app.cache.records.nodes import Node
-from app.cache.store import Store
 from app.common.metrics import Metrics, Samples
 from app.common.models import suggest
 from app.common.problems import Invalid, NotFound, ProblemError
 from app.drain.models import MAX_NODES
 from app.kube.selectors import parse_selector
 from app.maintenance.config import BUILT_IN_ACTIONS
-from app.maintenance.models import Maintenance, MaintenanceNode, MaintenanceRequest, Release
+from app.maintenance.models import Maintenance, MaintenanceNode, MaintenancePlan, MaintenanceRequest, Release
+from app.maintenance.roll.fleet import Fleet
+from app.maintenance.roll.plan import plan_roll
 from app.maintenance.status import MOST_NAME_BYTES
 from app.maintenance.store import MaintenanceStore
 from app.operations.models import Progress
@@ -41,14 +42,15 @@ class MaintenanceService:
     def __init__(
         self,
         store: MaintenanceStore,
-        nodes: Store[Node],
+        fleet: Fleet,
         metrics: Metrics,
         actions: Collection[str],
         *,
         has_prometheus: bool,
     ) -> None:
         self.store = store
-        self._nodes = nodes
+        self._fleet = fleet
+        self._nodes = fleet.cluster.nodes
         self._actions = (*BUILT_IN_ACTIONS, *actions)
         self._has_prometheus = has_prometheus
         metrics.computed("maintenances", "Maintenances that have not ended.", ["state"], self._count)
@@ -64,6 +66,10 @@ class MaintenanceService:
         return await self.store.if_on().accept(
             user, key, is_same, lambda name: self.build(name, request, user, trigger=trigger)
         )
+
+    async def plan(self, request: MaintenanceRequest) -> MaintenancePlan:
+        await require_fresh(self.store.if_on().documents)
+        return await plan_roll(request, await self.check(request), self._fleet)
 
     async def build(
         self, name: str, request: MaintenanceRequest, user: str, *, trigger: str | None = None

@@ -8,7 +8,7 @@ from app.api.access import authorizer, caller, guarded_router, needs, refuse_if_
 from app.api.routes.operations import IdempotencyKey, accepted, add_life_cycle
 from app.api.services import services
 from app.common.models import Name
-from app.maintenance.models import Maintenance, MaintenanceRequest, ReleaseRequest
+from app.maintenance.models import Maintenance, MaintenancePlan, MaintenanceRequest, ReleaseRequest
 from app.maintenance.service import MaintenanceService
 
 router = guarded_router("Maintenances")
@@ -64,6 +64,13 @@ async def start_maintenance(
     maintenance = await service.start(body, caller(request).name, key)
     response.headers["Location"] = f"/v1/maintenances/{maintenance.id}"
     return maintenance
+
+
+@router.post("/maintenances/plan", **needs("get", "maintenances", errors=(404,)))
+async def plan_maintenance(request: Request, body: MaintenanceBody) -> MaintenancePlan:
+    """The order of the nodes, the verdict on each, and what would stop the roll. Nothing is changed."""
+    async with services(request).capacity.plans:
+        return await services(request).maintenances.plan(body)
 
 
 @router.post("/maintenances/{id}/pause", **_CHANGE)

@@ -68,6 +68,7 @@ class Roll:
         for entry in self._queued():
             if why := why_left_out(entry, fleet.node(entry.name), self._request.node_selector):
                 self._report.move(entry, "skipped", why)
+                await self._taints.remove([entry.name])
         if not (queued := self._queued()):
             return "More nodes have failed than maxFailures allows." if maintenance.has_failed else ""
         if why := fleet.why_resting(maintenance):
