@@ -159,12 +159,13 @@ class _Assembly:
         store = MaintenanceStore(self.client, self.cache, settings, self.clock)
         fleet = Fleet(store, drains, cluster, AlertGate(config.prometheus), self.worker_client, self.clock)
         actions = Actions(config.actions, self.cache, self.worker_client, settings.namespace, self.clock)
-        self.execute(store, MaintenanceExecutor(fleet, actions, self.metrics, read_only=settings.read_only))
+        executor = MaintenanceExecutor(fleet, actions, self.metrics)
         drains.holds.add_maintenances(fleet.held, store.documents)
         service = MaintenanceService(
             store, fleet, self.metrics, config.actions, has_prometheus=config.prometheus is not None
         )
         if not settings.read_only:  # they are cluster-wide, where a read-only service has no right to write
+            self.execute(store, executor)
             intake = Intake(service, self.record_client, self.events, settings.max_unfinished_operations)
             self.leadership.add_duty("applied maintenances", intake.run)
         return service

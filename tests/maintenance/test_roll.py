@@ -194,7 +194,7 @@ async def test_limits_count_what_others_do(api, cluster):
 
     async def held_by_a_drain():
         pool = Pool(cluster)
-        a, b = await pool.add(2)
+        a, _ = await pool.add(2)
         await pool.pod(a, stop_seconds="never")
         drain = await drains.start(api, a)
         roll = await Roll.start(api, pool)

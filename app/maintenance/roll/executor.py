@@ -35,10 +35,9 @@ class TooManyFailures(ProblemError):
 
 
 class MaintenanceExecutor:
-    def __init__(self, fleet: Fleet, actions: Actions, metrics: Metrics, *, read_only: bool) -> None:
+    def __init__(self, fleet: Fleet, actions: Actions, metrics: Metrics) -> None:
         self._fleet = fleet
         self._actions = actions
-        self._read_only = read_only
         self._reports: dict[str, RollReport] = {}
         self._taints: dict[str, SoftTaints] = {}  # each remembers what its run has left to undo
         metrics.computed(
@@ -52,7 +51,7 @@ class MaintenanceExecutor:
         )
 
     def may_start(self, operation: Maintenance) -> bool:
-        return not self._read_only  # it stays stored, and goes on when the service may write again
+        return True  # the limits apply to each node, not to a maintenance as a whole
 
     async def execute(self, run: Run[Maintenance]) -> None:
         maintenance = run.operation
