@@ -150,9 +150,12 @@ class _Assembly:
                 store, cluster, self.worker_client, self.discovery, self.metrics, self.settings, self.clock
             ),
         )
-        return DrainService(
+        service = DrainService(
             store, cluster, self.client.fenced(self._refuse_if_read_only), self.events, self.clock
         )
+        service.blockers.expose(self.metrics)
+        self.leadership.add_duty("undrainable workloads", service.blockers.keep_watch)
+        return service
 
     def maintenances(self, config: Config, cluster: Cluster, drains: DrainService) -> MaintenanceService:
         settings = self.settings

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import functools
 from collections.abc import Callable, Coroutine
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 from fastapi import APIRouter, Request, Response
 from fastapi.routing import APIRoute
@@ -22,6 +22,9 @@ from app.kube.reviews import Authorize, PathRight, Right
 
 API_GROUP = "api.caretaker.internal"
 
+F = TypeVar("F")
+_UNHURRIED: set[object] = set()
+
 
 def needs(verb: str, resource: str, *, errors: tuple[int, ...] = ()) -> dict[str, Any]:
     """Options for a route: its right, which the OpenAPI document shows too, and its error answers."""
@@ -31,13 +34,19 @@ def needs(verb: str, resource: str, *, errors: tuple[int, ...] = ()) -> dict[str
     }
 
 
+def sets_own_deadlines(endpoint: F) -> F:
+    """For a read that may rightly take long, which must not be taken for a hanging API server."""
+    _UNHURRIED.add(endpoint)
+    return endpoint
+
+
 class _GuardedRoute(APIRoute):
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()
         declared = (self.openapi_extra or {})["x-right"]  # a route that names none cannot be added
         verb, resource = declared["verb"], declared["resource"]
         parameters, has_body = query_parameters(self), takes_body(self)
-        sets_own_deadlines = "wait" in parameters
+        unhurried = "wait" in parameters or self.endpoint in _UNHURRIED
 
         async def guarded(request: Request) -> Response:
             service = services(request)
@@ -51,7 +60,7 @@ class _GuardedRoute(APIRoute):
             check_input(request, parameters, body, takes_body=has_body)
             if verb not in ("get", "list"):
                 return await _answer_write(request, asyncio.create_task(handle(request), name="write"))
-            async with contextlib.nullcontext() if sets_own_deadlines else read_deadline():
+            async with contextlib.nullcontext() if unhurried else read_deadline():
                 return await handle(request)
 
         return guarded

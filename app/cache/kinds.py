@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Generic
 
 from app.cache.records.base import R_co, Record, WireObject, WireSecret
-from app.cache.records.budgets import WireBudget
+from app.cache.records.budgets import Budget, WireBudget
 from app.cache.records.eno import WireComposition, WireSynthesizer
 from app.cache.records.jobs import WireJob
 from app.cache.records.nodes import WireNode
@@ -57,9 +57,17 @@ def _by_target(autoscaler: Autoscaler) -> Iterable[tuple[str, str, str]]:
     return [(autoscaler.namespace, *autoscaler.target)]
 
 
+def _by_label(budget: Budget) -> Iterable[tuple[str, tuple[str, str] | None]]:
+    """Every pod that it covers has one of these labels. It is under None if its selector asks for none."""
+    for each in budget.selector.requirements if budget.selector else ():
+        if each.operator == "In":
+            return [(budget.namespace, (each.key, value)) for value in each.values]
+    return [(budget.namespace, None)]
+
+
 PODS = Kind(resources.PODS, WirePod, {"node": _by_node, "owner": by_owner})
 NODES = Kind(resources.NODES, WireNode)
-BUDGETS = Kind(resources.BUDGETS, WireBudget)
+BUDGETS = Kind(resources.BUDGETS, WireBudget, {"label": _by_label})
 DAEMON_SETS = Kind(resources.DAEMON_SETS, WireDaemonSet, {"owner": by_owner})
 JOBS = Kind(resources.JOBS, WireJob, {"owner": by_owner})
 DEPLOYMENTS = Kind(resources.DEPLOYMENTS, WireWorkload, {"owner": by_owner})

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from app import __version__
-from app.cli.commands import apps, cleanup, demo, drain, nodes, operations, service
+from app.cli.commands import apps, blockers, cleanup, demo, drain, nodes, operations, service
 from app.cli.kubectl_flags import KubectlStyleCommand
 from app.common.clock import Clock
 
@@ -21,6 +21,7 @@ for command in (
     service.serve,
     demo.demo,
     drain.drain,
+    blockers.blockers,
     cleanup.cleanup,
     apps.apps,
     nodes.cordon,

@@ -57,13 +57,13 @@ def _show_group(output: Output, group: list[Json]) -> None:
     first = group[0]
     label, style = ("Waits", "yellow") if first["waitingHelps"] else ("Blocked", "red")
     output.say(f"\n{label}: {plural(len(group), 'pod')} ({first['reason']})", style)
-    output.say(f"  {_some([each['pod'] or each['node'] for each in group])}")
+    output.say(f"  {some([each['pod'] or each['node'] for each in group])}")
     if objects := [name for each in group for name in each["objects"]]:
-        output.say(f"  Look at {_some(objects)}")
+        output.say(f"  Look at {some(objects)}")
     output.say(f"  {in_flags(first['message'])}")
 
 
-def _some(names: list[str]) -> str:
+def some(names: list[str]) -> str:
     names = list(dict.fromkeys(names))
     more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
     return ", ".join(names[:_MOST_NAMED]) + more

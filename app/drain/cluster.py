@@ -13,10 +13,11 @@ from app.cache.records.workloads import Autoscaler, Workload
 from app.cache.store import Store
 from app.common.times import utcnow
 from app.drain import budgets
-from app.drain.scheduler import NodeUsage, SchedulerModel
+from app.drain.scheduler import NodeUsage, OpenNodes, SchedulerModel
 from app.kube.client import KubeClient
 
 _READ_HOLDS_FOR = 30.0
+_FEW_BUDGETS = 2  # trying each is quicker than the index
 
 
 class Cluster:
@@ -35,14 +36,16 @@ class Cluster:
         self.ownership_refusal: str | None = None  # why a surge last failed to give a Deployment's count back
         self.workload_stores = (self.deployments, self.replica_sets, self.stateful_sets)
         self.surge_stores = (*self.workload_stores, self.budgets, self.autoscalers, self.claims)
-        self._usage = NodeUsage()
-        self.pods.follow(self._usage.on_pod_change)
+        self.usage = NodeUsage()
+        self.pods.follow(self.usage.on_pod_change)
 
     def pods_on(self, node: str) -> list[Pod]:
         return sorted(self.pods.indexed("node", node), key=lambda pod: (pod.namespace, pod.name))
 
-    def scheduler_model(self, draining: Container[str]) -> SchedulerModel:
-        return SchedulerModel(self.nodes, self._usage, draining, self.pinned_volumes)
+    def scheduler_model(
+        self, draining: Container[str], open_nodes: OpenNodes | None = None
+    ) -> SchedulerModel:
+        return SchedulerModel(self.nodes, self.usage, draining, self.pinned_volumes, open_nodes)
 
     def volume_names(self, pod: Pod) -> list[str]:
         """The volumes that its replacement will use too. An ephemeral one goes with its pod."""
@@ -76,7 +79,13 @@ class Cluster:
         return not any(each.deleted_at and each.deleted_at > now for each in self.replicas(pod))
 
     def budgets_of(self, pod: Pod) -> list[Budget]:
-        return budgets.covering(pod, self.budgets.in_namespace(pod.namespace))
+        candidates = self.budgets.in_namespace(pod.namespace)
+        if len(candidates) > _FEW_BUDGETS:
+            labels = (None, *pod.labels.items())
+            candidates = [
+                b for label in labels for b in self.budgets.indexed("label", (pod.namespace, label))
+            ]
+        return budgets.covering(pod, candidates)
 
     def controller_of(self, pod: Pod) -> Workload | None:
         """Its ReplicaSet or StatefulSet."""

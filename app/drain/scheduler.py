@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
-from itertools import chain
+from itertools import chain, compress, islice, tee
 
 from app.cache.records.nodes import Node, Taint
 from app.cache.records.pods import NodeSelectorTerm, Placement, Pod
@@ -11,6 +11,7 @@ from app.cache.records.storage import Volume
 CORDON = Taint("node.kubernetes.io/unschedulable", "NoSchedule")
 
 _Terms = tuple[NodeSelectorTerm, ...]
+_ByLabel = dict[str | None, dict[str | None, list[Node]]]  # by key, then by value
 
 
 class NodeUsage:
@@ -62,6 +63,45 @@ def _satisfies(node: Node, term: NodeSelectorTerm) -> bool:
     )
 
 
+class OpenNodes:
+    """The nodes that could take a pod as things stand. Many forecasts share one search for each shape of pod."""
+
+    def __init__(self, nodes: list[Node], usage: NodeUsage) -> None:
+        self._nodes = nodes
+        self._usage = usage
+        self._found: dict[object, tuple[Placement, Iterator[Node]]] = {}
+        self._free: dict[str, list[int]] = {}  # by resource, for each node
+        self._several_accept: dict[int, bool] = {}  # by placement
+        self.by_label: _ByLabel = {}
+
+    def __call__(self, pod: Pod) -> Iterator[Node]:
+        shape = id(pod.placement), pod.demand
+        placement, found = self._found.get(shape) or (pod.placement, self._search(pod))
+        unread, copy = tee(found)
+        self._found[shape] = placement, unread  # with the placement, so that its id is not used again
+        return copy
+
+    def several_accept(self, pod: Pod) -> bool:
+        """Whether, room aside, a node would take the pod whichever one is drained."""
+        if (key := id(pod.placement)) not in self._several_accept:
+            accepting = (node for node in self._nodes if accepts(node, pod.placement))
+            self._several_accept[key] = len(list(islice(accepting, 2))) == 2
+        return self._several_accept[key]
+
+    def _search(self, pod: Pod) -> Iterator[Node]:
+        enough = [map(amount.__le__, self._free_amounts(name)) for name, amount in pod.demand]
+        roomy = compress(self._nodes, map(all, zip(*enough, strict=True)))
+        return (node for node in roomy if accepts(node, pod.placement))
+
+    def _free_amounts(self, resource: str) -> list[int]:
+        if resource not in self._free:
+            used = self._usage.by_node
+            self._free[resource] = [
+                node.offers(resource) - used.get(node.name, _NOTHING)[resource] for node in self._nodes
+            ]
+        return self._free[resource]
+
+
 class SchedulerModel:
     """The free room outside the nodes being drained, as replacements take it. Use it without awaiting."""
 
@@ -71,7 +111,9 @@ class SchedulerModel:
         usage: NodeUsage,
         draining: Container[str],
         pinned_volumes: Callable[[Pod], list[Volume]] = lambda _: [],
+        open_nodes: OpenNodes | None = None,
     ) -> None:
+        self._open_nodes = open_nodes
         self._pinned_volumes = pinned_volumes
         self._nodes = nodes
         self._usage = usage
@@ -80,13 +122,13 @@ class SchedulerModel:
         # Room only shrinks, so the search for each shape of pod goes on from where it last succeeded.
         self._searches: dict[object, tuple[Node | None, Iterator[Node]]] = {}
         self._has_open_node: dict[object, bool] = {}
-        self._by_label: dict[str | None, dict[str | None, list[Node]]] = {}  # by key, then by value
+        self._by_label: _ByLabel = open_nodes.by_label if open_nodes else {}
 
     def place(self, pod: Pod, *, same_volumes: bool = True) -> bool:
         """Place a pod like this one on the first node that fits it."""
         pins = tuple(volume.node_terms for volume in self._pinned_volumes(pod)) if same_volumes else ()
         shape = (id(pod.placement), pod.demand, pins)
-        node, rest = self._searches.get(shape) or (None, self._able_to_mount(pins))
+        node, rest = self._searches.get(shape) or (None, self._worth_trying(pod, pins))
         if node is None or not self._has_room(node, pod):
             node = next((other for other in rest if self._fits(other, pod)), None)
         self._searches[shape] = node, rest
@@ -104,6 +146,9 @@ class SchedulerModel:
         if key not in self._has_open_node:
             self._has_open_node[key] = any(self._is_open(node, pod) for node in self._able_to_mount([terms]))
         return self._has_open_node[key]
+
+    def _worth_trying(self, pod: Pod, pins: Sequence[_Terms]) -> Iterator[Node]:
+        return self._open_nodes(pod) if self._open_nodes and not pins else self._able_to_mount(pins)
 
     def _able_to_mount(self, pins: Sequence[_Terms]) -> Iterator[Node]:
         """Each local volume names another node, and a search of all nodes for each would take seconds."""

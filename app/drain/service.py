@@ -9,6 +9,7 @@ from app.cache.records.nodes import Node
 from app.common.clock import Clock
 from app.common.problems import Invalid, NotFound
 from app.common.tasks import in_slices
+from app.drain.blockers.service import BlockerReports
 from app.drain.cluster import Cluster
 from app.drain.cordon import CORDON_DRAIN, CORDON_REASON, CORDONED_BY, cordon_note, set_cordon
 from app.drain.holds import Holds
@@ -34,6 +35,7 @@ class DrainService:
         self._clock = clock
         self.store = store
         self.holds = Holds(store)
+        self.blockers = BlockerReports(cluster, client, clock)
         self._cluster = cluster
         self._client = client
 

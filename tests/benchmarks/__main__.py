@@ -6,7 +6,7 @@ from pathlib import Path
 
 import uvloop
 
-from tests.benchmarks import chart, cleanups, drains, failover, forecast, limits, scale
+from tests.benchmarks import blockers, chart, cleanups, drains, failover, forecast, limits, scale
 
 BENCHMARKS = {
     "forecast": forecast.agreement,
@@ -19,8 +19,9 @@ BENCHMARKS = {
     "cache": scale.medium,
     "limits": limits.run,
     "large": scale.large,
+    "blockers": blockers.report,
 }
-USUAL = [name for name in BENCHMARKS if name != "large"]
+USUAL = [name for name in BENCHMARKS if name not in ("large", "blockers")]
 
 
 def main():
@@ -29,16 +30,19 @@ def main():
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--chart", type=Path, metavar="SVG", help="also draw the comparisons")
     parser.add_argument("--row", action="append", choices=limits.ROWS, help="of limits, run only these")
-    parser.add_argument("--scale", type=float, default=1, help="of limits, the share of each load to apply")
+    parser.add_argument(
+        "--scale", type=float, default=1, help="of limits and blockers, the share of each load to apply"
+    )
     arguments = parser.parse_args()
     if unknown := set(arguments.names) - set(BENCHMARKS):
         parser.error(f"no benchmark is called {', '.join(sorted(unknown))}")
     rows = []
     for name in arguments.names or USUAL:
         print(f"{name} ...", flush=True)
-        options = (
-            (arguments.row or limits.ROWS, arguments.scale) if name == "limits" else (arguments.repeats,)
-        )
+        options = {
+            "limits": (arguments.row or limits.ROWS, arguments.scale),
+            "blockers": (arguments.repeats, arguments.scale),
+        }.get(name, (arguments.repeats,))
         rows += uvloop.run(BENCHMARKS[name](*options))
     print("\nMedians", *rows, sep="\n\n")
     if arguments.chart:

@@ -2,13 +2,26 @@
 
 from typing import Annotated
 
-from fastapi import Body, Request, Response
+from fastapi import Body, Query, Request, Response
 
-from app.api.access import API_GROUP, authorizer, caller, guarded_router, needs, refuse_if_read_only
+from app.api.access import (
+    API_GROUP,
+    authorizer,
+    caller,
+    guarded_router,
+    needs,
+    refuse_if_read_only,
+    sets_own_deadlines,
+)
+from app.api.capacity import read_deadline
+from app.api.paging import DEFAULT_LIMIT, Cursor, Limit, Page, cut
 from app.api.routes.operations import IdempotencyKey, accepted, add_life_cycle
 from app.api.services import services
+from app.common.models import ShortName
+from app.drain.blockers.models import UndrainableWorkload
 from app.drain.models import Drain, DrainRequest, Plan
 from app.kube.reviews import Right
+from app.kube.selectors import LabelKey
 
 router = guarded_router("Drains")
 
@@ -59,6 +72,33 @@ async def plan_drain(request: Request, body: DrainBody) -> Plan:
     # A plan is costly. Without this, many that wait for the cluster would all be computed in one pass.
     async with services(request).capacity.plans:
         return await services(request).drains.plan(body)
+
+
+@router.get("/blockers", **needs("list", "blockers"))
+@sets_own_deadlines
+async def list_blockers(
+    request: Request,
+    tenant: Annotated[
+        ShortName | None, Query(description="With it, the right is checked in that namespace.")
+    ] = None,
+    group_by: Annotated[
+        LabelKey | None,
+        Query(
+            alias="groupBy",
+            description="A label of the namespaces, whose value becomes `group`.",
+            examples=["team"],
+        ),
+    ] = None,
+    limit: Limit = DEFAULT_LIMIT,
+    cursor: Cursor = None,
+) -> Page[UndrainableWorkload]:
+    """What would block a drain of any one node, however long it waited. Each node is judged alone."""
+    reports = services(request).drains.blockers
+    async with read_deadline():
+        groups = await reports.groups(group_by, tenant) if group_by else {}
+    findings = await reports.find(tenant, later_page=bool(cursor))
+    page, after = cut(findings, lambda each: each.key, limit, cursor, size=lambda each: each.size)
+    return Page(items=[each.describe(groups.get(each.tenant)) for each in page], next=after)
 
 
 add_life_cycle(router, "drain", Drain, lambda all_services: all_services.drains.store)

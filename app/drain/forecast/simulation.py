@@ -12,7 +12,7 @@ from app.drain.forecast.operators import operator_of
 from app.drain.forecast.waits import wait_for
 from app.drain.health import is_active, is_serving, is_starting
 from app.drain.models import Blocker, DrainRequest
-from app.drain.scheduler import CORDON, tolerates
+from app.drain.scheduler import CORDON, SchedulerModel, tolerates
 from app.drain.surge.need import surge_need, surge_rival, would_lose_all
 
 _MODELLED = "requests, node selectors, required node affinity, volumes and taints"
@@ -29,6 +29,9 @@ class Forecast:
         draining: Container[str],
         now: datetime,
         surging: Container[str] = (),
+        *,
+        scheduler: SchedulerModel | None = None,
+        warns: bool = True,
     ) -> None:
         self.blockers: dict[str, Blocker] = {}
         self.warnings: list[str] = []
@@ -37,7 +40,7 @@ class Forecast:
         self._cluster = cluster
         self._draining = draining
         self._now = now
-        self._scheduler = cluster.scheduler_model(draining)
+        self._scheduler = scheduler or cluster.scheduler_model(draining)
         self._models: dict[str, BudgetModel] = {}  # by pod UID, for budgets that cannot let all go now
         self._surged: set[str] = set()  # UIDs of pods whose replacement is made beforehand
         self._unplaced: dict[str, list[explain.Unplaced]] = {}  # by workload
@@ -48,11 +51,12 @@ class Forecast:
 
         movable = [pod for pod in leaving if self._can_be_evicted(pod)]
         self._model_budgets(movable)
-        workloads = _grouped(
-            (cluster.workload_name(pod), pod) for pod in movable if pod.controller and is_active(pod)
-        )
-        for name, pods in workloads.items():
-            self._look_at_workload(name, pods, surging)
+        if warns or request.surge or request.wait_for_replacements:
+            replaced = (
+                (cluster.workload_name(pod), pod) for pod in movable if pod.controller and is_active(pod)
+            )
+            for name, pods in _grouped(replaced).items():
+                self._look_at_workload(name, pods, surging)
         turns = _turns([pod for pod in movable if not self._is_stuck(pod)], request.max_parallel_nodes)
         set_aside = [pod for pods in turns for pod in self._evict_in_waves(pods)]
         self.blockers |= {pod.uid: self._explain(pod) for pod in self._evict_in_waves(set_aside)}

@@ -23,6 +23,14 @@ groups:
         annotations:
           summary: "{{ $value }} pods have held up drains for 30 minutes, for the reason {{ $labels.reason }}."
           runbook_url: docs/running/runbook.md#caretakerdrainblocked
+      - alert: CaretakerWorkloadsUndrainable
+        # Most clusters have pods with an emptyDir. The five minutes bridge a change of leader.
+        expr: max by (reason) (max_over_time(caretaker_undrainable_workloads{reason!="LocalStorage"}[5m])) > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} workloads would block a drain, for the reason {{ $labels.reason }}."
+          runbook_url: docs/running/runbook.md#caretakerworkloadsundrainable
       - alert: CaretakerOperationsFailing
         expr: sum by (kind) (increase(caretaker_operations_total{state="failed"}[30m])) > 0
         labels: {severity: info}

@@ -18,7 +18,7 @@
 {{- define "caretaker.needs" -}}
 {{- $values := .Values -}}
 {{- $apps := default dict $values.config.apps -}}
-{{- $read := list "pods" "nodes" "pdb" "daemonsets" "deployments" "replicasets" "statefulsets" "hpa" "pvc" "pv" "volumeattachments.storage.k8s.io" -}}
+{{- $read := list "pods" "nodes" "namespaces" "pdb" "daemonsets" "deployments" "replicasets" "statefulsets" "hpa" "pvc" "pv" "volumeattachments.storage.k8s.io" -}}
 {{- $read = concat $read (default list $values.cleanups.readKinds) -}}
 {{- $delete := default list $values.cleanups.kinds -}}
 {{- $patch := list "nodes" -}}

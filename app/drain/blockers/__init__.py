@@ -1,0 +1,1 @@
+"""The blocker report: what would block a drain of any one node."""
