@@ -16,6 +16,7 @@ from app.config.model import MAY_BE_EMPTY, Config
 
 Location = tuple[int | str, ...]
 Finding = Mapping[str, Any]  # shaped like one of pydantic's errors
+_HOST_ACCESS = frozenset({"privileged", "hostPID", "hostIPC", "hostNetwork", "hostPath"})
 
 
 class ConfigError(StartupError):
@@ -53,7 +54,9 @@ def check_config(path: Path) -> tuple[Config, list[str]]:
         raise ConfigError("\n".join(map(describe, error.errors()))) from None
     if blanks := list(_blanks(sections)):
         raise ConfigError("\n".join(map(describe, blanks)))
-    return config, [describe(doubt) for doubt in _doubtful_kinds(config, sections)]
+    return config, [
+        describe(doubt) for doubt in (*_doubtful_kinds(config, sections), *_doubtful_jobs(config))
+    ]
 
 
 def _locate(node: yaml.Node | None, location: Location) -> tuple[yaml.Node | None, int]:
@@ -111,6 +114,22 @@ def _blanks(sections: Any) -> Iterator[Finding]:
             yield _finding(
                 location, "this is empty, which could widen the rule; give it a value or remove it"
             )
+    for section in ("actions", "prometheus", "triggers"):  # `deadline:` would silently mean no deadline
+        for location, value in _leaves(sections.get(section, {}), (section,)):
+            if value is None and location[2:4] != ("job", "spec"):
+                yield _finding(location, "this is empty; give it a value or remove it")
+
+
+def _doubtful_jobs(config: Config) -> Iterator[Finding]:
+    for name, action in config.actions.items():
+        if action.job and not action.job.namespace:
+            values = _leaves(action.job.spec, ())
+            if any(value and _HOST_ACCESS.intersection(place) for place, value in values):
+                yield _finding(
+                    ("actions", name, "job"),
+                    "this pod reaches into its host, which the service's own namespace usually forbids; "
+                    "set namespace to one that allows privileged pods",
+                )
 
 
 def _doubtful_kinds(config: Config, sections: Any) -> Iterator[Finding]:

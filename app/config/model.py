@@ -1,15 +1,16 @@
 """What the configuration file holds."""
 
-from typing import Self
+from typing import Any, Self
 
-from pydantic import field_validator, model_validator
+from pydantic import ValidationError, ValidationInfo, field_validator, model_validator
 
 from app.apps.config import AppsConfig
 from app.cleanup.cloud_rule import CloudRule
 from app.cleanup.models import ReaperConfig
 from app.cloud.config import CloudConfig
-from app.common.models import Input
-from app.maintenance.config import ActionConfig, ActionName, PrometheusConfig
+from app.common.models import Input, suggest
+from app.maintenance.config import BUILT_IN_ACTIONS, ActionConfig, ActionName, PrometheusConfig
+from app.maintenance.triggers.models import TriggerConfig
 
 # Under `apps`, these mean "none" when left empty. An empty label or switch has no such meaning.
 MAY_BE_EMPTY = ("selector", "ensureStorageClasses", "probeNetworks", "parameters", "mountOptions")
@@ -24,14 +25,27 @@ class Config(Input):
     actions: dict[ActionName, ActionConfig] = {}
     """What a maintenance can do to a drained node, by name."""
     prometheus: PrometheusConfig | None = None
+    triggers: list[TriggerConfig] = []
 
-    @field_validator("reapers")
+    @field_validator("reapers", "triggers")
     @classmethod
-    def _names_differ(cls, reapers: list[ReaperConfig]) -> list[ReaperConfig]:
-        names = [reaper.name for reaper in reapers]
+    def _names_differ(cls, entries: list[Any], info: ValidationInfo) -> list[Any]:
+        names = [entry.name for entry in entries]
         if repeated := sorted({name for name in names if names.count(name) > 1}):
-            raise ValueError(f"two reapers are named {repeated[0]}")
-        return reapers
+            raise ValueError(f"two {info.field_name} are named {repeated[0]}")
+        return entries
+
+    @model_validator(mode="after")
+    def _triggers_have_what_they_name(self) -> Self:
+        actions = [*BUILT_IN_ACTIONS, *self.actions]
+        for index, trigger in enumerate(self.triggers):
+            options, place = trigger.maintenance, ("triggers", index, "maintenance")
+            if options.action not in actions:
+                hint = suggest(options.action, actions)
+                raise _mistake((*place, "action"), f"there is no action {options.action!r}; {hint}")
+            if options.pause_while_alerts and not self.prometheus:
+                raise _mistake((*place, "pauseWhileAlerts"), "this needs the section prometheus")
+        return self
 
     @model_validator(mode="after")
     def _cloud_has_the_rules(self) -> Self:
@@ -46,3 +60,9 @@ class Config(Input):
                         f"the reaper {reaper.name} has the rule {rule.type}, which {self.cloud.provider} lacks"
                     )
         return self
+
+
+def _mistake(location: tuple[int | str, ...], message: str) -> ValidationError:
+    return ValidationError.from_exception_data(
+        "Config", [{"type": "value_error", "loc": location, "input": None, "ctx": {"error": message}}]
+    )

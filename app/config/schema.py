@@ -28,6 +28,10 @@ def config_schema() -> JsonSchemaValue:
     for name, section in schema["properties"].items():
         schema["properties"][name] = {"anyOf": [section, {"type": "null"}]}
     schema["$defs"]["ReaperConfig"]["properties"]["every"]["anyOf"].append({"type": "null"})
+    schema["$defs"]["When"]["properties"]["status"] |= {
+        "type": ["string", "boolean"],
+        "enum": ["True", "False", "Unknown", True, False],
+    }
     for model in ("AppsConfig", "StorageClassConfig"):
         fields = schema["$defs"][model]["properties"]
         for name in fields.keys() & MAY_BE_EMPTY:

@@ -68,7 +68,9 @@ class Turn:
         """Waits for the Job's one pod to run."""
 
         async def running():
-            return [pod for pod in await self.cluster.pods_on(self.node) if pod["status"]["phase"] == "Running"]
+            return [
+                pod for pod in await self.cluster.pods_on(self.node) if pod["status"]["phase"] == "Running"
+            ]
 
         (pod,) = await eventually(running)
         return pod
@@ -103,7 +105,9 @@ async def scene(cluster, proxy, clock):
 
 
 def jobs_made(proxy, turn):
-    return sum(each.json()["metadata"]["name"] == turn.stored.id for each in proxy.seen(method="POST", path="/jobs"))
+    return sum(
+        each.json()["metadata"]["name"] == turn.stored.id for each in proxy.seen(method="POST", path="/jobs")
+    )
 
 
 async def test_job_runs_once_wherever_the_leader_dies(scene, cluster, proxy):
@@ -126,13 +130,21 @@ async def test_job_runs_once_wherever_the_leader_dies(scene, cluster, proxy):
 
     async def answer_to_the_create_is_lost():
         turn = await scene.turn({"job": JOB})
-        proxy.drop(after_forwarding=True, times=1, method="POST", path="/jobs", where=lambda r: turn.node in str(r.json()))
+        proxy.drop(
+            after_forwarding=True,
+            times=1,
+            method="POST",
+            path="/jobs",
+            where=lambda r: turn.node in str(r.json()),
+        )
         leader = turn.lead()
         await cluster.finish(await turn.pod())
         assert await leader == "succeeded" and jobs_made(proxy, turn) == 1
 
     await asyncio.gather(
-        *map(dying_at, (1, 2, 3, 4)), *map(removed_during_the_handover, (3, 4)), answer_to_the_create_is_lost()
+        *map(dying_at, (1, 2, 3, 4)),
+        *map(removed_during_the_handover, (3, 4)),
+        answer_to_the_create_is_lost(),
     )
 
 
@@ -142,13 +154,17 @@ async def test_job_that_its_reboot_kills_has_not_failed_and_is_not_repeated(scen
         leader = turn.lead()
         pod = await turn.pod()
         (container,) = pod["spec"]["containers"]
-        assert pod["spec"]["restartPolicy"] == "Never" and {"operator": "Exists"} in pod["spec"]["tolerations"]
+        assert (
+            pod["spec"]["restartPolicy"] == "Never" and {"operator": "Exists"} in pod["spec"]["tolerations"]
+        )
         assert pod["spec"]["hostPID"] and container["securityContext"] == {"privileged": True, "runAsUser": 0}
         told = {"NODE_NAME": turn.node, "NODE_BOOT_ID": "first", "MAINTENANCE_ID": "maintenance-1"}
         assert {each["name"]: each["value"] for each in container["env"]} == told
         await cluster.finish(pod, phase="Failed")
         await turn.says("has died")
-        assert [each["metadata"]["uid"] for each in await cluster.pods_on(turn.node)] == [pod["metadata"]["uid"]]
+        assert [each["metadata"]["uid"] for each in await cluster.pods_on(turn.node)] == [
+            pod["metadata"]["uid"]
+        ]
         await turn.boot("second")
         assert await leader == "succeeded" and await turn.job() is None and jobs_made(proxy, turn) == 1
 
@@ -205,7 +221,9 @@ async def test_failed_action_says_why_and_leaves_only_a_failed_job(scene, cluste
     assert [event.outcome for event in scene.events if event.name == failing.node] == ["started", "failed"]
 
 
-async def test_webhook_is_signed_and_repeated_only_with_the_same_id(scene, cluster, sandbox, tmp_path, monkeypatch):
+async def test_webhook_is_signed_and_repeated_only_with_the_same_id(
+    scene, cluster, sandbox, tmp_path, monkeypatch
+):
     received, statuses = {}, {"/flaky": [503, 429], "/refusing": [403], "/moved": [307]}
 
     async def receive(request):

@@ -76,7 +76,13 @@ async def test_only_a_whole_answer_opens_the_gate(sandbox, tmp_path):
 
 @pytest.mark.parametrize(
     ("pattern", "says"),
-    [("Kube*", r"write \.\*"), ("*", r"write \.\*"), ("", "empty"), ("(a", "not a regular"), ("(?!a).*", "lookaround")],
+    [
+        ("Kube*", r"write \.\*"),
+        ("*", r"write \.\*"),
+        ("", "empty"),
+        ("(a", "not a regular"),
+        ("(?!a).*", "lookaround"),
+    ],
 )
 def test_pattern_that_would_not_do_what_it_seems_to_is_refused(pattern, says):
     with pytest.raises(ValidationError, match=says):

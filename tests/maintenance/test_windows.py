@@ -26,7 +26,11 @@ def utc(text):
     ("text", "start", "changes"),
     [
         # Midnight: the day names the opening.
-        ("Sat 23:00 05:00 Europe/Berlin", "2026-01-09T23:30", "2026-01-10T22:00 2026-01-11T04:00 2026-01-17T22:00"),
+        (
+            "Sat 23:00 05:00 Europe/Berlin",
+            "2026-01-09T23:30",
+            "2026-01-10T22:00 2026-01-11T04:00 2026-01-17T22:00",
+        ),
         ("Sun 22:00 00:00 UTC", "2026-01-11T00:00", "2026-01-11T22:00 2026-01-12T00:00"),
         ("Sat,Sun 00:00 24:00 UTC", "2026-01-09T12:00", "2026-01-10T00:00 2026-01-12T00:00"),
         # Berlin skips 02:00 to 03:00 on 29 March.
@@ -61,7 +65,9 @@ def test_windows_that_touch_or_overlap_count_as_one():
     joined = [window("Mon 10:00 12:00 UTC"), window("Mon 21:00 23:00 Asia/Tokyo")]
     assert next_change(joined, utc("2026-01-12T11:00")) == utc("2026-01-12T14:00")
     for always in ([], [window(f"{','.join(DAYS)} 00:00 24:00 America/Santiago")]):
-        assert is_open(always, utc("2026-09-01T00:00")) and next_change(always, utc("2026-09-01T00:00")) is None
+        assert (
+            is_open(always, utc("2026-09-01T00:00")) and next_change(always, utc("2026-09-01T00:00")) is None
+        )
 
 
 # Each zone with a day on which its clocks jump: by an hour, at midnight, by half an hour, two hours or a day.
@@ -94,8 +100,13 @@ def test_random_windows_agree_with_watching_the_clock(zone, day):
     moments = [utc(f"{day}T00:00") + QUARTER * step for step in range(-96, 2 * 96)]
     for _ in range(20):
         windows = [
-            window(f"{','.join(chance.sample(DAYS, chance.randint(3, 7)))} {' '.join(chance.sample(near_jumps, 2))} {each}")
-            for each in [zone, *chance.sample([zone, "Pacific/Kiritimati", "Etc/GMT+12"], chance.randint(0, 1))]
+            window(
+                f"{','.join(chance.sample(DAYS, chance.randint(3, 7)))} {' '.join(chance.sample(near_jumps, 2))} {each}"
+            )
+            for each in [
+                zone,
+                *chance.sample([zone, "Pacific/Kiritimati", "Etc/GMT+12"], chance.randint(0, 1)),
+            ]
         ]
         if day < "1995":  # Kiritimati's offset was no multiple of a quarter of an hour
             windows = windows[:1]
@@ -111,7 +122,10 @@ def test_random_windows_agree_with_watching_the_clock(zone, day):
     ("change", "place", "says"),
     [
         ({"timeZone": "Europe/Berln"}, "timeZone", "'Europe/Berlin'"),
-        *(({"timeZone": zone}, "timeZone", "not a time zone") for zone in ("", "Europe", "localtime", "+01:00")),
+        *(
+            ({"timeZone": zone}, "timeZone", "not a time zone")
+            for zone in ("", "Europe", "localtime", "+01:00")
+        ),
         ({"days": ["Saturday"]}, "days[0]", "'Sat'"),
         ({"days": []}, "days", "at least 1"),
         ({"from": "24:00"}, "from", "00:00 to 23:59"),

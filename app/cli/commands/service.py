@@ -38,7 +38,9 @@ def check_config(
         )
         if output.is_json:
             return
-        output.say(f"{file} is valid: {plural(len(reapers), 'reaper')}")
+        counts = {"reaper": len(reapers), "action": len(config.actions), "trigger": len(config.triggers)}
+        found = ", ".join(plural(count, noun) for noun, count in counts.items() if count)
+        output.say(f"{file} is valid: {found or plural(0, 'reaper')}")
         if reapers:
             output.table(
                 ("NAME", "RULE", "EVERY", "ARMED"),
@@ -50,5 +52,27 @@ def check_config(
                         "yes" if reaper.armed else "no",
                     )
                     for reaper in reapers
+                ),
+            )
+        if config.actions:
+            output.table(
+                ("ACTION", "TYPE", "UNTIL", "TIMEOUT"),
+                (
+                    (name, "job" if action.job else "webhook", action.until, format_duration(action.timeout))
+                    for name, action in config.actions.items()
+                ),
+            )
+        if config.triggers:
+            output.table(
+                ("TRIGGER", "WHEN", "MAX NODES", "ACTION", "ARMED"),
+                (
+                    (
+                        each.name,
+                        str(each.when),
+                        str(each.max_nodes),
+                        each.maintenance.action,
+                        "yes" if each.armed else "no",
+                    )
+                    for each in config.triggers
                 ),
             )

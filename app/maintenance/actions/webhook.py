@@ -2,13 +2,15 @@
 
 import base64
 import os
+from collections.abc import Mapping
 
 import msgspec
 
+from app.common.problems import StartupError
 from app.common.times import format_time, utcnow
 from app.events.event import Actor
 from app.maintenance.actions.models import ActionFailed, ActionProgress
-from app.maintenance.config import WebhookAction
+from app.maintenance.config import ActionConfig, WebhookAction
 from app.maintenance.endpoints import NoAnswer, request
 
 _TIMEOUT = 30.0
@@ -35,6 +37,16 @@ def read_secret(webhook: WebhookAction) -> bytes:
             "such as `openssl rand -base64 32` prints."
         )
     return secret
+
+
+def require_secrets(actions: Mapping[str, ActionConfig]) -> None:
+    """At start-up, so that a missing secret is not found out only when a node has been drained."""
+    for name, action in actions.items():
+        try:
+            if action.webhook:
+                read_secret(action.webhook)
+        except ActionFailed as error:
+            raise StartupError(f"actions.{name}.webhook: {error}") from None
 
 
 async def deliver(

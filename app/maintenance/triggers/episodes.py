@@ -75,7 +75,9 @@ def decide(
     steps, taken = [], set(out)
     for sighting in longest_first:
         name = sighting.node.name
-        step = _follow_episode(config, sighting, unfinished.get(name), now) or _await_match(config, sighting, now)
+        step = _follow_episode(config, sighting, unfinished.get(name), now) or _await_match(
+            config, sighting, now
+        )
         if step:
             steps.append(step)
         elif not config.armed:
@@ -84,7 +86,9 @@ def decide(
             steps.append(Step(sighting, "waiting", halt))
         elif len(taken - {name}) >= config.max_nodes:
             others = ", ".join(sorted(taken - {name})[:5])
-            steps.append(Step(sighting, "waiting", f"maxNodes is {config.max_nodes}. These are out: {others}."))
+            steps.append(
+                Step(sighting, "waiting", f"maxNodes is {config.max_nodes}. These are out: {others}.")
+            )
         else:
             taken.add(name)
             refusal = sighting.episode and sighting.episode.refusal
@@ -92,7 +96,9 @@ def decide(
     return Decision(steps, matching, len(out), halt)
 
 
-def _follow_episode(config: TriggerConfig, sighting: Sighting, running: str | None, now: datetime) -> Step | None:
+def _follow_episode(
+    config: TriggerConfig, sighting: Sighting, running: str | None, now: datetime
+) -> Step | None:
     """None if the node matches and has had no maintenance for it."""
     node, since, episode = sighting
     if running and (episode is None or episode.maintenance != running):
@@ -116,7 +122,11 @@ def _follow_episode(config: TriggerConfig, sighting: Sighting, running: str | No
     if running:
         return Step(sighting, "started", "Its maintenance is under way.")
     if episode.maintenance or since is None:
-        return Step(sighting, "started", "No other maintenance starts until the node is uncordoned and has stopped matching.")
+        return Step(
+            sighting,
+            "started",
+            "No other maintenance starts until the node is uncordoned and has stopped matching.",
+        )
     return None
 
 

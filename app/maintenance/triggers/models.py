@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self, get_args
 from pydantic import BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
 from app.cache.records.nodes import Node
-from app.common.durations import Duration
+from app.common.durations import Duration, format_duration
 from app.common.models import Input, Output, ShortName
 from app.common.times import is_plausible
 from app.drain.models import MAX_NODES
@@ -48,6 +48,11 @@ class When(Input):
         if self.condition == "Ready" and self.status in (None, "True"):
             raise ValueError('this would match every healthy node; add status: "False" or status: Unknown')
         return self
+
+    def __str__(self) -> str:
+        sign = next(f"{sign} {value}" for sign in _SIGNS if (value := getattr(self, sign)))
+        status = f"={self.status or 'True'}" if self.condition else ""
+        return sign + status + (f" for {format_duration(self.lasting)}" if self.lasting else "")
 
     def matching_since(self, node: Node, first_seen: datetime) -> datetime | None:
         """None if the node does not match. Only a condition says when it began."""

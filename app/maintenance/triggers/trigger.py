@@ -58,7 +58,12 @@ class Trigger:
             for name in maintenance.request.nodes or ()
         }
         return decide(
-            self.config, self._sightings.values(), len(self._nodes), unfinished, self._clock.now(), self._obstacle()
+            self.config,
+            self._sightings.values(),
+            len(self._nodes),
+            unfinished,
+            self._clock.now(),
+            self._obstacle(),
         )
 
     async def view(self) -> TriggerView:
@@ -88,7 +93,10 @@ class Trigger:
 
     async def on_duty(self) -> None:
         changed, halted = self._changed, False
-        with self._nodes.subscribed(lambda *_: None, changed), self._store.documents.subscribed(changed, changed):
+        with (
+            self._nodes.subscribed(lambda *_: None, changed),
+            self._store.documents.subscribed(changed, changed),
+        ):
             while True:
                 decision = self.decide()
                 if decision.halt and decision.matching and not halted:
@@ -96,7 +104,11 @@ class Trigger:
                 halted = bool(decision.halt and decision.matching)
                 self._report_unarmed(decision)
                 pauses = [self._clock.seconds_until(s.look_again) for s in decision.steps if s.look_again]
-                if self.config.armed and not self._obstacle() and (work := [s for s in decision.steps if s.do]):
+                if (
+                    self.config.armed
+                    and not self._obstacle()
+                    and (work := [s for s in decision.steps if s.do])
+                ):
                     await for_each(work, self._carry_out, at_once=8)
                     pauses.append(_RETRY_AFTER)
                 await self._clock.wait(changed, min(pauses, default=None))
@@ -123,7 +135,9 @@ class Trigger:
             self._changed()
 
     def _report_unarmed(self, decision: Decision) -> None:
-        due = {step.sighting.node.uid: step.sighting.node for step in decision.steps if step.stage == "reported"}
+        due = {
+            step.sighting.node.uid: step.sighting.node for step in decision.steps if step.stage == "reported"
+        }
         for uid in due.keys() - self._reported:
             self._report(due[uid], "reported", None)
         self._reported = set(due)
@@ -142,7 +156,9 @@ class Trigger:
         request, key = self.config.request_for(node.name), f"{node.uid} {episode.id}"
         self._client.check_fences()
         try:
-            started = await self._maintenances.start(request, self._actor.requested_by, key, trigger=self.config.name)
+            started = await self._maintenances.start(
+                request, self._actor.requested_by, key, trigger=self.config.name
+            )
         except KeyReused:  # it was started, and the configuration has changed since
             note = Episode(episode.id, "unknown")
         except ProblemError as error:
@@ -185,7 +201,9 @@ class Trigger:
 
 def add_metrics(triggers: Sequence[Trigger], metrics: Metrics) -> None:
     for trigger in triggers:
-        metrics.trigger_episodes.labels(trigger.config.name, "started" if trigger.config.armed else "reported")
+        metrics.trigger_episodes.labels(
+            trigger.config.name, "started" if trigger.config.armed else "reported"
+        )
 
     def nodes() -> list[tuple[list[str], float]]:
         return [
@@ -195,7 +213,9 @@ def add_metrics(triggers: Sequence[Trigger], metrics: Metrics) -> None:
             for stage in STAGES
         ]
 
-    metrics.computed("trigger_nodes", "Nodes that match a trigger or are in an episode.", ["trigger", "state"], nodes)
+    metrics.computed(
+        "trigger_nodes", "Nodes that match a trigger or are in an episode.", ["trigger", "state"], nodes
+    )
     metrics.computed(
         "trigger_halted",
         "Whether a trigger can start nothing.",
