@@ -11,7 +11,7 @@ from app import __version__
 from app.api.document import for_clients
 from app.api.middleware import Envelope
 from app.api.problems import install_handlers
-from app.api.routes import apps, cleanups, drains, health, idle_leases, maintenances, nodes, reapers
+from app.api.routes import apps, cleanups, drains, health, idle_leases, maintenances, nodes, reapers, triggers
 from app.api.services import Services
 
 # Routes are tried in turn, so those that are called by the thousand come first.
@@ -23,6 +23,7 @@ ROUTERS = (
     maintenances.router,
     cleanups.router,
     reapers.router,
+    triggers.router,
     apps.router,
     health.router,
     health.open_router,

@@ -16,6 +16,7 @@ from app.cleanup.service import CleanupService
 from app.common.metrics import Metrics
 from app.drain.service import DrainService
 from app.maintenance.service import MaintenanceService
+from app.maintenance.triggers.trigger import Trigger
 from app.operations.leadership import Leadership
 from app.settings import Settings
 
@@ -33,6 +34,7 @@ class Services:
     streams: Streams
     drains: DrainService
     maintenances: MaintenanceService
+    triggers: list[Trigger]
     cleanups: CleanupService
     idle_leases: IdleLeases
     apps: AppService | None

@@ -188,7 +188,7 @@ async def test_job_that_its_reboot_kills_has_not_failed_and_is_not_repeated(scen
     await asyncio.gather(example(), until_done(), rebooted_by_another_before_it_began())
 
 
-async def test_failed_action_says_why_and_leaves_only_a_failed_job(scene, cluster, clock):
+async def test_failed_action_says_why_and_leaves_only_a_failed_job(scene, cluster, clock, proxy):
     misspelt = await scene.turn({"job": {"spec": JOB["spec"] | {"hostPid": True}}})
     nowhere = await scene.turn({"job": JOB | {"namespace": cluster.unique("missing")}})
     occupied = await scene.turn({"job": JOB})
@@ -212,8 +212,13 @@ async def test_failed_action_says_why_and_leaves_only_a_failed_job(scene, cluste
     await cluster.delete(manifests.node(removed.node))
     await no_reboot.says("has died")
     await slow.says("to finish")
+    proxy.answer(500, method="POST", path="/jobs")
+    unmade = await scene.turn({"job": JOB, "timeout": "4m"})
+    leaders.append(unmade.lead())
+    await unmade.says("answered 500")
     clock.skip(301)
-    assert await asyncio.gather(*leaders) == ["failed"] * 4
+    assert await asyncio.gather(*leaders) == ["failed"] * 5
+    assert "did not start within its timeout" in unmade.stored.message and "500" in unmade.stored.message
     assert "did not end within 4m" in slow.stored.message and await slow.job() is None
     assert "node was removed" in removed.stored.message
     for turn in (failing, no_reboot):

@@ -32,6 +32,116 @@ Confirm = Callable[[], Awaitable[str | None]]
 _LOOK_EVERY = 15.0  # changes wake it sooner; this is for when a watch is down
 
 
+class _Passes:
+    """Each pass works from the stored progress and live reads alone."""
+
+    def __init__(
+        self,
+        action: ActionConfig | None,
+        progress: ActionProgress,
+        node: str,
+        actor: Actor,
+        save: Save,
+        confirm: Confirm,
+        client: KubeClient,
+        clock: Clock,
+    ) -> None:
+        self.progress = progress
+        self.node = node
+        self._action = action
+        self._actor = actor
+        self._save = save
+        self._confirm = confirm
+        self._client = client
+        self._clock = clock
+        self._jobs = ActionJob(client, progress, progress.job_namespace) if progress.job_namespace else None
+
+    async def look(self) -> Verdict:
+        progress = self.progress
+        if not progress.started:
+            await (self._start_job(self._jobs) if self._jobs else self._send_webhook())
+            progress.started = True
+            await self._save()
+        # The Job first: if a reboot killed it, the node that is read afterwards shows the reboot.
+        job = await self._jobs.read() if self._jobs else None
+        return judge(progress, await self._read_node(), job, self._clock.now())
+
+    async def record(self, verdict: Verdict) -> None:
+        if verdict != (self.progress.outcome, self.progress.message):
+            self.progress.outcome, self.progress.message = verdict
+            await self._save()
+        if verdict.outcome:
+            self._report(verdict.outcome, verdict.message)
+
+    async def _start_job(self, jobs: ActionJob) -> None:
+        progress = self.progress
+        job = await jobs.read()
+        if job is None and progress.job_uid:
+            return  # it may have run
+        if job is None:
+            if not (self._action and self._action.job):
+                raise self._undefined()
+            self._require_time_left()
+            maintenance = self._actor.operation or ""
+            job = await jobs.create(
+                job_manifest(self._action.job, progress, self.node, maintenance, self._clock.now())
+            )
+        progress.job_uid = job.uid
+        await self._save()
+        if not has_run(job):
+            node = await self._read_node()
+            if progress.until != "nodeGone" and has_rebooted(progress, node):
+                raise ActionFailed("The node rebooted before the action could start, so the Job was not run.")
+            if await self._may_start(node):
+                await jobs.let_run(job)
+                self._report("started", f"The Job {jobs.name} was started.")
+
+    async def _send_webhook(self) -> None:
+        progress, node = self.progress, await self._read_node()
+        if effect(progress, node):
+            return  # an earlier delivery worked, though its answer was lost
+        if not (self._action and self._action.webhook):
+            raise self._undefined()
+        if await self._may_start(node) and node:
+            self._client.check_fences()
+            await webhook.deliver(self._action.webhook, progress, self.node, node.provider_id, self._actor)
+            self._report("started", "The webhook was accepted.")
+
+    async def _may_start(self, node: Node | None) -> bool:
+        """False if there is nothing to start, because the node is gone."""
+        if is_gone(self.progress, node):
+            if self.progress.until == "nodeGone":
+                return False
+            raise ActionFailed("The node was removed before the action was known to have started.")
+        self._require_time_left()
+        if objection := await self._confirm():
+            raise ActionFailed(f"The action was called off: {objection}")
+        return True
+
+    def _require_time_left(self) -> None:
+        if self._clock.now() >= self.progress.deadline:
+            raise ActionFailed(f"The action did not start within its timeout. {self.progress.message}".strip())
+
+    async def _read_node(self) -> Node | None:
+        return await live.read_one(self._client, kinds.NODES, "", self.node)
+
+    def _undefined(self) -> ActionFailed:
+        return ActionFailed(f"The action {self.progress.name} was changed in the configuration, or removed.")
+
+    def _report(self, outcome: str, message: str) -> None:
+        self._actor.report(
+            "act",
+            kind="Node",
+            namespace="",
+            name=self.node,
+            uid=self.progress.node_uid,
+            reason=self.progress.name,
+            outcome=outcome,
+            id=self.progress.id,
+            message=message,
+        )
+
+
 class Actions:
     def __init__(
         self,
@@ -102,7 +212,7 @@ class Actions:
 
         await until_done(attempt, lambda error: log.info("will remove a Job later", why=str(error)))
 
-    async def _follow(self, passes: "_Passes") -> None:
+    async def _follow(self, passes: _Passes) -> None:
         progress, changed, backoff = passes.progress, Signal(), Backoff(0.5, 30)
 
         def on_change(old: Record | None, new: Record | None) -> None:
@@ -124,16 +234,13 @@ class Actions:
                     verdict = Verdict(None, f"The webhook has not been accepted: {error}.")
                     pause, wake = backoff.next(), Signal()
                 except KubeError as error:
-                    if not (error.passing or progress.started or isinstance(error, Conflict)):
-                        verdict = Verdict("failed", f"The action could not start: {error}.")
-                    elif error.passing:  # not knowing is no timeout: the action may have succeeded
-                        await self._clock.sleep(backoff.next())
+                    verdict, pause = Verdict(None, f"Trying again, because {error}."), backoff.next()
+                    if error.passing:  # not knowing is no timeout: the action may have succeeded
+                        await passes.record(verdict)
+                        await self._clock.sleep(pause)
                         continue
-                    else:
-                        verdict, pause = (
-                            Verdict(None, f"The action cannot be followed: {error}."),
-                            backoff.next(),
-                        )
+                    if not (progress.started or isinstance(error, Conflict)):
+                        verdict = Verdict("failed", f"The action could not start: {error}.")
                 left = self._clock.seconds_until(progress.deadline)
                 if verdict.outcome is None and left <= 0:
                     limit = format_duration((progress.deadline - progress.began_at).total_seconds())
@@ -142,111 +249,3 @@ class Actions:
                 if verdict.outcome:
                     return
                 await self._clock.wait(wake, min(pause, left))
-
-
-class _Passes:
-    """Each pass works from the stored progress and live reads alone."""
-
-    def __init__(
-        self,
-        action: ActionConfig | None,
-        progress: ActionProgress,
-        node: str,
-        actor: Actor,
-        save: Save,
-        confirm: Confirm,
-        client: KubeClient,
-        clock: Clock,
-    ) -> None:
-        self.progress = progress
-        self.node = node
-        self._action = action
-        self._actor = actor
-        self._save = save
-        self._confirm = confirm
-        self._client = client
-        self._clock = clock
-        self._jobs = ActionJob(client, progress, progress.job_namespace) if progress.job_namespace else None
-
-    async def look(self) -> Verdict:
-        progress = self.progress
-        if not progress.started:
-            await (self._start_job(self._jobs) if self._jobs else self._send_webhook())
-            progress.started = True
-            await self._save()
-        # The Job first: if a reboot killed it, the node that is read afterwards shows the reboot.
-        job = await self._jobs.read() if self._jobs else None
-        return judge(progress, await self._read_node(), job, self._clock.now())
-
-    async def record(self, verdict: Verdict) -> None:
-        if verdict != (self.progress.outcome, self.progress.message):
-            self.progress.outcome, self.progress.message = verdict
-            await self._save()
-        if verdict.outcome:
-            self._report(verdict.outcome, verdict.message)
-
-    async def _start_job(self, jobs: ActionJob) -> None:
-        progress = self.progress
-        job = await jobs.read()
-        if job is None and progress.job_uid:
-            return  # it may have run
-        if job is None:
-            if not (self._action and self._action.job):
-                raise self._undefined()
-            maintenance = self._actor.operation or ""
-            job = await jobs.create(
-                job_manifest(self._action.job, progress, self.node, maintenance, self._clock.now())
-            )
-        progress.job_uid = job.uid
-        await self._save()
-        if not has_run(job):
-            node = await self._read_node()
-            if progress.until != "nodeGone" and has_rebooted(progress, node):
-                raise ActionFailed("The node rebooted before the action could start, so the Job was not run.")
-            if await self._may_start(node):
-                await jobs.let_run(job)
-                self._report("started", f"The Job {jobs.name} was started.")
-
-    async def _send_webhook(self) -> None:
-        progress, node = self.progress, await self._read_node()
-        if effect(progress, node):
-            return  # an earlier delivery worked, though its answer was lost
-        if not (self._action and self._action.webhook):
-            raise self._undefined()
-        if await self._may_start(node) and node:
-            self._client.check_fences()
-            await webhook.deliver(self._action.webhook, progress, self.node, node.provider_id, self._actor)
-            self._report("started", "The webhook was accepted.")
-
-    async def _may_start(self, node: Node | None) -> bool:
-        """False if there is nothing to start, because the node is gone."""
-        if is_gone(self.progress, node):
-            if self.progress.until == "nodeGone":
-                return False
-            raise ActionFailed("The node was removed before the action was known to have started.")
-        if self._clock.now() >= self.progress.deadline:
-            raise ActionFailed(
-                f"The action could not start within its timeout. {self.progress.message}".strip()
-            )
-        if objection := await self._confirm():
-            raise ActionFailed(f"The action was called off: {objection}")
-        return True
-
-    async def _read_node(self) -> Node | None:
-        return await live.read_one(self._client, kinds.NODES, "", self.node)
-
-    def _undefined(self) -> ActionFailed:
-        return ActionFailed(f"The action {self.progress.name} was changed in the configuration, or removed.")
-
-    def _report(self, outcome: str, message: str) -> None:
-        self._actor.report(
-            "act",
-            kind="Node",
-            namespace="",
-            name=self.node,
-            uid=self.progress.node_uid,
-            reason=self.progress.name,
-            outcome=outcome,
-            id=self.progress.id,
-            message=message,
-        )
