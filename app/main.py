@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import functools
 import gc
+import itertools
 import os
 import signal
 import sys
@@ -63,6 +64,7 @@ from app.kube.errors import WriteRefused
 from app.kube.resources import Resource
 from app.kube.transport import Transport
 from app.maintenance.actions.runner import Actions
+from app.maintenance.actions.webhook import require_secrets
 from app.maintenance.alerts import AlertGate
 from app.maintenance.crd import crd
 from app.maintenance.intake import Intake
@@ -71,6 +73,7 @@ from app.maintenance.roll.executor import MaintenanceExecutor
 from app.maintenance.roll.fleet import Fleet
 from app.maintenance.service import MaintenanceService
 from app.maintenance.store import MAINTENANCES, MaintenanceStore
+from app.maintenance.triggers.trigger import Trigger, add_metrics
 from app.operations.expiry import Retention, expire
 from app.operations.finalizer import AbandonedFinalizers
 from app.operations.installation import Installation
@@ -162,6 +165,8 @@ class _Assembly:
         store = MaintenanceStore(self.client, self.cache, settings, self.clock)
         fleet = Fleet(store, drains, cluster, AlertGate(config.prometheus), self.worker_client, self.clock)
         actions = Actions(config.actions, self.cache, self.worker_client, settings.namespace, self.clock)
+        for name, result in itertools.product(config.actions, ("started", "succeeded", "failed")):
+            self.metrics.actions.labels(name, result)
         executor = MaintenanceExecutor(fleet, actions, self.metrics)
         drains.holds.add_maintenances(fleet.held, store.documents)
         service = MaintenanceService(
@@ -172,6 +177,18 @@ class _Assembly:
             intake = Intake(service, self.record_client, self.events, settings.max_unfinished_operations)
             self.leadership.add_duty("applied maintenances", intake.run)
         return service
+
+    def triggers(self, config: Config, cluster: Cluster, maintenances: MaintenanceService) -> list[Trigger]:
+        triggers = [
+            Trigger(
+                entry, cluster.nodes, maintenances, self.worker_client, self.events, self.settings.read_only
+            )
+            for entry in config.triggers
+        ]
+        for trigger in triggers:
+            self.leadership.add_duty(f"trigger {trigger.config.name}", trigger.on_duty)
+        add_metrics(triggers, self.metrics)
+        return triggers
 
     def cleanups(self, config: Config, cloud: Cloud | None, records: ReaperRecords) -> CleanupService:
         settings = self.settings
@@ -242,6 +259,7 @@ class _Assembly:
             streams=Streams(capacity),
             drains=drains,
             maintenances=maintenances,
+            triggers=self.triggers(config, cluster, maintenances),
             cleanups=cleanups,
             apps=self.apps(config.apps, config.reapers, connector) if config.apps.enabled else None,
             idle_leases=IdleLeases(self.cache, self.client, self.discovery, settings.namespace, self.clock),
@@ -269,6 +287,7 @@ async def running(
 ) -> AsyncIterator[Service]:
     """Run the service in the current event loop. `connector` is how probes reach the network."""
     config = load_config(settings.config)
+    require_secrets(config.actions)
     credentials = await Credentials.find(settings.kubeconfig, settings.kube_strict_tls)
     # Unwinding stops the workers and releases the lease first, then HTTP, the watches and the connections.
     async with contextlib.AsyncExitStack() as stack:

@@ -75,7 +75,8 @@ async def test_alerts_and_dashboard_work_on_what_the_service_exposes(
     node = await cluster.add_node()
     await cluster.run(manifests.deployment("web"))
     await cluster.run(manifests.pdb("web", min_available=1))
-    api = await serve(config={"reapers": reapers})
+    triggers = [{"name": "quiet", "when": {"taint": "absent"}}]
+    api = await serve(config={"reapers": reapers, "triggers": triggers})
     ask = start_prometheus(api.url)
     drain = (await api.post("/v1/drains", json={"nodes": [node]})).raise_for_status().json()
 

@@ -4,9 +4,11 @@ import asyncio
 import json
 import random
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 import msgspec
 import pytest
+import yaml
 
 from app.cache import kinds, live
 from app.common.problems import StartupError
@@ -223,6 +225,33 @@ async def test_crowd_halts_a_trigger_but_not_one_with_a_deadline(cluster, serve)
     await cluster.patch(manifests.node(nodes[0]), {"metadata": {"labels": {label: None}}})
     await shown(api, "faulty", {nodes[1]: "started", nodes[2]: "waiting"}, halted=False)
     await ended(api, 5)
+
+
+async def test_faulty_node_is_rebooted_once_though_the_fault_stays(cluster, serve):
+    node, label = await cluster.add_node(), f"faulty-{cluster.id}"
+    await cluster.patch_status(manifests.node(node), {"nodeInfo": {"bootID": "first"}})
+    cluster.adopt(manifests.job("any", namespace=cluster.namespace))
+    config = yaml.safe_load((Path(__file__).parents[2] / "examples/reboot.yaml").read_text())
+    config["actions"]["reboot"]["job"]["namespace"] = cluster.namespace
+    config["triggers"] = [
+        {"name": "t", "armed": True, "when": {"label": label}, "maintenance": {"action": "reboot"}}
+    ]
+    api = await serve(config=config)
+    await cluster.patch(manifests.node(node), {"metadata": {"labels": {label: "true"}}})
+    (pod,) = await eventually(lambda: cluster.pods_on(node))
+    await api.stop()
+    await cluster.finish(pod, phase="Failed")
+    await cluster.patch_status(manifests.node(node), {"nodeInfo": {"bootID": "second"}})
+
+    api = await serve(config=config)
+    await ended(api, 1)
+    await shown(api, "t", {node: "started"}, out=0, matching=1)
+    assert not await cluster.list("Job") and not (await cluster.get("Node", node))["spec"].get(
+        "unschedulable"
+    )
+    metrics = (await api.get("/metrics")).text
+    assert 'caretaker_actions_total{action="reboot",result="succeeded"} 1.0' in metrics
+    assert 'caretaker_actions_total{action="reboot",result="failed"} 0.0' in metrics
 
 
 async def test_service_does_not_start_without_a_webhooks_secret(serve, tmp_path):

@@ -120,7 +120,9 @@ class _Passes:
 
     def _require_time_left(self) -> None:
         if self._clock.now() >= self.progress.deadline:
-            raise ActionFailed(f"The action did not start within its timeout. {self.progress.message}".strip())
+            raise ActionFailed(
+                f"The action did not start within its timeout. {self.progress.message}".strip()
+            )
 
     async def _read_node(self) -> Node | None:
         return await live.read_one(self._client, kinds.NODES, "", self.node)

@@ -147,8 +147,10 @@ class Trigger:
         try:
             if step.do == "note":
                 await self._note(node, episode, step.note)
-            elif episode or await self._note(node, None, episode := Episode(secrets.token_hex(6))):
+            elif episode:
                 await self._start(node, episode)
+            elif await self._note(node, None, opened := Episode(secrets.token_hex(6))):
+                await self._start(node, opened)
         except KubeError as error:
             log.warning("a trigger will try again", trigger=self.config.name, node=node.name, why=str(error))
 

@@ -50,6 +50,20 @@ groups:
         annotations:
           summary: An applied Maintenance has waited for 15 minutes to be accepted.
           runbook_url: docs/running/runbook.md#caretakermaintenancenotaccepted
+      - alert: CaretakerTriggerHalted
+        expr: max by (trigger) (caretaker_trigger_halted) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The trigger {{ $labels.trigger }} is halted, and leaves the nodes that match it alone.
+          runbook_url: docs/running/runbook.md#caretakertriggerhalted
+      - alert: CaretakerTriggerNodesWaiting
+        expr: max by (trigger) (caretaker_trigger_nodes{state="waiting"}) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} nodes match the trigger {{ $labels.trigger }}, and get no maintenance."
+          runbook_url: docs/running/runbook.md#caretakertriggernodeswaiting
       - alert: CaretakerReaperHalted
         expr: max by (reaper) (caretaker_reaper_halted) == 1
         for: 15m
