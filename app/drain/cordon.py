@@ -65,6 +65,7 @@ async def set_cordon(
     *,
     cordoned: bool,
     when: Callable[[Node], bool],
+    guess: Node | None = None,
 ) -> Node | None:
     """Cordon or uncordon the node if `when` holds for it, and return it as it then is."""
     changing: Node | None = None
@@ -85,7 +86,7 @@ async def set_cordon(
     action: Action = "cordon" if cordoned else "uncordon"
     outcome = "interrupted"
     try:
-        node = await change_node(client, name, decide)
+        node = await change_node(client, name, decide, guess)
         outcome = f"{action}ed" if node else "alreadyGone"
         return node
     except KubeError:

@@ -206,7 +206,7 @@ async def test_limits_count_what_others_do(api, cluster):
         await eventually(lambda: own in api.service.services.drains.store.unfinished)
         await drains.cancel(api, {"id": own})
         final = await roll.ends("failed", "failed", "skipped")
-        assert "cancelled by admin" in final["error"]["detail"] and await pool.cordoned() == []
+        assert "admin cancelled it" in final["error"]["detail"] and await pool.cordoned() == []
 
     async def taken_over(state):
         pool = Pool(cluster)
@@ -237,10 +237,11 @@ async def test_limits_count_what_others_do(api, cluster):
 
 
 async def test_windows_alerts_and_the_time_to_return(serve, cluster, clock, sandbox):
-    firing = ["NodeDown"]
+    firing, answers = ["NodeDown"], []
 
     async def prometheus(_):
         result = [{"metric": {"alertname": name}} for name in firing]
+        answers.append(result)
         return web.json_response({"status": "success", "data": {"result": result}})
 
     async with https_server(sandbox, prometheus) as url:
@@ -259,7 +260,7 @@ async def test_windows_alerts_and_the_time_to_return(serve, cluster, clock, sand
         clock.skip(15 * 60)
         await roll.reaches(*["queued"] * 3, waiting="Alerts are firing: NodeDown")
         firing.clear()
-        clock.skip(15)
+        await eventually(lambda: answers[-1] == [] or clock.skip(15))
         await roll.reaches("acting", "draining", "queued")
 
         clock.skip(30 * 60)

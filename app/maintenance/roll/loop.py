@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 from app.cache.records.nodes import Node
 from app.common.durations import format_duration
 from app.common.problems import Busy, ProblemError, Unavailable
-from app.common.tasks import Signal, Tasks, unless
+from app.common.tasks import Signal, Tasks, for_each, unless
 from app.common.times import after
 from app.drain.models import Drain, NodeHeld
 from app.kube.client import until_done
@@ -84,7 +84,9 @@ class Roll:
         best = await fleet.choose(self._request, nodes)
         if best.is_stuck and self._turns:  # a node that comes back may bring the room that it needs
             return f"{best.name} cannot be drained now, so it waits until no other node is in progress."
-        await self._taints.add(entry.name for entry in queued if entry.name != best.name)
+        await self._taints.add(
+            e.name for e in maintenance.nodes if e.state == "queued" and e.name != best.name
+        )
         # Time has passed. Nothing is awaited from this check until the place is taken.
         if any(node.name == best.name for node in self._allowed(self._queued())[0]):
             entry = next(entry for entry in queued if entry.name == best.name)
@@ -137,6 +139,7 @@ class Turn:
         self._taints = taints
         self._actions = actions
         self._drains_left = _MOST_DRAINS_IN_A_TURN
+        self._is_action_new = False  # this leader prepared it, and has not yet let it start
 
     async def take(self) -> None:
         entry = self._entry
@@ -174,23 +177,19 @@ class Turn:
         elif why := why_left_out(self._entry, await node.read(), None):
             self._report.move(self._entry, "skipped", why)
         else:
-            why = (
-                drain.error.detail
-                if drain.error
-                else f"It was cancelled by {drain.cancelled_by or 'deletion'}."
-            )
+            why = drain.error.detail if drain.error else f"{drain.cancelled_by or 'Someone'} cancelled it."
             await self._put_back("failed", f"Its drain did not succeed. {why}")
 
     async def _begin(self) -> bool:
         """Store the place, check it against a cache that is known to be current, cordon, and start the drain."""
         node, entry, fleet, maintenance = self._node, self._entry, self._fleet, self._maintenance
         entry.drain = node.drain_id
-        await self._run.flush()
-        await node.catch_up()
+        await for_each([self._run.flush, node.catch_up], lambda step: step(), at_once=2)
         if why := why_left_out(entry, node.cached, self._request.node_selector):
             await self._put_back("skipped", why)
         elif why := (
-            fleet.why_resting(maintenance)
+            fleet.why_blind()
+            or fleet.why_resting(maintenance)
             or ("Another node has failed." if maintenance.has_failed else None)
             or fleet.limits(maintenance, but_for=node.name).why_not(node.name, urgent=maintenance.is_urgent)
         ):
@@ -227,6 +226,7 @@ class Turn:
             self._report.move(entry, "acting")
         elif action in self._actions:
             entry.action = self._actions.prepare(action, self._run.uid, found)
+            self._is_action_new = True
             self._report.move(entry, "acting")
         else:
             await self._put_back("failed", f"The action {action} was removed from the configuration.")
@@ -277,8 +277,9 @@ class Turn:
         async def confirm() -> str | None:
             found, pods = await self._node.read_with_pods()
             why = await self._node.why_not_drained(found, pods) if found else None
-            # A webhook may have been delivered already, though its answer was lost.
-            if progress.job_namespace and (why or self._node.taken_over_by or not self._is_window_open()):
+            # A Job shows that it has not run. A webhook may have been delivered, though its answer was lost.
+            unbegun, self._is_action_new = progress.job_namespace or self._is_action_new, False
+            if unbegun and (why or self._node.taken_over_by or not self._is_window_open()):
                 raise _CalledOff
             return why
 

@@ -1,6 +1,8 @@
 """What a maintenance reads of one node and does to it. Each step can be repeated."""
 
+import asyncio
 import contextlib
+import functools
 import hashlib
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 
@@ -98,10 +100,11 @@ class HeldNode:
         return await live.read_one(self._client, kinds.NODES, "", self.name)
 
     async def read_with_pods(self) -> tuple[Node | None, list[Pod]]:
-        """The node comes last, so that a cordon which it shows covers every pod bound since."""
-        query = {"fieldSelector": f"spec.nodeName={self.name}"}
-        pods, _ = await live.read_all(self._client, kinds.PODS, query=query)
-        return await self.read(), pods
+        listing = live.read_all(
+            self._client, kinds.PODS, query={"fieldSelector": f"spec.nodeName={self.name}"}
+        )
+        node, (pods, _) = await asyncio.gather(self.read(), listing)
+        return node, pods
 
     async def why_not_drained(self, node: Node, pods: list[Pod]) -> str | None:
         if not node.cordoned:
@@ -128,17 +131,18 @@ class HeldNode:
 
         reason = self._request.reason or f"maintenance {self._maintenance.id}"
         actor = Actor(self._run.actor.events, self._maintenance.requested_by, "maintenance", self.drain_id)
-        await self._insist(
-            "cordon",
-            lambda: set_cordon(self._client, self.name, actor, reason, cordoned=True, when=is_needed),
+        cordon = functools.partial(
+            set_cordon, self._client, self.name, actor, reason, cordoned=True, when=is_needed
         )
+        await self._insist("cordon", lambda: cordon(guess=self.cached))
 
     async def uncordon(self, why: str) -> None:
         async def attempt() -> None:
-            if not (self.cached and self.cached.cordoned):  # our cordon may still be on its way
+            guess = self.cached if self.cached and self.cached.cordoned else None
+            if guess is None:  # our cordon may still be on its way
                 await bump_version(self._client, self.name)
-            actor = self._run.actor
-            await set_cordon(self._client, self.name, actor, why, cordoned=False, when=self._is_our_cordon)
+            actor, when = self._run.actor, self._is_our_cordon
+            await set_cordon(self._client, self.name, actor, why, cordoned=False, when=when, guess=guess)
 
         await self._insist("uncordon", attempt)
 
