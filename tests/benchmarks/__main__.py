@@ -6,13 +6,14 @@ from pathlib import Path
 
 import uvloop
 
-from tests.benchmarks import blockers, chart, cleanups, drains, failover, forecast, limits, scale
+from tests.benchmarks import blockers, chart, cleanups, drains, failover, forecast, limits, rolls, scale
 
 BENCHMARKS = {
     "forecast": forecast.agreement,
     "drain": drains.full_node,
     "budget": drains.under_a_budget,
     "nodes": drains.many_nodes,
+    "roll": rolls.hundred_nodes,
     "delete": cleanups.expired_config_maps,
     "quiet": cleanups.quiet_reapers,
     "failover": failover.hand_over,
@@ -21,7 +22,7 @@ BENCHMARKS = {
     "large": scale.large,
     "blockers": blockers.report,
 }
-USUAL = [name for name in BENCHMARKS if name not in ("large", "blockers")]
+USUAL = [name for name in BENCHMARKS if name not in ("large", "blockers", "roll")]
 
 
 def main():

@@ -43,6 +43,12 @@ groups:
         annotations:
           summary: A maintenance has failed in the last hour, and may have left a node cordoned.
           runbook_url: docs/running/runbook.md#caretakermaintenancefailed
+      - alert: CaretakerMaintenanceStalled
+        expr: max(caretaker_maintenance_stalled_seconds) > 3600
+        labels: {severity: warning}
+        annotations:
+          summary: For an hour a maintenance could start no node, though it is not paused and its window is open.
+          runbook_url: docs/running/runbook.md#caretakermaintenancestalled
       - alert: CaretakerMaintenanceNotAccepted
         expr: max(caretaker_maintenances{state="unaccepted"}) > 0
         for: 15m
