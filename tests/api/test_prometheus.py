@@ -87,7 +87,8 @@ async def test_alerts_and_dashboard_work_on_what_the_service_exposes(
         assert set(active) == expected
         return {name: alert["annotations"]["summary"] for name, (alert, *_) in active.items()}
 
-    summaries = await eventually(lambda: active_alerts({"CaretakerDrainBlocked", "CaretakerReaperHalted"}))
+    expected = {"CaretakerDrainBlocked", "CaretakerWorkloadsUndrainable", "CaretakerReaperHalted"}
+    summaries = await eventually(lambda: active_alerts(expected))
     assert "DisruptionBudget" in summaries["CaretakerDrainBlocked"]
     assert "reaper halted" in summaries["CaretakerReaperHalted"]
 
