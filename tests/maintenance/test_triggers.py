@@ -254,6 +254,36 @@ async def test_faulty_node_is_rebooted_once_though_the_fault_stays(cluster, serv
     assert 'caretaker_actions_total{action="reboot",result="failed"} 0.0' in metrics
 
 
+async def test_trigger_that_cannot_start_says_why_and_starts_when_it_can(cluster, serve):
+    broken, lent = await cluster.add_node(ready=False), await cluster.add_node()
+    when = {"condition": "Ready", "status": "False"}
+    config = {"triggers": [{"name": "t", "armed": True, "when": when, "maintenance": {"action": "none"}}]}
+    api = await serve(config=config, read_only=True)
+    await shown(api, "t", {broken: "waiting"}, haltReason="The service is read-only.")
+    await api.stop()
+    assert not (await cluster.get("Node", broken))["metadata"].get("annotations")
+
+    await cluster.set_node_ready(broken, True)
+    api = await serve(config=config, max_unfinished_operations=1)
+    other = (
+        (await api.post("/v1/maintenances", json={"nodes": [lent], "paused": True})).raise_for_status().json()
+    )
+    await cluster.set_node_ready(broken, False)
+
+    async def is_refused():
+        (node,) = (await shown(api, "t", {broken: "waiting"}))["nodes"]
+        return "1 maintenances are unfinished" in node["message"]
+
+    await eventually(is_refused)
+    (await api.post(f"/v1/maintenances/{other['id']}/cancel")).raise_for_status()
+
+    async def is_done():
+        return [each["state"] for each in await maintenances(api) if each["trigger"]] == ["succeeded"]
+
+    await eventually(is_done)
+    await shown(api, "t", {broken: "started"}, out=1, halted=False)
+
+
 async def test_service_does_not_start_without_a_webhooks_secret(serve, tmp_path):
     webhook = {"url": "http://127.0.0.1:1", "secretFile": str(tmp_path / "absent")}
     with pytest.raises(StartupError, match=r"actions\.replace\.webhook: .*absent cannot be read"):
