@@ -9,7 +9,6 @@ from pydantic import ValidationError
 from app.cache.records.base import Wire
 from app.common.problems import Forbidden, Invalid, NotFound, ProblemError, Unavailable
 from app.common.tasks import Signal
-from app.common.times import after
 from app.events.event import Actor, Events
 from app.kube.client import KubeClient
 from app.kube.errors import KubeError
@@ -44,6 +43,7 @@ class Intake:
         self._client = client
         self._events = events
         self._max_unfinished = max_unfinished
+        self._first_seen: dict[str, float] = {}  # by UID, of our own records that lack their first status
 
     async def run(self) -> None:
         changed, documents = Signal(), self._store.documents
@@ -61,6 +61,8 @@ class Intake:
                         log.warning("could not take a maintenance in", name=document.name, why=str(error))
                     if document.name not in settled:
                         pause = _RETRY_AFTER
+                unsettled = {each.uid for each in documents if each.name not in settled}
+                self._first_seen = {uid: at for uid, at in self._first_seen.items() if uid in unsettled}
                 await self._store.clock.wait(changed, pause)
 
     async def _settle(self, document: Document) -> bool:
@@ -70,7 +72,9 @@ class Intake:
                 await self._store.amend(document.name, lambda _: {}, self._client)
             return True
         if has_own_name(document):
-            if self._store.clock.now() < after(document.created_at, ACCEPTANCE_PATIENCE):
+            # From our first sight of it, because the API server's clock may be behind ours.
+            now = self._store.clock.monotonic()
+            if now < self._first_seen.setdefault(document.uid, now) + ACCEPTANCE_PATIENCE:
                 return False
             why = "Its name has the form of Caretaker's own, but no request for it was completed. Ask again."
             await self._end(document, Invalid(why), applied=False)

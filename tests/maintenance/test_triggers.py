@@ -256,7 +256,7 @@ async def test_faulty_node_is_rebooted_once_though_the_fault_stays(cluster, serv
 
 async def test_trigger_that_cannot_start_says_why_and_starts_when_it_can(cluster, serve):
     broken, lent = await cluster.add_node(ready=False), await cluster.add_node()
-    when = {"condition": "Ready", "status": "False"}
+    when = {"condition": "Ready", "status": "Unknown"}
     config = {"triggers": [{"name": "t", "armed": True, "when": when, "maintenance": {"action": "none"}}]}
     api = await serve(config=config, read_only=True)
     await shown(api, "t", {broken: "waiting"}, haltReason="The service is read-only.")
@@ -282,6 +282,26 @@ async def test_trigger_that_cannot_start_says_why_and_starts_when_it_can(cluster
 
     await eventually(is_done)
     await shown(api, "t", {broken: "started"}, out=1, halted=False)
+
+
+async def test_maintenance_that_was_only_half_stored_does_not_use_up_the_episode(
+    cluster, serve, clock, proxy
+):
+    label = f"faulty-{cluster.id}"
+    node = await cluster.add_node(labels={label: "true"})
+    refusing = proxy.answer(500, method="PATCH", path="/status", where=lambda sent: b"trigger:t" in sent.body)
+    entry = {"name": "t", "armed": True, "when": {"label": label}, "maintenance": {"action": "none"}}
+    api = await serve(config={"triggers": [entry]}, kubeconfig=proxy.kubeconfig, clock=clock)
+    await refusing.reached()
+
+    async def one_has(state):
+        clock.skip(100 if state == "failed" else 1)
+        return [each for each in await maintenances(api) if each["state"] == state]
+
+    await eventually(lambda: one_has("failed"))
+    refusing.remove()
+    (done,) = await eventually(lambda: one_has("succeeded"))
+    assert (await shown(api, "t", {node: "started"}))["nodes"][0]["maintenance"] == done["id"]
 
 
 async def test_service_does_not_start_without_a_webhooks_secret(serve, tmp_path):

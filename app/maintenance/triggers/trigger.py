@@ -168,7 +168,8 @@ class Trigger:
             why = error.problem.detail.encode("ascii", "replace").decode()[:200]
             note = Episode(episode.id, refusal=f"Its maintenance was refused, and is tried again: {why}")
         else:
-            note = Episode(episode.id, started.id)
+            # A record that was only half stored is given up and never runs, so a new key is needed.
+            note = Episode(episode.id, started.id) if started.accepted else Episode(secrets.token_hex(6))
             if not started.replayed:
                 self._report(node, "started", started.id)
         if note != episode:
