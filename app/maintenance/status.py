@@ -63,6 +63,8 @@ def completed(status: Fields, document: Document, now: datetime) -> Fields:
         "conditions": conditions,
         "observedGeneration": document.generation,
     }
+    if "nodes" in status:  # people read this one with kubectl, so a node shows its state even at the default
+        status["nodes"] = [{"state": "queued", **node} for node in status["nodes"]]
     if releases := [each for each in status.pop("releases", ()) if each.get("node") in acting]:
         status["releases"] = releases
     return fitted(status, MOST_BYTES - len(document.spec))

@@ -24,6 +24,8 @@ async def test_nodes_are_lent_returned_and_put_back(api, cluster):
         roll = await Roll.start(api, pool)
         await roll.reaches("acting", "queued", "queued", waiting="waits for its release")
         assert (await pool.cordoned(), await pool.tainted()) == ([a], [b, c])
+        record = await cluster.get("caretaker.internal/v1/Maintenance", roll.id)
+        assert [node["state"] for node in record["status"]["nodes"]] == ["acting", "queued", "queued"]
         assert (await api.post(f"/v1/nodes/{a}/uncordon")).status_code == 409
         assert (await api.post("/v1/drains", json={"nodes": [a]})).status_code == 409
         await pool.set_cordon(a, False)
