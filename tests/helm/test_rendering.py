@@ -144,6 +144,8 @@ def test_big_numbers_arrive_as_written(rendered_config):
         ("ingress: {ingressClass: edge}", "ingressClass"),
         ("commonLabels: {team: 7}", "commonLabels"),
         ("extraVolumeMounts: [{name: a}]", "mountPath"),
+        ("extraVolumes: [{name: config, emptyDir: {}}]", "its own volume named config"),
+        ("{tls: {secretName: a}, extraVolumes: [{name: tls, emptyDir: {}}]}", "its own volume named tls"),
         ("alerts: {runbookUrl: runbook}", "runbookUrl"),
     ],
 )

@@ -117,5 +117,8 @@ spec:
           secret: {secretName: {{ quote . }}}
         {{- end }}
         {{- range .Values.extraVolumes }}
+        {{- if or (eq .name "config") (and (eq .name "tls") $.Values.tls.secretName) }}
+        {{- fail (printf "extraVolumes: the chart has its own volume named %s; give yours another name" .name) }}
+        {{- end }}
         - {{ toJson . }}
         {{- end }}
