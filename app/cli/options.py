@@ -1,18 +1,22 @@
 """Options that several commands share, and the frame in which a command runs."""
 
 import asyncio
+import functools
+import inspect
 import re
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import Annotated, Any, Concatenate, ParamSpec, TypeVar
 
 import typer
 
-from app.cli.client import Client, Connection
+from app.cli.client import DEFAULT_URL, Client, Connection
 from app.cli.errors import CommandError
 from app.cli.output import Format, Output
 
+P = ParamSpec("P")
 T = TypeVar("T")
 
 INTERRUPTED = 130
@@ -60,9 +64,39 @@ def reporting(format: Format) -> Iterator[Output]:
         raise typer.Exit(INTERRUPTED) from None
 
 
-def call(connection: Connection, work: Callable[[Client], Awaitable[T]]) -> T:
-    async def connected() -> T:
-        async with Client(connection) as client:
-            return await work(client)
+@dataclass(frozen=True)
+class Remote:
+    """The service that a command calls, and where the command prints."""
 
-    return asyncio.run(connected())
+    connection: Connection
+    output: Output
+
+    def run(
+        self, work: Callable[Concatenate[Client, Output, P], Awaitable[T]], *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        async def connected() -> T:
+            async with Client(self.connection) as client:
+                return await work(client, self.output, *args, **kwargs)
+
+        return asyncio.run(connected())
+
+
+def calls_service(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds the options that all such commands share, and passes them as the first argument, a `Remote`."""
+
+    def framed(
+        *,
+        context: typer.Context,
+        format: OutputFormat = Format.TEXT,
+        url: Url = DEFAULT_URL,
+        token: Token = None,
+        ca_file: CaFile = None,
+        **options: Any,
+    ) -> None:
+        with reporting(format) as output:
+            command(Remote(Connection(url, token, ca_file, context.obj), output), **options)
+
+    _, *own = inspect.signature(command).parameters.values()
+    *shared, _ = inspect.signature(framed).parameters.values()
+    framed.__signature__ = inspect.Signature([*own, *shared])  # type: ignore[attr-defined]  # Typer reads it
+    return functools.update_wrapper(framed, command)

@@ -9,15 +9,9 @@ from app.cli.progress import describe_node_progress, tally
 
 def show_items(output: Output, cleanup: Json, items: list[Json]) -> None:
     if items:
+        keys = ("kind", "namespace", "name", "outcome", "reason", "message")
         output.table(
-            ("KIND", "NAMESPACE", "NAME", "OUTCOME", "REASON", "MESSAGE"),
-            (
-                [
-                    item.get(key) or "-"
-                    for key in ("kind", "namespace", "name", "outcome", "reason", "message")
-                ]
-                for item in items
-            ),
+            [key.upper() for key in keys], ([item.get(key) or "-" for key in keys] for item in items)
         )
     output.say(_counts(cleanup))
 
@@ -32,7 +26,8 @@ def show_operation(output: Output, operation: Json) -> None:
     if "counts" in operation:
         output.say(_counts(operation))
     show_warnings(output, operation)
-    _show_blockers(output, operation)
+    for blocker in operation.get("blockers", []):
+        output.say(f"blocked: {describe_blocker(blocker)}", "yellow" if blocker["waitingHelps"] else "red")
     if operation["error"]:
         output.say(f"Error: {describe_problem({**operation['error'], 'blockers': []})}", "red")
 
@@ -67,15 +62,13 @@ def note_replay(output: Output, answer: Json, key: str | None) -> Json:
     # With a key that the command made up, the earlier request was its own first try.
     if not (key and answer.get("replayed")):
         return {}
-    ended = (
-        f" It ended at {answer['finishedAt']}, and this is its result from then."
-        if answer["finishedAt"]
-        else ""
-    )
-    output.warn(
+    warning = (
         f"This is a replay: the idempotency key started {answer['id']} at {answer['createdAt']}, "
-        f"so nothing new was started.{ended}"
+        "so nothing new was started."
     )
+    if answer["finishedAt"]:
+        warning += f" It ended at {answer['finishedAt']}, and this is its result from then."
+    output.warn(warning)
     return {"replayed": True}
 
 
@@ -89,11 +82,6 @@ def require_success(output: Output, operation: Json) -> None:
         problem["blockers"] = operation.get("blockers") or problem.get("blockers")
         output.error(f"{operation['id']} failed: {describe_problem(problem)}")
     raise typer.Exit(1)
-
-
-def _show_blockers(output: Output, document: Json) -> None:
-    for blocker in document.get("blockers", []):
-        output.say(f"blocked: {describe_blocker(blocker)}", "yellow" if blocker["waitingHelps"] else "red")
 
 
 def _counts(cleanup: Json) -> str:

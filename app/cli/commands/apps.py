@@ -4,19 +4,20 @@ import re
 from typing import Annotated
 
 import typer
-from typer import Argument, Context, Option
+from typer import Argument, Option
 
 from app.cli import reports
-from app.cli.client import DEFAULT_URL, Client, Connection, Query
+from app.cli.client import Client, Query
 from app.cli.errors import Json
-from app.cli.options import CaFile, OutputFormat, Token, Url, call, reporting
-from app.cli.output import Format, Output
+from app.cli.options import Remote, calls_service
+from app.cli.output import Output
 
 _MOST_INCIDENTS = 10  # `-o json` has them all
 
 
+@calls_service
 def apps(
-    context: Context,
+    remote: Remote,
     app: Annotated[str | None, Argument(metavar="TENANT/ID", help="Show this app in detail.")] = None,
     tenant: Annotated[
         str | None, Option("--tenant", "--namespace", "-n", help="Only the apps of this namespace.")
@@ -26,10 +27,6 @@ def apps(
     billable: Annotated[
         bool | None, Option("--billable/--no-billable", help="Only apps that are billable, or are not.")
     ] = None,
-    format: OutputFormat = Format.TEXT,
-    url: Url = DEFAULT_URL,
-    token: Token = None,
-    ca_file: CaFile = None,
 ) -> None:
     """List applications, or show one."""
     given: dict[str, str | list[str] | None] = {
@@ -41,12 +38,10 @@ def apps(
     filters: Query = {name: value for name, value in given.items() if value is not None}
     if app is not None and filters:
         raise typer.BadParameter("--tenant, --id, --status and --billable go only without TENANT/ID")
-    path = None if app is None else _path(app)
-    with reporting(format) as output:
-        call(
-            Connection(url, token, ca_file, context.obj),
-            lambda client: _show(client, output, path) if path else _list(client, output, filters),
-        )
+    if app is None:
+        remote.run(_list, filters)
+    else:
+        remote.run(_show, _path(app))
 
 
 def _path(app: str) -> str:
@@ -84,20 +79,9 @@ async def _show(client: Client, output: Output, path: str) -> None:
 
 
 def _table(output: Output, found: list[Json]) -> None:
-    def row(app: Json) -> list[str]:
-        ready = f"{app['replicas']['ready']}/{app['replicas']['desired']}"
-        cells = (
-            app["tenant"],
-            app["id"],
-            app["status"],
-            ready,
-            app["billable"],
-            app["registered"],
-            app["alias"],
-        )
-        return [_cell(each) for each in cells]
-
-    output.table(("TENANT", "ID", "STATUS", "READY", "BILLABLE", "REGISTERED", "ALIAS"), map(row, found))
+    keys = ("tenant", "id", "status", "ready", "billable", "registered", "alias")
+    rows = (app | {"ready": f"{app['replicas']['ready']}/{app['replicas']['desired']}"} for app in found)
+    output.table([key.upper() for key in keys], ([_cell(row[key]) for key in keys] for row in rows))
 
 
 def _section(output: Output, title: str, rows: list[Json], columns: dict[str, str]) -> None:

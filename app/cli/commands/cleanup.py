@@ -4,19 +4,20 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
-from typer import Argument, Context, Option
+from typer import Argument, Option
 
 from app.cli import reports
-from app.cli.client import DEFAULT_URL, Client, Connection, operation_path
+from app.cli.client import Client, operation_path
 from app.cli.commands.cleanup_rule import rule_from_file, rule_from_flags
 from app.cli.errors import Json
 from app.cli.follow import follow, start
-from app.cli.options import CaFile, IdempotencyKey, OutputFormat, Token, Url, call, reporting
-from app.cli.output import Format, Output, plural
+from app.cli.options import IdempotencyKey, Remote, calls_service
+from app.cli.output import Output, plural
 
 
+@calls_service
 def cleanup(
-    context: Context,
+    remote: Remote,
     type: Annotated[str | None, Argument(metavar="TYPE", help="A rule's type, such as finishedPods.")] = None,
     namespaces: Annotated[
         list[str] | None, Option("--namespace", "-n", help="A name or a glob. Repeat it, or use commas.")
@@ -39,10 +40,6 @@ def cleanup(
         str | None, Option(metavar="ID", help="Delete what an earlier preview listed, if it still matches.")
     ] = None,
     idempotency_key: IdempotencyKey = None,
-    format: OutputFormat = Format.TEXT,
-    url: Url = DEFAULT_URL,
-    token: Token = None,
-    ca_file: CaFile = None,
 ) -> None:
     """Preview what a rule would delete, then apply it."""
     if sum(source is not None for source in (type, file, reaper, apply_preview)) != 1:
@@ -52,25 +49,19 @@ def cleanup(
     if apply_preview is not None and not apply_preview.startswith("cleanup-"):
         raise typer.BadParameter(f"{apply_preview!r} is not a cleanup's id", param_hint="--apply-preview")
 
-    connection = Connection(url, token, ca_file, context.obj)
-    with reporting(format) as output:
-
-        def run(path: str, body: Json | None, key: str | None) -> Json:
-            return call(connection, lambda client: _run(client, output, path, body, key))
-
-        if apply_preview is not None:
-            run(f"{operation_path(apply_preview)}/apply", None, idempotency_key)
-            return
-        request: Json
-        if type is not None:
-            request = {"rule": rule_from_flags(type, namespaces or [], selector, older_than, settings or [])}
-        else:
-            request = {"reaper": reaper} if file is None else {"rule": rule_from_file(file)}
-        # Applying a preview overrides maxDeletions, which only a person who has read it may do.
-        # So --apply is one real run, not a preview applied unseen.
-        result = run("/v1/cleanups", {**request, "dryRun": not apply}, idempotency_key)
-        if not apply and _wants_to_apply(output, result):
-            run(f"{operation_path(result['id'])}/apply", None, None)
+    if apply_preview is not None:
+        remote.run(_run, f"{operation_path(apply_preview)}/apply", None, idempotency_key)
+        return
+    request: Json
+    if type is not None:
+        request = {"rule": rule_from_flags(type, namespaces or [], selector, older_than, settings or [])}
+    else:
+        request = {"reaper": reaper} if file is None else {"rule": rule_from_file(file)}
+    # Applying a preview overrides maxDeletions, which only a person who has read it may do.
+    # So --apply is one real run, not a preview applied unseen.
+    result = remote.run(_run, "/v1/cleanups", {**request, "dryRun": not apply}, idempotency_key)
+    if not apply and _wants_to_apply(remote.output, result):
+        remote.run(_run, f"{operation_path(result['id'])}/apply", None, None)
 
 
 async def _run(client: Client, output: Output, path: str, body: Json | None, key: str | None) -> Json:

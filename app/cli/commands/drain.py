@@ -3,20 +3,21 @@
 from typing import Annotated
 
 import typer
-from typer import Argument, Context, Option
+from typer import Argument, Option
 
 from app.cli import reports
-from app.cli.client import DEFAULT_URL, Client, Connection
+from app.cli.client import Client
 from app.cli.errors import CommandError, Json
 from app.cli.follow import follow, has_ended, start
 from app.cli.kubectl_flags import duration, is_dry_run, node_names
-from app.cli.options import CaFile, IdempotencyKey, OutputFormat, Token, Url, call, reporting
-from app.cli.output import Format, Output, plural
+from app.cli.options import IdempotencyKey, Remote, calls_service
+from app.cli.output import Output, plural
 from app.cli.plan import flag_advice, show_plan
 
 
+@calls_service
 def drain(
-    context: Context,
+    remote: Remote,
     nodes: Annotated[list[str] | None, Argument(metavar="NODE", help="NAME or node/NAME.")] = None,
     selector: Annotated[
         str | None, Option("--selector", "-l", help="Drain the nodes with these labels.")
@@ -65,10 +66,6 @@ def drain(
     ] = None,
     idempotency_key: IdempotencyKey = None,
     wait: Annotated[bool, Option(help="Follow the drain to its end.")] = True,
-    format: OutputFormat = Format.TEXT,
-    url: Url = DEFAULT_URL,
-    token: Token = None,
-    ca_file: CaFile = None,
 ) -> None:
     """Drain nodes and follow the progress.
 
@@ -98,12 +95,10 @@ def drain(
         "waitForVolumeDetach": wait_for_volume_detach,
     }
     request = {name: value for name, value in fields.items() if value is not None}
-    connection = Connection(url, token, ca_file, context.obj)
-    with reporting(format) as output:
-        if is_dry_run(dry_run):
-            call(connection, lambda client: _plan(client, output, request))
-        else:
-            call(connection, lambda client: _drain(client, output, request, idempotency_key, wait=wait))
+    if is_dry_run(dry_run):
+        remote.run(_plan, request)
+    else:
+        remote.run(_drain, request, idempotency_key, wait=wait)
 
 
 async def _plan(client: Client, output: Output, request: Json) -> None:

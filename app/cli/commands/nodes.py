@@ -2,49 +2,29 @@
 
 from typing import Annotated
 
-from typer import Argument, Context, Option
+from typer import Argument, Option
 
-from app.cli.client import DEFAULT_URL, Client, Connection
+from app.cli.client import Client
 from app.cli.errors import Json
 from app.cli.kubectl_flags import node_names
-from app.cli.options import CaFile, OutputFormat, Token, Url, call, reporting
-from app.cli.output import Format, Output
+from app.cli.options import Remote, calls_service
+from app.cli.output import Output
 
 Nodes = Annotated[list[str], Argument(metavar="NODE", help="NAME or node/NAME.")]
 
 
+@calls_service
 def cordon(
-    context: Context,
-    nodes: Nodes,
-    reason: Annotated[str | None, Option(help="Shown on the node.")] = None,
-    format: OutputFormat = Format.TEXT,
-    url: Url = DEFAULT_URL,
-    token: Token = None,
-    ca_file: CaFile = None,
+    remote: Remote, nodes: Nodes, reason: Annotated[str | None, Option(help="Shown on the node.")] = None
 ) -> None:
     """Keep new pods off nodes."""
-    body = None if reason is None else {"reason": reason}
-    with reporting(format) as output:
-        call(
-            Connection(url, token, ca_file, context.obj),
-            lambda client: _change(client, output, nodes, "cordon", body),
-        )
+    remote.run(_change, nodes, "cordon", None if reason is None else {"reason": reason})
 
 
-def uncordon(
-    context: Context,
-    nodes: Nodes,
-    format: OutputFormat = Format.TEXT,
-    url: Url = DEFAULT_URL,
-    token: Token = None,
-    ca_file: CaFile = None,
-) -> None:
+@calls_service
+def uncordon(remote: Remote, nodes: Nodes) -> None:
     """Let nodes take new pods again."""
-    with reporting(format) as output:
-        call(
-            Connection(url, token, ca_file, context.obj),
-            lambda client: _change(client, output, nodes, "uncordon", None),
-        )
+    remote.run(_change, nodes, "uncordon", None)
 
 
 async def _change(client: Client, output: Output, nodes: list[str], action: str, body: Json | None) -> None:

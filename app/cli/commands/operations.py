@@ -3,55 +3,48 @@
 from typing import Annotated
 
 import typer
-from typer import Argument, Context, Option
+from typer import Argument, Option
 
 from app.cli import reports
-from app.cli.client import DEFAULT_URL, Client, Connection, operation_path
+from app.cli.client import Client, operation_path
 from app.cli.follow import follow, has_ended
-from app.cli.options import CaFile, OutputFormat, Token, Url, call, reporting
-from app.cli.output import Format, Output
+from app.cli.options import Remote, calls_service
+from app.cli.output import Output
 
 # A cancelled drain first puts its nodes back, which takes up to a minute if that is refused.
 _CANCEL_WAITS = ("30s", "30s")  # each is within the client's read timeout
 
 
+@calls_service
 def status(
-    context: Context,
+    remote: Remote,
     id: Annotated[str | None, Argument(metavar="ID", help="A drain's or a cleanup's id.")] = None,
     to_the_end: Annotated[
         bool, Option("--follow", "-f", help="Follow the operation, and fail unless it succeeds.")
     ] = False,
-    format: OutputFormat = Format.TEXT,
-    url: Url = DEFAULT_URL,
-    token: Token = None,
-    ca_file: CaFile = None,
 ) -> None:
     """Show the service's state, or one operation's."""
     if to_the_end and id is None:
         raise typer.BadParameter("--follow needs an operation's id")
-    connection = Connection(url, token, ca_file, context.obj)
-    with reporting(format) as output:
-        if id is not None and to_the_end:
-            call(connection, lambda client: _follow(client, output, id))
-            return
-        path = "/v1/status" if id is None else operation_path(id)
-        document = call(connection, lambda client: client.get(path))
-        output.document(document)
-        if not output.is_json:
-            (reports.show_service if id is None else reports.show_operation)(output, document)
+    if id is not None and to_the_end:
+        remote.run(_follow, id)
+    else:
+        remote.run(_show, id)
 
 
+@calls_service
 def cancel(
-    context: Context,
-    id: Annotated[str, Argument(metavar="ID", help="A drain's or a cleanup's id.")],
-    format: OutputFormat = Format.TEXT,
-    url: Url = DEFAULT_URL,
-    token: Token = None,
-    ca_file: CaFile = None,
+    remote: Remote, id: Annotated[str, Argument(metavar="ID", help="A drain's or a cleanup's id.")]
 ) -> None:
     """Cancel a drain or a cleanup."""
-    with reporting(format) as output:
-        call(Connection(url, token, ca_file, context.obj), lambda client: _cancel(client, output, id))
+    remote.run(_cancel, id)
+
+
+async def _show(client: Client, output: Output, id: str | None) -> None:
+    document = await client.get("/v1/status" if id is None else operation_path(id))
+    output.document(document)
+    if not output.is_json:
+        (reports.show_service if id is None else reports.show_operation)(output, document)
 
 
 async def _follow(client: Client, output: Output, id: str) -> None:

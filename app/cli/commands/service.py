@@ -40,15 +40,8 @@ def check_config(
             return
         output.say(f"{file} is valid: {plural(len(reapers), 'reaper')}")
         if reapers:
-            output.table(
-                ("NAME", "RULE", "EVERY", "ARMED"),
-                (
-                    (
-                        reaper.name,
-                        reaper.rule.type,
-                        format_duration(reaper.period),
-                        "yes" if reaper.armed else "no",
-                    )
-                    for reaper in reapers
-                ),
-            )
+            rows = [
+                (each.name, each.rule.type, format_duration(each.period), "yes" if each.armed else "no")
+                for each in reapers
+            ]
+            output.table(("NAME", "RULE", "EVERY", "ARMED"), rows)

@@ -8,10 +8,11 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout, suppress
 from pathlib import Path
+from typing import Any
 
 import aiohttp
 from pydantic import ValidationError
-from pydantic_settings import BaseSettings, PydanticBaseSettingsSource
+from pydantic_settings import PydanticBaseSettingsSource
 
 from app.cli.client import Client, Connection
 from app.cli.errors import CommandError, Json, Unavailable
@@ -35,15 +36,8 @@ class _DemoSettings(Settings):
     """Ignores the environment: a real service's reapers or read-only mode have no place in the demo."""
 
     @classmethod
-    def settings_customise_sources(
-        cls,
-        settings_cls: type[BaseSettings],
-        init_settings: PydanticBaseSettingsSource,
-        env_settings: PydanticBaseSettingsSource,
-        dotenv_settings: PydanticBaseSettingsSource,
-        file_secret_settings: PydanticBaseSettingsSource,
-    ) -> tuple[PydanticBaseSettingsSource, ...]:
-        return (init_settings,)
+    def settings_customise_sources(cls, *_: Any, **sources: Any) -> tuple[PydanticBaseSettingsSource, ...]:
+        return (sources["init_settings"],)
 
 
 def free_address(preferred_port: int) -> str:
@@ -63,7 +57,8 @@ def run_demo(output: Output, listen: str | None, *, keep_serving: bool) -> None:
     output.say("Starting etcd and a Kubernetes control plane on loopback. Only the kubelets are simulated.")
     try:
         with Sandbox() as sandbox, _logging_to(sandbox.folder / _LOG_NAME, output):
-            settings = _settings(listen or free_address(_USUAL_PORT), sandbox.kubeconfig_for("caretaker"))
+            kubeconfig = sandbox.kubeconfig_for("caretaker")
+            settings = _DemoSettings(listen=listen or free_address(_USUAL_PORT), kubeconfig=kubeconfig)
             asyncio.run(_serve(sandbox, settings, output, keep_serving))
     except asyncio.CancelledError:
         raise KeyboardInterrupt from None
@@ -84,14 +79,10 @@ def _logging_to(path: Path, output: Output) -> Iterator[None]:
             raise
 
 
-def _settings(listen: str, kubeconfig: Path | None = None) -> Settings:
-    return _DemoSettings(listen=listen, kubeconfig=kubeconfig)
-
-
 def _check_listen(listen: str) -> None:
     """Fails before the control plane has taken its time to start."""
     try:
-        host, port = _settings(listen).address
+        host, port = _DemoSettings(listen=listen).address
         socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
     except ValidationError as error:
         raise CommandError(f"--listen is {listen!r}; write HOST:PORT, such as 127.0.0.1:8080") from error

@@ -51,10 +51,8 @@ async def wait_until_healthy(cluster: AdminClient) -> None:
     def counts_all(budget: Object) -> bool:
         return bool(budget["status"]["currentHealthy"] == budget["status"]["expectedPods"] > 0)
 
-    await _wait_for(cluster, "Deployment", all_ready, count=len(await cluster.list("Deployment")))
-    await _wait_for(
-        cluster, "PodDisruptionBudget", counts_all, count=len(await cluster.list("PodDisruptionBudget"))
-    )
+    for kind, holds in (("Deployment", all_ready), ("PodDisruptionBudget", counts_all)):
+        await _wait_for(cluster, kind, holds, count=len(await cluster.list(kind)))
 
 
 def _instance(name: str) -> dict[str, str]:
