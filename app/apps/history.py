@@ -20,11 +20,8 @@ class History(Output):
 
     def add_incident(self, seen: Incident) -> None:
         """A termination is known by when it ended, because it is reported under several restart counts."""
-        earlier = [
-            each
-            for each in self.incidents
-            if (each.pod_uid, each.container) == (seen.pod_uid, seen.container)
-        ]
+        container = seen.pod_uid, seen.container
+        earlier = [each for each in self.incidents if (each.pod_uid, each.container) == container]
         if any(each.last_at >= seen.last_at for each in earlier):
             return
         same = next((each for each in earlier if each.reason == seen.reason), None)
@@ -51,24 +48,19 @@ def incidents_of(pod: Pod) -> Iterator[Incident]:
     """Terminations that led to a restart, and OOM kills even where none follows. Oldest first."""
     for status in pod.statuses:
         current = status.state.terminated
-        for ended in (
-            status.last_state.terminated,
-            current if current and current.reason == "OOMKilled" else None,
-        ):
-            if ended:
-                at = (
-                    ended.finished_at
-                    if ended.finished_at and is_plausible(ended.finished_at)
-                    else pod.created_at
-                )
-                yield Incident(
-                    pod=pod.name,
-                    pod_uid=pod.uid,
-                    container=status.name,
-                    reason=ended.reason or "Restarted",
-                    message=ended.message[:500],
-                    exit_code=ended.exit_code,
-                    count=1,
-                    first_at=at,
-                    last_at=at,
-                )
+        oom_kill = current if current and current.reason == "OOMKilled" else None
+        for ended in filter(None, (status.last_state.terminated, oom_kill)):
+            at = (
+                ended.finished_at if ended.finished_at and is_plausible(ended.finished_at) else pod.created_at
+            )
+            yield Incident(
+                pod=pod.name,
+                pod_uid=pod.uid,
+                container=status.name,
+                reason=ended.reason or "Restarted",
+                message=ended.message[:500],
+                exit_code=ended.exit_code,
+                count=1,
+                first_at=at,
+                last_at=at,
+            )

@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -13,6 +13,7 @@ from app.cache.cache import Cache
 from app.cache.records.base import Record
 from app.cache.records.registry import Registration
 from app.cache.store import Store
+from app.common.tasks import Signal
 from app.kube import resources
 from app.kube.client import KubeClient
 from app.kube.errors import ObjectMissing
@@ -40,9 +41,7 @@ class AppIndex:
         self.config = config
         self.own_namespace = own_namespace
         self.tenants: dict[str, dict[str, App]] = {}
-        self.on_deployed: Callable[[], None] = lambda: (
-            None
-        )  # a registered app is first seen with a pod or workload
+        self.deployed = Signal()  # a registered app is first seen with a pod or workload
         self.pods = cache.watch(kinds.PODS)
         self.claims = cache.watch(kinds.CLAIMS)
         self.registry = cache.watch(kinds.REGISTRY.within(own_namespace))
@@ -137,14 +136,13 @@ class AppIndex:
             app.derived = None
 
     def _app(self, tenant: str, app_id: str) -> App:
-        return self.get(tenant, app_id) or self.tenants.setdefault(tenant, {}).setdefault(
-            app_id, App(tenant, app_id)
-        )
+        apps = self.tenants.setdefault(tenant, {})
+        return apps.get(app_id) or apps.setdefault(app_id, App(tenant, app_id))
 
     def _changed(self, app: App) -> None:
         app.derived = None
         if app.registration and app.seen_deployed and not app.registration.deployed:
-            self.on_deployed()
+            self.deployed()
         if not app.objects and app.registration is None:
             del self.tenants[app.tenant][app.id]
             if not self.tenants[app.tenant]:

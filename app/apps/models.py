@@ -138,8 +138,5 @@ class ScalingRecord(Output):
 
 
 class NotOurs(ProblemError):
-    status, code, title = (
-        409,
-        "object-exists",
-        "An object of that name exists, and Caretaker did not create it",
-    )
+    status, code = 409, "object-exists"
+    title = "An object of that name exists, and Caretaker did not create it"

@@ -24,7 +24,9 @@ class Reader:
         self.dropped = False
 
     def offer(self, old: Pod | None, new: Pod | None) -> None:
-        if self.dropped or not any(pod and self._wants(pod) for pod in (old, new)):
+        # To a reader of one app, a pod that is relabelled arrives or leaves.
+        old, new = (pod if pod and self._wants(pod) else None for pod in (old, new))
+        if self.dropped or not (old or new):
             return
         self._queue.append((old, new))
         if len(self._queue) > MOST_QUEUED:

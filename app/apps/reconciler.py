@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import functools
+from typing import Any
 
 import structlog
 
@@ -26,49 +27,42 @@ log = structlog.get_logger()
 
 class ExternalReconciler:
     def __init__(self, index: AppIndex, client: KubeClient, prober: Prober, events: Events) -> None:
-        self._actor = Actor(events, "caretaker", "externalApp")
+        client = client.bulk()  # hundreds of apps at once must not hold up the callers' access checks
+        actor = Actor(events, "caretaker", "externalApp")
+        self._new_app = functools.partial(_ExternalApp, index, client, prober, actor)
         self._index = index
-        self._client = client.bulk()  # hundreds of apps at once must not hold up the callers' access checks
-        self._prober = prober
-        self._stores: tuple[Store[Record], ...] = (index.registry, index.own_services, index.own_slices)  # type: ignore[assignment]
+        self._stores: tuple[Store[Any], ...] = (index.registry, index.own_services, index.own_slices)
 
     async def run(self) -> None:
         """Restart an app's task whenever its registration changes, so that probes follow the targets."""
         changed = Signal()
-        running: dict[AppKey, tuple[bytes | None, asyncio.Task[None], Signal]] = {}
+        running: dict[AppKey, _ExternalApp] = {}
 
         def on_change(old: Record | None, new: Record | None) -> None:
             if not any(_concerns_an_external_app(record) for record in (old, new)):
                 return  # there may be 50,000 other registrations, and each wake-up reads them all
             changed()
-            if (record := new or old) and (key := self._index.external_key(record)) in running:
-                running[key][2]()
+            if (record := new or old) and (app := running.get(self._index.external_key(record))):
+                app.changed()
 
         with contextlib.ExitStack() as stack:
             for store in self._stores:
                 stack.enter_context(store.subscribed(on_change, changed))
             async with Tasks() as tasks:
                 while True:
-                    wanted = (
-                        self._wanted()
-                        if not staleness(*self._stores)
-                        else {k: v[0] for k, v in running.items()}
-                    )
-                    for key in [
-                        key for key in running if key not in wanted or wanted[key] != running[key][0]
-                    ]:
-                        (task := running.pop(key)[1]).cancel()
-                        await asyncio.wait([task])
-                    for key in wanted.keys() - running.keys():
-                        app = _ExternalApp(
-                            key, wanted[key], self._index, self._client, self._prober, self._actor
-                        )
-                        running[key] = (
-                            wanted[key],
-                            tasks.supervise(f"external app {'/'.join(key)}", app.run),
-                            app.changed,
-                        )
+                    if not staleness(*self._stores):
+                        await self._adjust(running, tasks)
                     await changed.wait()
+
+    async def _adjust(self, running: dict[AppKey, "_ExternalApp"], tasks: Tasks) -> None:
+        wanted = self._wanted()
+        for key, app in list(running.items()):
+            if key not in wanted or wanted[key] != app.stored:
+                running.pop(key).task.cancel()
+                await asyncio.wait([app.task])
+        for key in wanted.keys() - running.keys():
+            running[key] = app = self._new_app(key, wanted[key])
+            app.task = tasks.supervise(f"external app {'/'.join(key)}", app.run)
 
     def _wanted(self) -> dict[AppKey, bytes | None]:
         """None stands for objects of ours whose app is no longer external."""
@@ -86,19 +80,21 @@ def _concerns_an_external_app(record: Record | None) -> bool:
 
 
 class _ExternalApp:
+    task: asyncio.Task[None]
+
     def __init__(
         self,
-        key: AppKey,
-        stored: bytes | None,
         index: AppIndex,
         client: KubeClient,
         prober: Prober,
         actor: Actor,
+        key: AppKey,
+        stored: bytes | None,
     ) -> None:
         self._actor = actor
         self.changed = Signal()
         self._tenant, self._id = self._key = key
-        self._stored = stored
+        self.stored = stored
         self._index = index
         self._client = client
         self._prober = prober
@@ -108,7 +104,7 @@ class _ExternalApp:
 
     async def run(self) -> None:
         # A spec that is not valid gives None too, but `_remove` deletes nothing while one is stored.
-        external, backoff = parse_external(self._stored), Backoff(0.2, 30)
+        external, backoff = parse_external(self.stored), Backoff(0.2, 30)
         async with Tasks() as probes:
             if external and external.probe:
                 # What the last leader found stands until a probe says otherwise.
@@ -122,10 +118,8 @@ class _ExternalApp:
                     await (self._reconcile(external) if external else self._remove())
                     backoff.reset()
                 except KubeError as error:
-                    pause, problems = (
-                        backoff.next(),
-                        [f"Its Service or EndpointSlices could not be kept: {error}"],
-                    )
+                    pause = backoff.next()
+                    problems = [f"Its Service or EndpointSlices could not be kept: {error}"]
                 try:
                     await self._report([*problems, *sorted(set(self._unprobed.values()))][:10])
                 except KubeError as error:
@@ -184,10 +178,9 @@ class _ExternalApp:
         body["metadata"]["labels"] = self._labels
         return await self._write(services, existing, body)
 
-    async def _write(self, store: Store[R], existing: R | None, body: dict[str, object]) -> R:
+    async def _write(self, store: Store[R], existing: R | None, body: dict[str, Any]) -> R:
         """Create what we lack and change only what is ours, so that nothing is ever taken over."""
         resource, metadata = store.kind.resource, body["metadata"]
-        assert isinstance(metadata, dict)
         if existing:
             metadata["resourceVersion"] = existing.resource_version
             answer = await self._client.patch(resource.path(self._tenant, existing.name), body)

@@ -84,10 +84,9 @@ class Recorder:
         with contextlib.ExitStack() as stack:
             stack.enter_context(self._index.pods.subscribed(self._on_pod))
             for kind, events in self._events.items():
+                subjects = self._index.members[kind]
                 stack.enter_context(events.subscribed(functools.partial(self._on_event, kind)))
-                stack.enter_context(
-                    self._index.members[kind].subscribed(functools.partial(self._on_subject, kind))
-                )
+                stack.enter_context(subjects.subscribed(functools.partial(self._on_subject, kind)))
             yield
 
     def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
@@ -131,10 +130,8 @@ class Recorder:
                 history.add_scaling(observation)
         if history == before:
             return False
-        spec, status = (
-            {"tenant": key[0], "id": key[1]},
-            history.model_dump(mode="json", exclude_defaults=True),
-        )
+        spec = {"tenant": key[0], "id": key[1]}
+        status = history.model_dump(mode="json", exclude_defaults=True)
         try:
             await self._records.put(record_name(*key), document, spec=spec, status=status)
         except KubeError:
@@ -147,9 +144,8 @@ class Recorder:
         """Delete the histories that have gone longest without a change."""
         while self._cap.exceeded and self.store.fresh:
             candidates = [document for document in self.store if not document.terminating]
-            if not candidates or not await self._records.delete(
-                min(candidates, key=lambda each: each.revision)
-            ):
+            oldest = min(candidates, key=lambda each: each.revision, default=None)
+            if oldest is None or not await self._records.delete(oldest):
                 return
 
     async def expire(self) -> None:
@@ -171,15 +167,12 @@ class Recorder:
 
     async def remember_deployments(self) -> None:
         """Store that a registered app has had a workload, which is what tells `closed` from `undeployed`."""
-        self._index.on_deployed = deployed = Signal()
         while True:
             for app in [app for app in self._index if app.seen_deployed and app.registration]:
                 if (entry := app.registration) and not entry.deployed:
                     note = functools.partial(self._index.note, self._client, entry, {"deployed": True})
-                    await until_done(
-                        note, lambda error: log.warning("could not update an app", why=str(error))
-                    )
-            await deployed.wait()
+                    await until_done(note, lambda e: log.warning("could not update an app", why=str(e)))
+            await self._index.deployed.wait()
 
 
 def _parse(document: Document) -> History:

@@ -30,7 +30,6 @@ from app.cache import kinds
 from app.cache.cache import Cache, require_fresh, staleness
 from app.cache.records.pods import Pod
 from app.cache.records.storage import Claim
-from app.cache.store import Store
 from app.common.metrics import Metrics, Samples
 from app.common.problems import NotFound
 
@@ -54,16 +53,8 @@ class AppService:
         self._recorder = recorder
         self._nodes = cache.watch(kinds.NODES)
         self._totals, self._pod_events = Totals(), PodEvents()
-        self._for_status: tuple[Store[Any], ...] = (
-            index.registry,
-            index.pods,
-            *(index.members[kind] for kind in WORKLOAD_KINDS),
-        )
-        self._for_everything: tuple[Store[Any], ...] = (
-            index.registry,
-            index.own_slices,
-            *index.members.values(),
-        )
+        self._for_status = (index.registry, index.pods, *(index.members[kind] for kind in WORKLOAD_KINDS))
+        self._for_everything = (index.registry, index.own_slices, *index.members.values())
         index.pods.follow(self._totals.on_pod_change)
         index.pods.follow(self._pod_events.on_pod_change)
         self._nodes.follow(self._totals.on_node_change)
@@ -76,7 +67,7 @@ class AppService:
             metrics.computed(f"tenant_{name}", "A tenant's total over its pods.", ["tenant", "nodes"], read)
 
     async def apps(self, tenant: str | None, ids: list[str]) -> Iterable[App]:
-        await self._require_first_lists()
+        await require_fresh(*(store for store in self.index.needed(self._for_status) if not store.lists))
         tenants = self.index.tenants.values() if tenant is None else [self.index.tenants.get(tenant, {})]
         if ids:
             return [apps[app_id] for apps in tenants for app_id in set(ids) if app_id in apps]
@@ -84,9 +75,8 @@ class AppService:
 
     async def find(self, tenant: str, app_id: str) -> App:
         if (app := self.index.get(tenant, app_id)) is None:
-            await require_fresh(
-                *self.index.needed(self._for_everything)
-            )  # not knowing must not be answered as "no such app"
+            # Not knowing must not be answered as "no such app".
+            await require_fresh(*self.index.needed(self._for_everything))
             app = self.index.get(tenant, app_id)
         if app is None:
             raise NotFound(f"The tenant {tenant} has no app {app_id}.")
@@ -186,38 +176,31 @@ class AppService:
         def wants(pod: Pod) -> bool:
             return app_id is None or self.index.id_of(pod) == app_id
 
-        async def changes(reader: Reader) -> AsyncGenerator[PodChange, None]:
-            try:
-                async with contextlib.aclosing(reader.changes()) as pairs:
-                    async for old, new in pairs:
-                        # To a reader of one app, a pod that is relabelled arrives or leaves.
-                        before, now = (
-                            self.describe_pod(pod) if pod and wants(pod) else None for pod in (old, new)
-                        )
-                        if now and now != before:
-                            yield PodChange(type="modified" if before else "added", pod=now)
-                        elif before and not now:
-                            yield PodChange(type="deleted", pod=before)
-            finally:
-                self._pod_events.close(tenant, reader)
+        return self._described(tenant, self._pod_events.open(tenant, wants))
 
-        return changes(self._pod_events.open(tenant, wants))
-
-    async def _require_first_lists(self) -> None:
-        await require_fresh(*(store for store in self.index.needed(self._for_status) if not store.lists))
+    async def _described(self, tenant: str, reader: Reader) -> AsyncGenerator[PodChange, None]:
+        try:
+            async with contextlib.aclosing(reader.changes()) as pairs:
+                async for pair in pairs:
+                    before, now = (pod and self.describe_pod(pod) for pod in pair)
+                    if now and now != before:
+                        yield PodChange(type="modified" if before else "added", pod=now)
+                    elif before and not now:
+                        yield PodChange(type="deleted", pod=before)
+        finally:
+            self._pod_events.close(tenant, reader)
 
     def _count_by_status(self) -> Samples:
         counts = Counter(self.assessment(app).status for app in self.index)
         return [([status], counts[status]) for status in get_args(AppStatus)]
 
     def _tenant_samples(self, position: int, divisor: int) -> Samples:
+        if staleness(self.index.pods, self._nodes):
+            return []
         sides = {"schedulable": self._totals.schedulable, "cordoned": self._totals.cordoned}
-        tenants = (
-            set() if staleness(self.index.pods, self._nodes) else {*sides["schedulable"], *sides["cordoned"]}
-        )
         return [
             ([tenant, side], sums.get(tenant, ZERO)[position] / divisor)
-            for tenant in tenants
+            for tenant in {*self._totals.schedulable, *self._totals.cordoned}
             for side, sums in sides.items()
         ]
 

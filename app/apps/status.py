@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from app.apps.index import WORKLOAD_KINDS, App
 from app.apps.models import AppStatus
+from app.cache.records.base import Record
 from app.cache.records.pods import ContainerStatus, Pod
 from app.cache.records.workloads import Workload
 
@@ -33,18 +34,10 @@ def assess(app: App, version_label: str) -> Assessment:
             return Assessment("unknown", f"Its {kind} {odd.name} cannot be read: {odd.unreadable}.")
     # Often only a Deployment's template has the label. Its ReplicaSets are then counted in its place.
     deployments = app.objects.get("Deployment", {})
-    bare_sets = [
-        each
-        for each in app.of_kind("ReplicaSet")
-        if not (each.controller and each.controller.uid in deployments)
-    ]
-    rolled = [
-        each
-        for kind in ("Deployment", "StatefulSet", "DaemonSet")
-        for each in app.of_kind(kind)
-        if not each.terminating
-    ]
-    workloads: list[Workload] = [*rolled, *(each for each in bare_sets if not each.terminating)]
+    standing = {kind: [each for each in app.of_kind(kind) if not each.terminating] for kind in WORKLOAD_KINDS}
+    bare_sets = [each for each in standing.pop("ReplicaSet") if not _is_controlled_by(each, deployments)]
+    rolled = [each for of_kind in standing.values() for each in of_kind]
+    workloads: list[Workload] = rolled + bare_sets
     pods: list[Pod] = [pod for pod in app.of_kind("Pod") if not pod.finished]
     desired, ready = sum(each.replicas for each in workloads), sum(each.ready for each in workloads)
     singles = [] if desired else _pods_without_workload(app, pods)
@@ -70,22 +63,21 @@ def assess(app: App, version_label: str) -> Assessment:
             )
         return verdict("running", f"{count}.")
     for pod in pods:
-        if (
-            not pod.ready
-            and not pod.terminating
-            and (crashed := next(filter(_has_crashed, pod.statuses), None))
-        ):
-            return verdict(
-                "degraded" if ready else "abnormal", f"{count}, and {crashed.name} in {pod.name} has crashed."
-            )
+        crashed = next(filter(_has_crashed, pod.statuses), None)
+        if crashed and not pod.ready and not pod.terminating:
+            message = f"{count}, and {crashed.name} in {pod.name} has crashed."
+            return verdict("degraded" if ready else "abnormal", message)
     return verdict("starting", f"{count}.")
 
 
 def _pods_without_workload(app: App, pods: list[Pod]) -> list[Pod]:
     """Bare pods, and those of Jobs and operators. Where no workload wants a replica, each counts as one."""
     workloads = {uid for kind in WORKLOAD_KINDS for uid in app.objects.get(kind, ())}
-    staying = (pod for pod in pods if not pod.terminating)
-    return [pod for pod in staying if not (pod.controller and pod.controller.uid in workloads)]
+    return [pod for pod in pods if not pod.terminating and not _is_controlled_by(pod, workloads)]
+
+
+def _is_controlled_by(record: Record, uids: Collection[str]) -> bool:
+    return record.controller is not None and record.controller.uid in uids
 
 
 def _templates_by_controller(app: App, workloads: list[Workload]) -> dict[str, Mapping[str, str]]:

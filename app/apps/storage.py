@@ -12,7 +12,7 @@ from app.apps.models import VolumeType
 from app.cache.records.storage import StorageClass
 from app.cache.store import Store
 from app.kube.client import KubeClient, until_done
-from app.kube.errors import Conflict
+from app.kube.errors import Conflict, KubeError
 from app.kube.resources import STORAGE_CLASSES, manifest
 
 log = structlog.get_logger()
@@ -43,15 +43,10 @@ async def ensure_storage_classes(
             await client.create(STORAGE_CLASSES.collection(), body)
             log.info("created", kind=STORAGE_CLASSES.kind, name=config.name)
 
+    def report(error: KubeError) -> None:
+        log.warning("could not create a class", why=str(error))
+
     await store.until(lambda: store.fresh)
-    await asyncio.gather(
-        *(
-            until_done(
-                functools.partial(create, config),
-                lambda e: log.warning("could not create a class", why=str(e)),
-            )
-            for config in wanted
-            if store.get("", config.name) is None
-        )
-    )
+    missing = [config for config in wanted if store.get("", config.name) is None]
+    await asyncio.gather(*(until_done(functools.partial(create, config), report) for config in missing))
     await asyncio.Future()  # a duty that ends is started again, and this one is for the start only

@@ -47,12 +47,8 @@ class Totals:
             return
         for pod, sign in ((old, -1), (new, 1)):
             if pod and (sums := sums_of(pod)) != ZERO:
-                _add(
-                    self.cordoned if pod.node in self._cordoned_nodes else self.schedulable,
-                    pod.namespace,
-                    sums,
-                    sign,
-                )
+                side = self.cordoned if pod.node in self._cordoned_nodes else self.schedulable
+                _add(side, pod.namespace, sums, sign)
                 _add(self._by_node.setdefault(pod.node, {}), pod.namespace, sums, sign)
                 if not self._by_node[pod.node]:
                     del self._by_node[pod.node]
