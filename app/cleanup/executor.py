@@ -4,8 +4,9 @@ import asyncio
 import contextlib
 import functools
 import heapq
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
 from app.cleanup import limits
@@ -42,42 +43,33 @@ PATIENCE_TO_FINISH = 600.0
 SURVEYS_AT_ONCE = 2  # of one type of rule, so that a cloud that hangs holds up no other rule
 
 
+@dataclass
 class CleanupExecutor:
-    def __init__(
-        self,
-        store: OperationStore[Cleanup],
-        dependencies: RuleDependencies,
-        reapers: Mapping[str, Reaper],
-        most_listed: int,
-    ) -> None:
-        self._store = store
-        self._dependencies = dependencies
-        self._reapers = reapers
-        self._most_listed = most_listed
-        self._turns: dict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(SURVEYS_AT_ONCE))
+    store: OperationStore[Cleanup]
+    dependencies: RuleDependencies
+    reapers: Mapping[str, Reaper]
+    most_listed: int
+    turns: dict[str, asyncio.Semaphore] = field(default_factory=dict)  # by type of rule
 
     def may_start(self, operation: Cleanup) -> bool:
-        return operation.dry_run or not self._dependencies.read_only
+        return operation.dry_run or not self.dependencies.read_only
 
     async def execute(self, run: Run[Cleanup]) -> None:
         rule = run.operation.rule
-        reaper = self._reapers.get(run.operation.request.reaper or "")
+        reaper = self.reapers.get(run.operation.request.reaper or "")
         if reaper and reaper.config.rule == rule:
             sightings, match_for = reaper.sightings, reaper.config.match_for
         else:  # also when its reaper has been changed or removed since it was accepted
             sightings, match_for = Sightings(), rule.default_every if rule.polls else 0
         if run.operation.preview:  # that was the first of two looks, and the fresh read is the second
             match_for = 0
-        turn = self._turns[rule.type]
-        await _Work(
-            run, self._store, self._dependencies, sightings, match_for, turn, self._most_listed
-        ).complete()
+        await _Work(self, run, sightings, match_for).complete()
 
     async def tidy(self, run: Run[Cleanup], ending: State) -> None:
         run.operation.waiting_for = None
         if ending != "succeeded" and not run.operation.dry_run:
             try:
-                await release_leases(run.operation.rule, self._dependencies)
+                await release_leases(run.operation.rule, self.dependencies)
             except Rejected as error:
                 if error.passing:
                     raise
@@ -94,24 +86,17 @@ class _Accepted(NamedTuple):
 
 class _Work:
     def __init__(
-        self,
-        run: Run[Cleanup],
-        store: OperationStore[Cleanup],
-        dependencies: RuleDependencies,
-        sightings: Sightings,
-        match_for: float,
-        turn: asyncio.Semaphore,
-        most_listed: int,
+        self, executor: CleanupExecutor, run: Run[Cleanup], sightings: Sightings, match_for: float
     ) -> None:
         self._run = run
         self._cleanup = run.operation
-        self._store = store
-        self._dependencies = dependencies
-        self._clock = dependencies.clock
+        self._store = executor.store
+        self._dependencies = executor.dependencies
+        self._clock = executor.dependencies.clock
         self._sightings = sightings
         self._match_for = max(match_for, run.operation.rule.match_for)
-        self._turn = turn
-        self._most_listed = most_listed
+        self._turn = executor.turns.setdefault(run.operation.rule.type, asyncio.Semaphore(SURVEYS_AT_ONCE))
+        self._most_listed = executor.most_listed
         self._items = ItemList()
         self._accepted: dict[str, _Accepted] = {}
 

@@ -19,13 +19,8 @@ class Registration(Record, frozen=True):
     @property
     def size(self) -> int:
         """About what its spec takes as JSON."""
-        return (
-            200
-            + len(self.tenant)
-            + len(self.id)
-            + len((self.alias or "").encode())
-            + len(self.external or b"")
-        )
+        alias = (self.alias or "").encode()
+        return 200 + len(self.tenant) + len(self.id) + len(alias) + len(self.external or b"")
 
 
 class _Spec(Wire, frozen=True):

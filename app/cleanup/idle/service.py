@@ -114,13 +114,8 @@ class IdleLeases:
             # A slow write for one lease may have used up the margin of another.
             due = [name for name, lease in touched.items() if lease and not self._lasts(lease, 1)]
             if not due:
-                return Touched(
-                    unknown=[
-                        asked
-                        for asked, names in wanted.items()
-                        if not (names and all(map(touched.get, names)))
-                    ]
-                )
+                known = {asked for asked, names in wanted.items() if names and all(map(touched.get, names))}
+                return Touched(unknown=[asked for asked in wanted if asked not in known])
         raise Unavailable("The touches could not be stored in time. Send fewer at once.")
 
     async def _absent(self, uncached: set[str]) -> set[str]:
@@ -184,10 +179,10 @@ class IdleLeases:
         view = self.view(lease)
         if place := lease.spec.environment:
             try:
-                if (
-                    await live.read_one(self._client, kind_of(place.resource), place.namespace, place.name)
-                    is None
-                ):
+                found = await live.read_one(
+                    self._client, kind_of(place.resource), place.namespace, place.name
+                )
+                if found is None:
                     view.warnings.append(missing_environment(lease))
             except KubeError as error:
                 view.warnings.append(f"Its environment could not be checked: {error}")

@@ -50,11 +50,9 @@ class EnoSynthesis(KubeRule):
         verdict = judge_creation(record, self.creation_timeout, now) or self._by_parents(
             record, composition, view
         )
-        return (
-            replace(verdict, details=_details(record, composition, now))
-            if isinstance(verdict, Remove)
-            else verdict
-        )
+        if isinstance(verdict, Remove):
+            return replace(verdict, details=_details(record, composition, now))
+        return verdict
 
     def _by_parents(self, pod: Pod, composition: Composition | None, view: View) -> Verdict:
         if composition is None or composition.terminating:

@@ -25,6 +25,9 @@ class FinishedRule(KubeRule):
     keep_last: int = Field(0, ge=0, le=10_000)
     """How many of each owner's newest stay."""
 
+    def evidence_places(self) -> list[str]:
+        return []
+
     def concerns(self, record: Pod | Job) -> bool:
         return record.phase in self.phases
 

@@ -19,8 +19,5 @@ class FinishedJobs(FinishedRule):
     def evidence(self) -> list[KindName]:
         return [PODS]  # a protected pod protects its Job
 
-    def evidence_places(self) -> list[str]:
-        return []
-
     def judge(self, record: Job, view: View, now: datetime) -> Verdict:
         return self.by_age(record, view[JOBS], now)

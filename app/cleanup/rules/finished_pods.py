@@ -19,9 +19,6 @@ class FinishedPods(FinishedRule):
     def evidence(self) -> list[KindName]:
         return [JOBS]
 
-    def evidence_places(self) -> list[str]:
-        return []
-
     def judge(self, record: Pod, view: View, now: datetime) -> Verdict:
         absent: tuple[Absence, ...] = ()
         owner = record.controller

@@ -65,11 +65,8 @@ class StaleInstance(KubeRule):
                 "it is not from an earlier instance", compared=self._shows_live_instance(record, view)
             )
         not_before = None
-        if (
-            isinstance(record, Pod)
-            and record.annotations.get(MARK) == mark
-            and DELETE_AFTER in record.annotations
-        ):
+        is_marked_pod = isinstance(record, Pod) and record.annotations.get(MARK) == mark
+        if is_marked_pod and DELETE_AFTER in record.annotations:
             try:
                 not_before = parse_time(record.annotations[DELETE_AFTER])
             except ValueError as error:

@@ -46,9 +46,8 @@ class RuleDependencies:
     slots_in_use: int = 0  # of the request slots that all cleanups and reapers share
     # Only the leader removes, so its memory knows all the work that is under way.
     taken: dict[str, set[str]] = field(default_factory=dict)  # the UIDs that each running cleanup has chosen
-    leases_in_use: Counter[str] = field(
-        default_factory=Counter
-    )  # idle leases whose objects are being removed
+    # The idle leases whose objects are being removed.
+    leases_in_use: Counter[str] = field(default_factory=Counter)
     releasing_leases: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     def taken_by(self, uid: str) -> str | None:

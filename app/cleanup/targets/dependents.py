@@ -76,9 +76,7 @@ class Dependents:
         self._unavailable: list[str] = []
         self._listing = self._in_use = _Listing()
         self._refreshing = asyncio.Lock()
-        self._forbidden: TTLCache[tuple[str, str], bool] = TTLCache(
-            4096, _FORBIDDEN_FOR, self._clock.monotonic
-        )
+        self._forbidden = TTLCache[tuple[str, str], bool](4096, _FORBIDDEN_FOR, self._clock.monotonic)
 
     async def cover(self, due: Iterable[Item], since: float = float("-inf")) -> None:
         """Add what could go with these, from lists that began after `since`. Raises if all of them are in doubt."""
@@ -126,10 +124,9 @@ class Dependents:
 
     def doubt_about(self, describe: Callable[[], Item]) -> Unknown | None:
         """Why it is unknown what would go with an object."""
-        why = self._in_use.doubts and self._in_use.doubt_about(_place_of(describe()))
-        return (
-            Unknown(f"It stays, because {why}", after(self._clock.now(), _ASK_AGAIN_AFTER)) if why else None
-        )
+        if self._in_use.doubts and (why := self._in_use.doubt_about(_place_of(describe()))):
+            return Unknown(f"It stays, because {why}", after(self._clock.now(), _ASK_AGAIN_AFTER))
+        return None
 
     def withdraw(self) -> None:
         """Take the lists out of the graph, so that nothing is kept for what they showed long ago."""
@@ -201,12 +198,8 @@ class Dependents:
             try:
                 async for records, _ in live.read_pages(client, kind, namespace):
                     for record in records:
-                        if (
-                            always
-                            or record.unreadable
-                            or is_marked(record)
-                            or (record.owners and matters(record))
-                        ):
+                        may_protect = record.unreadable or is_marked(record)
+                        if always or may_protect or (record.owners and matters(record)):
                             store.table.put(record)
                             listing.listed[resource] = store
                         elif record.owners:

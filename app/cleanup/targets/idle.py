@@ -18,6 +18,7 @@ from app.cleanup.targets.base import Confirmed, ObjectCandidate, Result, RuleDep
 from app.cleanup.targets.deletion import send
 from app.cleanup.targets.objects import ObjectTarget
 from app.cleanup.verdicts import Remove
+from app.kube.client import KubeClient
 from app.kube.errors import Conflict, ObjectMissing
 from app.kube.resources import Resource
 from app.records.store import RecordStore
@@ -118,22 +119,18 @@ class IdleTarget(ObjectTarget):
                 if self._is_over(lease) and not any([await self._exists(pin) for pin in lease.spec.objects]):
                     await self._records.delete(lease)
                 elif self._is_claimed_in_vain(lease):
-                    scaled = lease.spec.action == "scale"
-                    await self._change(
-                        lease, {"claimedAt": None, "scaledAt": self._now() if scaled else None}
-                    )
+                    scaled_at = self._now() if lease.spec.action == "scale" else None
+                    await self._records.patch(lease.name, _change(lease, claimedAt=None, scaledAt=scaled_at))
 
     async def _claim(self, lease: IdleLease) -> bool:
         """Always a write, so that even an earlier claim is checked against the stored lease."""
         try:
-            await self._change(lease, {"claimedAt": lease.status.claimed_at or self._now()})
+            await self._records.patch(
+                lease.name, _change(lease, claimedAt=lease.status.claimed_at or self._now())
+            )
         except (Conflict, ObjectMissing):
             return False
         return True
-
-    async def _change(self, lease: IdleLease, status: dict[str, object]) -> None:
-        patch = {"metadata": {"resourceVersion": lease.resource_version}, "status": status}
-        await self._records.patch(lease.name, patch)
 
     def _is_ours(self, lease: IdleLease) -> bool:
         return any(self.covers(pinned.namespace or pinned.name) for pinned in lease.spec.objects)
@@ -163,10 +160,17 @@ class IdleTarget(ObjectTarget):
         return store is not None and store.fresh and self._record(pinned) is None
 
     async def _exists(self, pinned: Pinned) -> bool:
-        found = await live.read_one(
-            self._records.client, kind_of(pinned.resource), pinned.namespace, pinned.name
-        )
-        return found is not None and found.uid == pinned.uid
+        return await _read(self._records.client, pinned) is not None
+
+
+async def _read(client: KubeClient, pinned: Pinned) -> Record | None:
+    found = await live.read_one(client, kind_of(pinned.resource), pinned.namespace, pinned.name)
+    return found if found and found.uid == pinned.uid else None
+
+
+def _change(lease: IdleLease, **status: object) -> object:
+    """A patch that fails if the lease has changed since it was read."""
+    return {"metadata": {"resourceVersion": lease.resource_version}, "status": status}
 
 
 async def release_leases(rule: Rule, dependencies: RuleDependencies) -> None:
@@ -176,22 +180,16 @@ async def release_leases(rule: Rule, dependencies: RuleDependencies) -> None:
     client, own = dependencies.client, dependencies.own_namespace
 
     async def stays(pinned: Pinned) -> bool:
-        found = await live.read_one(client, kind_of(pinned.resource), pinned.namespace, pinned.name)
-        return found is not None and found.uid == pinned.uid and not found.terminating
+        is_ours = covers(rule.namespaces, pinned.namespace or pinned.name, own)
+        found = await _read(client, pinned) if is_ours else None
+        return found is not None and not found.terminating
 
     async with dependencies.releasing_leases:
         for lease in (await live.read_all(client, IDLE_LEASES.within(own)))[0]:
             if not lease.status.claimed_at or dependencies.leases_in_use[lease.uid]:
                 continue
-            pins = [
-                each
-                for each in lease.spec.objects
-                if covers(rule.namespaces, each.namespace or each.name, own)
-            ]
-            if any([await stays(each) for each in pins]):
-                patch = {
-                    "metadata": {"resourceVersion": lease.resource_version},
-                    "status": {"claimedAt": None},
-                }
+            if any([await stays(each) for each in lease.spec.objects]):
                 with contextlib.suppress(Conflict, ObjectMissing):
-                    await client.patch(IDLE_LEASES.resource.path(own, lease.name), patch)
+                    await client.patch(
+                        IDLE_LEASES.resource.path(own, lease.name), _change(lease, claimedAt=None)
+                    )
