@@ -63,9 +63,8 @@ class Capacity:
     async def turn(self) -> None:
         """Call before work that may be costly. It waits if requests have used up this pass of the event loop."""
         while self._turn_began is not None and time.monotonic() - self._turn_began > _TURN:  # noqa: ASYNC110
-            await asyncio.sleep(
-                _PAUSE
-            )  # several passes, in which probes are answered and the Lease is renewed
+            # Several passes, in which probes are answered and the Lease is renewed.
+            await asyncio.sleep(_PAUSE)
         if self._turn_began is None:
             self._turn_began = time.monotonic()
             asyncio.get_running_loop().call_soon(self._end_turn)

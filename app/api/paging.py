@@ -1,7 +1,6 @@
 """Lists are cut by key rather than by position, so that a change between pages skips nothing."""
 
 import base64
-import binascii
 import bisect
 import heapq
 import itertools
@@ -53,7 +52,7 @@ def cut(
 def _decode(cursor: str) -> str:
     try:
         text = base64.urlsafe_b64decode(cursor + "==").decode()
-    except (binascii.Error, ValueError):
+    except ValueError:
         text = ""
     if not text.startswith(_MARK):
         raise Invalid("cursor: this is not a value of `next` from an earlier page")

@@ -80,10 +80,8 @@ def install_handlers(app: FastAPI) -> None:
 def _field_error(detail: Any) -> dict[str, str]:
     where, *place = detail["loc"]
     if detail["type"] == "json_invalid":
-        return {
-            "field": "body",
-            "message": f"not valid JSON at character {place[0]}: {detail['ctx']['error']}",
-        }
+        message = f"not valid JSON at character {place[0]}: {detail['ctx']['error']}"
+        return {"field": "body", "message": message}
     if not place and isinstance(detail.get("input"), bytes):
         return {"field": "body", "message": "send JSON, with the header Content-Type: application/json"}
     field, message = explain({**detail, "loc": place}, RULES)

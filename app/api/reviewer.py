@@ -101,12 +101,11 @@ class _Reviews(Generic[T]):
                 answer = await review()
             else:
                 answer = await self._queues.setdefault(source, _Queue()).ask(review)
-        except (KubeError, Busy) as error:
-            failure = (
-                error
-                if isinstance(error, Busy)
-                else Unavailable(f"{self._subject} could not be checked: {error}")
-            )
+        except Busy as error:
+            failure = error
+            raise
+        except KubeError as error:
+            failure = Unavailable(f"{self._subject} could not be checked: {error}")
             raise failure from None
         finally:
             self._asking.pop(key).set_result(failure)  # if this caller hung up, the next one asks

@@ -52,11 +52,11 @@ async def follow(client: Client, output: Output, operation: Json) -> Json:
 
 async def watch(client: Client, output: Output, operation: Json) -> Json:
     """Shows the operation's progress, and returns its final state."""
-    with progress_view(output) as view:
-        view.show(operation)
+    with progress_view(output) as show:
+        show(operation)
         if has_ended(operation):
             return operation
-        return await _until_ended(client, output, operation["id"], view.show)
+        return await _until_ended(client, output, operation["id"], show)
 
 
 async def _until_ended(client: Client, output: Output, id: str, show: Callable[[Json], None]) -> Json:

@@ -1,8 +1,7 @@
 """Shows an operation as it changes: redrawn in place on a terminal, as plain lines anywhere else."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Protocol
 
 from rich.console import Group, RenderableType
 from rich.live import Live
@@ -15,10 +14,6 @@ _MOST_LIVE_BLOCKERS = 5
 _MOST_LIVE_NODES = 5
 
 
-class View(Protocol):
-    def show(self, operation: Json) -> None: ...
-
-
 def tally(progress: Json) -> str:
     return f"{progress['done']}/{progress['total']}"
 
@@ -28,12 +23,12 @@ def describe_node_progress(node: Json) -> str:
 
 
 @contextmanager
-def progress_view(output: Output) -> Iterator[View]:
+def progress_view(output: Output) -> Iterator[Callable[[Json], None]]:
     if not output.console.is_interactive:
-        yield _Lines(output)
+        yield _Lines(output).show
         return
     with Live(console=output.console, refresh_per_second=8, redirect_stdout=False) as live:
-        yield _Bar(live)
+        yield _Bar(live).show
 
 
 class _Lines:

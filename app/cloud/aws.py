@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import re
-from collections.abc import AsyncIterator, Collection, Iterator
+from collections.abc import AsyncIterator, Collection
 from dataclasses import replace
 from typing import Any
 
@@ -63,7 +63,7 @@ class Aws(Cloud):
     async def list_assets(self, kind: AssetKind) -> list[Asset]:
         if kind == "TaskDefinition":
             # ListTaskDefinitions' familyPrefix takes a whole family's name, not a prefix.
-            return aws_assets.task_definitions(await self._task_definition_arns())
+            return await self._task_definitions()
         return await self._tagged(kind, None)
 
     async def read(self, kind: AssetKind, asset_id: str) -> Asset | None:
@@ -78,9 +78,12 @@ class Aws(Cloud):
                 answer = await client.deregister_task_definition(taskDefinition=asset.id)
                 _require(answer, "taskDefinition")
             elif asset.kind == "Route":
-                # A retry finds it missing if only the first answer was lost.
-                with _ignoring("InvalidRoute.NotFound"):
+                try:
                     await client.delete_route(**aws_assets.route_arguments(asset.id))
+                except ClientError as error:
+                    # A retry finds it missing if only the first answer was lost.
+                    if error.response.get("Error", {}).get("Code") != "InvalidRoute.NotFound":
+                        raise
             elif asset.kind == "DedicatedHost":
                 answer = await client.release_hosts(HostIds=[asset.id])
                 if asset.id not in answer.get("Successful", ()):  # a refusal comes inside a 200
@@ -113,17 +116,16 @@ class Aws(Cloud):
 
     async def _tagged(self, kind: AssetKind, only: str | None) -> list[Asset]:
         config = self._config
-        filters = {f"tag:{config.tag}": [config.cluster_id]} | (
-            {"vpc-id": [config.vpc_id]} if config.vpc_id else {}
-        )
+        filters = {f"tag:{config.tag}": [config.cluster_id]}
+        if config.vpc_id:
+            filters["vpc-id"] = [config.vpc_id]
         if kind == "Instance":
             instances = await self._instances(filters | ({"instance-id": [only]} if only else {}))
             found = aws_assets.instances(instances)
         elif kind == "Route":
             filters |= {"route-table-id": [only]} if only else {}
-            found = aws_assets.routes(
-                await self._pages("ec2", "describe_route_tables", "RouteTables", **_query(filters))
-            )
+            tables = await self._pages("ec2", "describe_route_tables", "RouteTables", **_query(filters))
+            found = aws_assets.routes(tables)
         else:
             by_key = [{"Name": "tag-key", "Values": [config.tag]}]  # hosts have no filter for a tag's value
             found = aws_assets.hosts(await self._pages("ec2", "describe_hosts", "Hosts", Filter=by_key))
@@ -139,15 +141,14 @@ class Aws(Cloud):
             reservations = await self._pages("ec2", "describe_instances", "Reservations", **query)
             return [instance for reservation in reservations for instance in reservation["Instances"]]
 
-    async def _task_definition_arns(self, **query: str) -> list[Any]:
-        return await self._pages(
+    async def _task_definitions(self, **query: str) -> list[Asset]:
+        arns = await self._pages(
             "ecs", "list_task_definitions", "taskDefinitionArns", status="ACTIVE", **query
         )
+        return aws_assets.task_definitions(arns)
 
     async def _task_definition(self, arn: str) -> Asset | None:
-        revisions = aws_assets.task_definitions(
-            await self._task_definition_arns(familyPrefix=aws_assets.family_of(arn))
-        )
+        revisions = await self._task_definitions(familyPrefix=aws_assets.family_of(arn))
         if (asset := next((each for each in revisions if each.id == arn), None)) is None:
             return None
         async with self._client("ecs") as client:
@@ -201,12 +202,3 @@ def _query(filters: dict[str, list[str]]) -> dict[str, Any]:
 def _require(answer: dict[str, Any], key: str) -> None:
     if not answer.get(key):
         raise CloudError(f"AWS gave no usable answer: it has no {key}")
-
-
-@contextlib.contextmanager
-def _ignoring(code: str) -> Iterator[None]:
-    try:
-        yield
-    except ClientError as error:
-        if error.response.get("Error", {}).get("Code") != code:
-            raise

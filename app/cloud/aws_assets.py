@@ -52,15 +52,8 @@ def routes(tables: list[Any]) -> list[Asset]:
             ours = not route.get("NatGatewayId") and route.get("Origin") not in _PROPAGATED
             if target and destination and ours:
                 name = f"{table['RouteTableId']} {destination}"
-                found.append(
-                    Asset(
-                        "Route",
-                        f"{name} {target}",
-                        name,
-                        _tags(table),
-                        in_use=route.get("State") != "blackhole",
-                    )
-                )
+                works = route.get("State") != "blackhole"
+                found.append(Asset("Route", f"{name} {target}", name, _tags(table), in_use=works))
     return found
 
 

@@ -131,23 +131,15 @@ class Credentials:
         headers = _impersonation(choice.user)
         if identity.authorization:
             headers.append(("Authorization", identity.authorization))
-        if (
-            cluster.disable_compression
-            or not self._files
-            or is_loopback(urlsplit(cluster.server).hostname or "")
-        ):
+        nearby = not self._files or is_loopback(urlsplit(cluster.server).hostname or "")
+        if cluster.disable_compression or nearby:
             headers.append(("Accept-Encoding", "identity"))  # nearby, compressing takes longer than sending
         if not all(value.isprintable() for _, value in headers):
             raise ValueError(
                 "a token or an impersonated name holds a line break or another control character"
             )
         # Connections are pooled by their TLS context, so it is replaced only when it must be.
-        material = (
-            authority,
-            identity.certificate,
-            cluster.insecure_skip_tls_verify,
-            cluster.tls_server_name,
-        )
+        material = authority, identity.certificate, cluster.insecure_skip_tls_verify, cluster.tls_server_name
         if material == self._tls_material:
             tls = self._login.tls
         else:

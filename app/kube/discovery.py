@@ -138,24 +138,21 @@ class Discovery:
                 groups += decode(await self._client.get(root, accept=_AGGREGATED), _GroupList).items
             if not groups:
                 raise Unreachable("discovery named no API groups")
+            versions = [(group.metadata.name, version) for group in groups for version in group.versions]
             self._served = [
-                (_resource(group, version, entry), entry)
-                for group in groups
-                for version in group.versions
+                (_resource(group, version.version, entry), entry)
+                for group, version in versions
                 for entry in version.resources
             ]
             self._unavailable = {
-                f"{group.metadata.name}/{version.version}"
-                for group in groups
-                for version in group.versions
-                if version.freshness == "Stale"
+                f"{group}/{each.version}" for group, each in versions if each.freshness == "Stale"
             }
             self._read_at = started
 
 
-def _resource(group: _Group, version: _Version, entry: _Entry) -> Resource:
+def _resource(group: str, version: str, entry: _Entry) -> Resource:
     kind = entry.response_kind.kind if entry.response_kind else ""
-    return Resource(group.metadata.name, version.version, entry.resource, kind, entry.scope == "Namespaced")
+    return Resource(group, version, entry.resource, kind, entry.scope == "Namespaced")
 
 
 def _is_built_in(group: str) -> bool:

@@ -84,9 +84,8 @@ async def _run(plugin: Exec, request: str) -> tuple[bytes, int | None]:
         stdout=asyncio.subprocess.PIPE,
         start_new_session=True,
     )
-    starting = asyncio.ensure_future(
-        start
-    )  # if this were cancelled, asyncio would end only the plugin itself
+    # If this were cancelled, asyncio would end only the plugin itself.
+    starting = asyncio.ensure_future(start)
     try:
         process = await asyncio.shield(starting)
         output, _ = await process.communicate()

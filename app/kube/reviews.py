@@ -29,9 +29,8 @@ class Right(msgspec.Struct, frozen=True, omit_defaults=True):
         what = self.resource + (f".{self.group}" if self.group else "")
         what += f"/{self.subresource}" if self.subresource else ""
         what += f" {self.name}" if self.name else ""
-        return f"{self.verb} {what} " + (
-            f"in namespace {self.namespace}" if self.namespace else "cluster-wide"
-        )
+        where = f"in namespace {self.namespace}" if self.namespace else "cluster-wide"
+        return f"{self.verb} {what} {where}"
 
 
 class PathRight(msgspec.Struct, frozen=True):

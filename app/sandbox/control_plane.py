@@ -1,6 +1,5 @@
 """Starts and stops the sandbox."""
 
-import http.client
 import json
 import os
 import secrets
@@ -12,6 +11,8 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Self
+
+import httpx
 
 from app.sandbox import flags
 from app.sandbox.audit import AuditEntry, AuditLog
@@ -143,10 +144,10 @@ class Sandbox:
         self.start_api_server()
 
     def _start(self) -> None:
-        self._port, etcd_port, peer_port = free_ports(3)
+        port, etcd_port, peer_port = free_ports(3)
         self.folder = self._group.folder
         self.etcd_url = f"http://127.0.0.1:{etcd_port}"
-        self.server = f"https://127.0.0.1:{self._port}"
+        self.server = f"https://127.0.0.1:{port}"
         # Holds the server's certificate and then its issuer, so other loopback servers can use the pair.
         self.ca_file = self.folder / "certs" / "apiserver.crt"
         self.key_file = self.ca_file.with_suffix(".key")
@@ -154,7 +155,7 @@ class Sandbox:
 
         self._etcd_flags = flags.etcd(self.folder, etcd_port, peer_port)
         self._run("etcd", self._etcd_flags)
-        self._api_server_flags = flags.api_server(self.key_file, self._write_tokens(), self._port, etcd_port)
+        self._api_server_flags = flags.api_server(self.key_file, self._write_tokens(), port, etcd_port)
         if self._with_audit:
             self._api_server_flags += self._audit_log().configure(COMPONENT_USERS)
         self.start_api_server()
@@ -201,20 +202,13 @@ class Sandbox:
         self._group.check_alive()
 
     def _serves(self, path: str) -> bool:
+        headers = {"Authorization": f"Bearer {self.token('sandbox-probe')}"}
         try:
-            context = ssl.create_default_context(cafile=self.ca_file)
-        except OSError:
-            return False  # the server has not written its certificate yet
-        connection = http.client.HTTPSConnection("127.0.0.1", self._port, timeout=5, context=context)
-        try:
-            connection.request(
-                "GET", path, headers={"Authorization": f"Bearer {self.token('sandbox-probe')}"}
-            )
-            return connection.getresponse().status == 200
-        except (OSError, http.client.HTTPException):
+            trust = ssl.create_default_context(cafile=self.ca_file)
+            answer = httpx.get(self.server + path, headers=headers, verify=trust, trust_env=False, timeout=5)
+        except (OSError, httpx.HTTPError):  # at first, the server has not even written its certificate
             return False
-        finally:
-            connection.close()
+        return answer.status_code == 200
 
     def _audit_log(self) -> AuditLog:
         if not self._with_audit:

@@ -127,11 +127,8 @@ class Kubelets:
             if not transition.stopping:
                 return await self._report(pod, path, pod_status.running(images))
             # A real kubelet reports the end of every pod. Only on one that stays is that worth a write.
-            if (
-                pod.metadata.finalizers
-                and pod.status.phase not in ("Succeeded", "Failed")
-                and not _manual(pod)
-            ):
+            has_ended = pod.status.phase in ("Succeeded", "Failed")
+            if pod.metadata.finalizers and not has_ended and not _manual(pod):
                 ended = pod_status.finished(images, "Failed", datetime.now(UTC))
                 if not await self._report(pod, path, ended):
                     return False
