@@ -20,6 +20,7 @@ from app.kube.errors import ObjectMissing
 from app.records.store import RecordStore
 
 AppKey = tuple[str, str]  # tenant and id
+Stores = tuple[Store[Any], ...]
 WORKLOAD_KINDS = ("Deployment", "StatefulSet", "ReplicaSet", "DaemonSet")
 
 
@@ -91,7 +92,7 @@ class AppIndex:
         is_slice = isinstance(record, objects.ExternalSlice)
         return record.namespace, record.labels.get(objects.SERVICE_NAME, "") if is_slice else record.name
 
-    def needed(self, stores: tuple[Store[Any], ...]) -> tuple[Store[Any], ...]:
+    def needed(self, stores: Stores) -> Stores:
         """Where DaemonSets may not be listed, the view does without them, and counts their pods one by one."""
         optional = self.members["DaemonSet"]
         if optional.failure and not optional.lists:

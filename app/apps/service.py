@@ -9,7 +9,7 @@ from typing import Any, TypeVar, cast, get_args
 from app.apps import views
 from app.apps.external.models import External, TargetState, parse_external
 from app.apps.history import History
-from app.apps.index import WORKLOAD_KINDS, App, AppIndex
+from app.apps.index import WORKLOAD_KINDS, App, AppIndex, Stores
 from app.apps.models import (
     AppDetail,
     AppObject,
@@ -53,8 +53,9 @@ class AppService:
         self._recorder = recorder
         self._nodes = cache.watch(kinds.NODES)
         self._totals, self._pod_events = Totals(), PodEvents()
-        self._for_status = (index.registry, index.pods, *(index.members[kind] for kind in WORKLOAD_KINDS))
-        self._for_everything = (index.registry, index.own_slices, *index.members.values())
+        workloads = (index.members[kind] for kind in WORKLOAD_KINDS)
+        self._for_status: Stores = (index.registry, index.pods, *workloads)
+        self._for_everything: Stores = (index.registry, index.own_slices, *index.members.values())
         index.pods.follow(self._totals.on_pod_change)
         index.pods.follow(self._pod_events.on_pod_change)
         self._nodes.follow(self._totals.on_node_change)
