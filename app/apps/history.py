@@ -33,10 +33,8 @@ class History(Output):
         )[:MOST_ENTRIES]
 
     def add_scaling(self, seen: ScalingRecord) -> None:
-        if any(
-            each.id == seen.id and (each.count, each.last_at) > (seen.count, seen.last_at)
-            for each in self.scaling_records
-        ):
+        same = [each for each in self.scaling_records if each.id == seen.id]
+        if any((each.count, each.last_at) > (seen.count, seen.last_at) for each in same):
             return
         others = [each for each in self.scaling_records if each.id != seen.id]
         self.scaling_records = sorted(

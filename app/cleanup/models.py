@@ -3,6 +3,7 @@
 from datetime import datetime
 from typing import ClassVar, Self
 
+import msgspec
 from pydantic import StrictBool, model_validator
 
 from app.cleanup.items import Item, Outcome
@@ -65,16 +66,7 @@ class CleanupItem(Output):
 
     @classmethod
     def of(cls, item: Item) -> Self:
-        return cls(
-            kind=item.kind,
-            namespace=item.namespace or None,
-            name=item.name,
-            uid=item.uid,
-            reason=item.reason,
-            outcome=item.outcome,
-            message=item.message,
-            due_at=item.due_at,
-        )
+        return cls.model_validate(msgspec.structs.asdict(item) | {"namespace": item.namespace or None})
 
 
 class ReaperConfig(Input):

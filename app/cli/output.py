@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterable, Sequence
 from enum import StrEnum
 
-from rich.cells import cell_len
+from rich.cells import cell_len, set_cell_size
 from rich.console import Console
 from rich.text import Text
 
@@ -61,12 +61,7 @@ class Output:
         """Aligned columns as kubectl prints them: one line a row and nothing cut, so that grep works."""
         cells = [[literal(cell).plain.replace("\n", " ") for cell in row] for row in (headings, *rows)]
         widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
-        heading, *lines = (
-            "  ".join(
-                cell + " " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)
-            ).rstrip()
-            for row in cells
-        )
+        heading, *lines = ("  ".join(map(set_cell_size, row, widths)).rstrip() for row in cells)
         self.say(heading, "bold")
         if lines:
             self.say("\n".join(lines))

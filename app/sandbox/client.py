@@ -4,7 +4,7 @@ import asyncio
 import builtins
 import ssl
 from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Mapping
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
 
@@ -39,6 +39,10 @@ class ApiError(Exception):
         super().__init__(f"{request}: {status} {body}")
         self.status = status
         self.body = body
+
+
+class _NotFound(ApiError):
+    pass
 
 
 def kind_of(obj: Object) -> str:
@@ -135,10 +139,8 @@ class AdminClient:
         """Whether this very object is there: another one under its name does not count."""
         try:
             uid = (await self.refresh(obj))["metadata"]["uid"]
-        except ApiError as error:
-            if error.status == 404:
-                return False
-            raise
+        except _NotFound:
+            return False
         return bool(obj["metadata"].get("uid", uid) == uid)
 
     async def list(
@@ -157,11 +159,8 @@ class AdminClient:
     async def delete(self, obj: Object, *, grace: int | None = None, propagation: str = "Background") -> None:
         """An object that is already gone is not an error."""
         options = {"gracePeriodSeconds": grace, "propagationPolicy": propagation}
-        try:
+        with suppress(_NotFound):
             await self.request("DELETE", await self.path_of(obj), options)
-        except ApiError as error:
-            if error.status != 404:
-                raise
 
     async def delete_all(self, kind: str, namespace: str | None = None, *, labels: str = "") -> None:
         """Deletes a collection with no grace period."""
@@ -196,13 +195,11 @@ class AdminClient:
         for _ in range(100):
             if (root, kind) in self._resources:
                 return self._resources[root, kind]
-            try:
+            with suppress(_NotFound):
                 resources = (await self.request("GET", root))["resources"]
-            except ApiError as error:
-                if error.status != 404:
-                    raise
-                resources = []
-            self._resources |= {(root, each["kind"]): each for each in resources if "/" not in each["name"]}
+                self._resources |= {
+                    (root, each["kind"]): each for each in resources if "/" not in each["name"]
+                }
             if (root, kind) not in self._resources:
                 await asyncio.sleep(0.05)  # a new CRD takes a moment to be served
         raise LookupError(f"The API server has no kind {kind} under {root}.")
@@ -216,4 +213,5 @@ def _items(listed: Object) -> list[Object]:
 
 async def _raise_for_status(response: aiohttp.ClientResponse) -> None:
     if not response.ok:
-        raise ApiError(response.status, await response.text(), f"{response.method} {response.url.path}")
+        error = _NotFound if response.status == 404 else ApiError
+        raise error(response.status, await response.text(), f"{response.method} {response.url.path}")
