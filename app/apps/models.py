@@ -4,11 +4,11 @@ from datetime import datetime
 from typing import Annotated, Literal
 
 from app.apps.external.models import External, TargetState
-from app.common.models import Input, Line, Output, matching, schema_of
+from app.common.models import Input, Line, Output, matching
 from app.common.problems import ProblemError
 from app.kube.selectors import LABEL_NAME
 
-AppId = Annotated[str, matching(LABEL_NAME, 63, "a label value"), schema_of(LABEL_NAME, 63)]
+AppId = Annotated[str, matching(LABEL_NAME, 63, "a label value")]
 AppStatus = Literal[
     "unknown", "undeployed", "closed", "stopping", "running", "upgrading", "degraded", "abnormal", "starting"
 ]

@@ -12,7 +12,7 @@ from app.cleanup.namespaces import check, inclusions, is_glob
 from app.cleanup.verdicts import Verdict
 from app.cleanup.view import KindName, resolve, resolve_target
 from app.common.durations import Duration
-from app.common.models import Input, matching, schema_of
+from app.common.models import Input, matching
 from app.kube.discovery import Discovery
 from app.kube.resources import NAMESPACES
 from app.kube.reviews import Right
@@ -22,14 +22,10 @@ _PATTERN = r"[-a-z0-9*?\[\]!]+"
 _KIND = r"[A-Za-z][-A-Za-z0-9.]*"
 
 NamespacePattern = Annotated[
-    str,
-    matching(_PATTERN, 64, "a namespace's name, a glob such as ci-*, or an exclusion such as !ci-1"),
-    schema_of(_PATTERN, 64),
+    str, matching(_PATTERN, 64, "a namespace's name, a glob such as ci-*, or an exclusion such as !ci-1")
 ]
 KindText = Annotated[
-    str,
-    matching(_KIND, 317, "one kind, such as configmaps, deploy, Job or widgets.example.com"),
-    schema_of(_KIND, 317),
+    str, matching(_KIND, 317, "one kind, such as configmaps, deploy, Job or widgets.example.com")
 ]
 KindList = Annotated[list[KindText], Field(min_length=1, max_length=50)]
 

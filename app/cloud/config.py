@@ -5,13 +5,13 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from app.common.durations import PositiveDuration
-from app.common.models import Input, matching, schema_of
+from app.common.models import Input, matching
 from app.kube.resources import GROUP
 
 _WORD = r"[A-Za-z0-9][-A-Za-z0-9_.:/@+=]*"
 _URL = r"https?://[!-~]+"
 
-Word = Annotated[str, matching(_WORD, 128, "a word of letters, digits and -_.:/@+="), schema_of(_WORD, 128)]
+Word = Annotated[str, matching(_WORD, 128, "a word of letters, digits and -_.:/@+=")]
 
 
 class CloudConfig(Input):
@@ -26,7 +26,7 @@ class CloudConfig(Input):
     """AWS. Only instances and route tables in this VPC are looked at."""
     subscription_id: Word | None = None
     """Azure; required."""
-    endpoint: Annotated[str, matching(_URL, 512, "an http or https URL"), schema_of(_URL, 512)] | None = None
+    endpoint: Annotated[str, matching(_URL, 512, "an http or https URL")] | None = None
     request_timeout: PositiveDuration = 20
     """How long the cloud may be silent in answering one request."""
     retries: int = Field(3, ge=0, le=10)

@@ -6,9 +6,9 @@ import re
 from collections.abc import Container, Iterable, Mapping
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, WithJsonSchema, model_validator
+from pydantic import BaseModel, ConfigDict, GetPydanticSchema, WithJsonSchema, model_validator
 from pydantic.alias_generators import to_camel
-from pydantic_core import InitErrorDetails, PydanticCustomError, ValidationError
+from pydantic_core import InitErrorDetails, PydanticCustomError, ValidationError, core_schema
 
 DNS_LABEL = r"[a-z0-9](?:[-a-z0-9]*[a-z0-9])?"
 DNS_SUBDOMAIN = rf"{DNS_LABEL}(?:\.{DNS_LABEL})*"
@@ -91,7 +91,7 @@ def explain(detail: Mapping[str, Any], union_tags: Container[object] = ()) -> tu
     return "".join(steps).lstrip(".") or "the top level", message
 
 
-def matching(pattern: str, max_length: int, expected: str) -> AfterValidator:
+def matching(pattern: str, max_length: int, expected: str) -> GetPydanticSchema:
     """Check a string, and say in words what was expected: a regular expression explains nothing."""
     compiled = re.compile(pattern)
 
@@ -100,21 +100,14 @@ def matching(pattern: str, max_length: int, expected: str) -> AfterValidator:
             raise ValueError(f"{text!a:.80} is not {expected}, of at most {max_length} characters")
         return text
 
-    return AfterValidator(check)
+    return GetPydanticSchema(
+        lambda source, handler: core_schema.no_info_after_validator_function(check, handler(source)),
+        lambda *_: {"type": "string", "pattern": f"^{pattern}$", "maxLength": max_length},
+    )
 
 
-def schema_of(pattern: str, max_length: int) -> WithJsonSchema:
-    return WithJsonSchema({"type": "string", "pattern": f"^{pattern}$", "maxLength": max_length})
-
-
-Name = Annotated[
-    str,
-    matching(DNS_SUBDOMAIN, 253, "a name of lower-case letters, digits, '-' and '.'"),
-    schema_of(DNS_SUBDOMAIN, 253),
-]
-ShortName = Annotated[
-    str, matching(DNS_LABEL, 63, "a name of lower-case letters, digits and '-'"), schema_of(DNS_LABEL, 63)
-]
+Name = Annotated[str, matching(DNS_SUBDOMAIN, 253, "a name of lower-case letters, digits, '-' and '.'")]
+ShortName = Annotated[str, matching(DNS_LABEL, 63, "a name of lower-case letters, digits and '-'")]
 Line = Annotated[
     str,
     matching(r"[^\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]*", 512, "one line of text"),

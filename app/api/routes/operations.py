@@ -13,7 +13,7 @@ from app.api.paging import DEFAULT_LIMIT, Cursor, Limit, Page, cut
 from app.api.services import Services, services
 from app.cache.cache import require_fresh
 from app.common.durations import Duration
-from app.common.models import Name, matching, schema_of
+from app.common.models import Name, matching
 from app.operations.models import Operation, State
 from app.operations.store import OperationStore
 
@@ -21,7 +21,7 @@ LONGEST_WAIT = 3600
 _KEY = "[!-~](?:[ -~]*[!-~])?"
 
 IdempotencyKey = Annotated[
-    Annotated[str, matching(_KEY, 255, "printable ASCII text"), schema_of(_KEY, 255)] | None,
+    Annotated[str, matching(_KEY, 255, "printable ASCII text")] | None,
     Header(alias="Idempotency-Key", description="A repeat by the same caller gets the same operation."),
 ]
 Wait = Annotated[

@@ -8,7 +8,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, Field, StrictInt, model_validator
 
 from app.common.durations import PositiveDuration
-from app.common.models import DNS_LABEL, Input, Output, matching, schema_of
+from app.common.models import DNS_LABEL, Input, Output, matching
 
 Address = ipaddress.IPv4Address | ipaddress.IPv6Address
 Port = Annotated[StrictInt, Field(ge=1, le=65535)]
@@ -50,7 +50,7 @@ class Target(Input):
 
 class Probe(Input):
     type: Literal["tcp", "http"] = "tcp"
-    path: Annotated[str, matching(_PATH, 512, "a path that starts with /"), schema_of(_PATH, 512)] = "/"
+    path: Annotated[str, matching(_PATH, 512, "a path that starts with /")] = "/"
     period: PositiveDuration = 3
     timeout: PositiveDuration = 1
     failure_threshold: Annotated[StrictInt, Field(ge=1, le=100)] = 3

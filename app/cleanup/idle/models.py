@@ -9,12 +9,12 @@ from app.cache.kinds import DEPLOYMENTS, REPLICA_SETS, STATEFUL_SETS
 from app.cleanup.idle.records import IdleLease, Pinned
 from app.cleanup.rule import KindText
 from app.common.durations import Duration
-from app.common.models import Input, Name, Output, ShortName, matching, schema_of
+from app.common.models import Input, Name, Output, ShortName, matching
 from app.common.problems import ProblemError
 
 SCALABLE = {kind.resource for kind in (DEPLOYMENTS, STATEFUL_SETS, REPLICA_SETS)}
 
-Address = Annotated[str, matching("[!-~]+", 512, "an address with no spaces"), schema_of("[!-~]+", 512)]
+Address = Annotated[str, matching("[!-~]+", 512, "an address with no spaces")]
 
 
 class ObjectReference(Input):

@@ -8,7 +8,7 @@ from app.cleanup.cloud_rule import AssetRule, Inventory
 from app.cleanup.limits import mostly_orphaned
 from app.cleanup.verdicts import Absence, Keep, Remove, Verdict
 from app.cloud.interface import Asset, AssetKind
-from app.common.models import DNS_LABEL, matching, schema_of
+from app.common.models import DNS_LABEL, matching
 from app.kube.resources import PODS
 
 _PREFIX = "[-A-Za-z0-9_]+"
@@ -20,9 +20,7 @@ class OldTaskDefinitions(AssetRule):
     asset_kind: ClassVar[AssetKind] = "TaskDefinition"
 
     type: Literal["oldTaskDefinitions"]
-    family_prefix: Annotated[
-        str, matching(_PREFIX, 200, "the start of a family's name"), schema_of(_PREFIX, 200)
-    ]
+    family_prefix: Annotated[str, matching(_PREFIX, 200, "the start of a family's name")]
     """Families are named `<familyPrefix>_<namespace>_<pod>`. The exact prefix stands in for the owner tag."""
 
     def compare(self, asset: Asset, cluster: Inventory, now: datetime) -> Verdict:

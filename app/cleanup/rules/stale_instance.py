@@ -16,7 +16,7 @@ from app.cleanup.rule import KubeRule
 from app.cleanup.verdicts import Absence, Keep, Remove, Unknown, Verdict
 from app.cleanup.view import KindName, View
 from app.common.durations import Duration
-from app.common.models import matching, schema_of
+from app.common.models import matching
 from app.common.times import parse_time
 from app.kube.resources import GROUP
 from app.kube.selectors import LabelKey, parse_selector
@@ -27,7 +27,7 @@ _ORDER = (SERVICES, AUTOSCALERS, DEPLOYMENTS, REPLICA_SETS, PODS)
 _WORKLOADS = {(kind.resource.api_version, kind.resource.kind): kind for kind in (DEPLOYMENTS, REPLICA_SETS)}
 _DEPTH = 3  # pod, ReplicaSet, Deployment; this also ends a cycle of owners
 
-InstanceId = Annotated[str, matching("[!-~]+", 200, "an id with no spaces"), schema_of("[!-~]+", 200)]
+InstanceId = Annotated[str, matching("[!-~]+", 200, "an id with no spaces")]
 
 
 class StaleInstance(KubeRule):
