@@ -1,0 +1,64 @@
+"""Rules of the repository that neither ruff nor import-linter can hold."""
+
+import ast
+import re
+import sys
+import tomllib
+from importlib.metadata import packages_distributions
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+ROOT = Path(__file__).parents[1]
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").rglob("*.md"))]
+
+
+def imported_packages(folder):
+    for file in (ROOT / folder).rglob("*.py"):
+        for node in ast.walk(ast.parse(file.read_text())):
+            if isinstance(node, ast.Import):
+                yield from (alias.name.partition(".")[0] for alias in node.names)
+            elif isinstance(node, ast.ImportFrom) and not node.level:
+                yield node.module.partition(".")[0]
+
+
+def declared(*extras):
+    lines = PROJECT["dependencies"] + [line for e in extras for line in PROJECT["optional-dependencies"][e]]
+    return {canonicalize_name(Requirement(line).name) for line in lines}
+
+
+def test_every_imported_package_is_declared():
+    providers = packages_distributions()
+    for folder, extras in [("app", ["aws", "azure", "sandbox"]), ("tests", PROJECT["optional-dependencies"])]:
+        known = declared(*extras)
+        foreign = set(imported_packages(folder)) - sys.stdlib_module_names - {"app", "tests"}
+        undeclared = {name for name in foreign if not known & set(map(canonicalize_name, providers[name]))}
+        assert not undeclared, f"imported in {folder}"
+
+
+def links_of(page):
+    for target in re.findall(r"\]\((?!https?:)([^)]+)\)", page.read_text()):
+        file, _, anchor = target.partition("#")
+        yield (page.parent / file).resolve() if file else page, anchor
+
+
+def anchors_of(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), flags=re.M)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+def test_every_link_in_the_docs_leads_somewhere():
+    broken = [
+        f"{page.name}: {file.name}#{anchor}"
+        for page in PAGES
+        for file, anchor in links_of(page)
+        if not file.exists() or (anchor and anchor not in anchors_of(file))
+    ]
+    assert broken == []
+
+
+def test_the_index_lists_every_page():
+    listed = {file for file, _ in links_of(ROOT / "docs/README.md")}
+    assert set((ROOT / "docs").glob("*/*.md")) <= listed
