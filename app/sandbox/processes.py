@@ -41,7 +41,7 @@ class ProcessGroup:
             process_group=0,
         )
 
-    def start(self, name: str, command: Sequence[str], env: Mapping[str, str]) -> None:
+    def start(self, name: str, command: Sequence[str], env: Mapping[str, str]) -> subprocess.Popen[bytes]:
         with self.log_file(name).open("ab") as log:
             try:
                 self.processes[name] = subprocess.Popen(
@@ -55,6 +55,7 @@ class ProcessGroup:
                 )
             except OSError as error:
                 raise SandboxError(f"Cannot run {command[0]}: {error}") from error
+        return self.processes[name]
 
     def kill(self, name: str) -> None:
         if process := self.processes.pop(name, None):
