@@ -12,6 +12,7 @@ from packaging.utils import canonicalize_name
 
 ROOT = Path(__file__).parents[1]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+OUR_PACKAGES = {"app", "tests", "caretaker_client"}  # a test generates the last from our OpenAPI document
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
@@ -33,8 +34,10 @@ def test_every_imported_package_is_declared():
     providers = packages_distributions()
     for folder, extras in [("app", ["aws", "azure", "sandbox"]), ("tests", PROJECT["optional-dependencies"])]:
         known = declared(*extras)
-        foreign = set(imported_packages(folder)) - sys.stdlib_module_names - {"app", "tests"}
-        undeclared = {name for name in foreign if not known & set(map(canonicalize_name, providers[name]))}
+        foreign = set(imported_packages(folder)) - sys.stdlib_module_names - OUR_PACKAGES
+        undeclared = {
+            name for name in foreign if not known & set(map(canonicalize_name, providers.get(name, [])))
+        }
         assert not undeclared, f"imported in {folder}"
 
 
