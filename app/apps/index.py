@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -13,12 +13,14 @@ from app.cache.cache import Cache
 from app.cache.records.base import Record
 from app.cache.records.registry import Registration
 from app.cache.store import Store
+from app.common.tasks import Signal
 from app.kube import resources
 from app.kube.client import KubeClient
 from app.kube.errors import ObjectMissing
 from app.records.store import RecordStore
 
 AppKey = tuple[str, str]  # tenant and id
+Stores = tuple[Store[Any], ...]
 WORKLOAD_KINDS = ("Deployment", "StatefulSet", "ReplicaSet", "DaemonSet")
 
 
@@ -40,9 +42,7 @@ class AppIndex:
         self.config = config
         self.own_namespace = own_namespace
         self.tenants: dict[str, dict[str, App]] = {}
-        self.on_deployed: Callable[[], None] = lambda: (
-            None
-        )  # a registered app is first seen with a pod or workload
+        self.deployed = Signal()  # a registered app is first seen with a pod or workload
         self.pods = cache.watch(kinds.PODS)
         self.claims = cache.watch(kinds.CLAIMS)
         self.registry = cache.watch(kinds.REGISTRY.within(own_namespace))
@@ -92,7 +92,7 @@ class AppIndex:
         is_slice = isinstance(record, objects.ExternalSlice)
         return record.namespace, record.labels.get(objects.SERVICE_NAME, "") if is_slice else record.name
 
-    def needed(self, stores: tuple[Store[Any], ...]) -> tuple[Store[Any], ...]:
+    def needed(self, stores: Stores) -> Stores:
         """Where DaemonSets may not be listed, the view does without them, and counts their pods one by one."""
         optional = self.members["DaemonSet"]
         if optional.failure and not optional.lists:
@@ -137,14 +137,13 @@ class AppIndex:
             app.derived = None
 
     def _app(self, tenant: str, app_id: str) -> App:
-        return self.get(tenant, app_id) or self.tenants.setdefault(tenant, {}).setdefault(
-            app_id, App(tenant, app_id)
-        )
+        apps = self.tenants.setdefault(tenant, {})
+        return apps.get(app_id) or apps.setdefault(app_id, App(tenant, app_id))
 
     def _changed(self, app: App) -> None:
         app.derived = None
         if app.registration and app.seen_deployed and not app.registration.deployed:
-            self.on_deployed()
+            self.deployed()
         if not app.objects and app.registration is None:
             del self.tenants[app.tenant][app.id]
             if not self.tenants[app.tenant]:

@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo
 
 from pydantic import AfterValidator, Field, model_validator
 
-from app.common.models import Input, matching, schema_of, suggest
+from app.common.models import Input, matching, suggest
 
 Day = Literal["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"]
 DAYS: tuple[Day, ...] = get_args(Day)
@@ -36,11 +36,11 @@ class Window(Input):
 
     days: list[Day] = Field(list(DAYS), min_length=1, max_length=7)
     """The days on which it opens. Every day by default."""
-    opens: Annotated[str, matching(_TIME, 5, "a time from 00:00 to 23:59"), schema_of(_TIME, 5)] = Field(
+    opens: Annotated[str, matching(_TIME, 5, "a time from 00:00 to 23:59")] = Field(
         alias="from"
     )
     """When it opens, such as "23:00"."""
-    closes: Annotated[str, matching(_END, 5, "a time from 00:00 to 24:00"), schema_of(_END, 5)] = Field(
+    closes: Annotated[str, matching(_END, 5, "a time from 00:00 to 24:00")] = Field(
         alias="to"
     )
     """When it closes. A time before `from` is on the next day."""

@@ -3,36 +3,29 @@
 from typing import Annotated
 
 import typer
-from typer import Context, Option
+from typer import Option
 
-from app.cli.client import DEFAULT_URL, Client, Connection, Query
+from app.cli.client import Client, Query
 from app.cli.errors import Json, in_flags
-from app.cli.options import CaFile, OutputFormat, Token, Url, call, reporting
-from app.cli.output import Format, Output, plural
+from app.cli.options import Remote, calls_service
+from app.cli.output import Output, plural
 from app.cli.plan import some
 
 
+@calls_service
 def blockers(
-    context: Context,
+    remote: Remote,
     tenant: Annotated[
         str | None, Option("--tenant", "--namespace", "-n", help="Only the workloads of this namespace.")
     ] = None,
     group_by: Annotated[
         str | None, Option(metavar="LABEL", help="Group by this label of the namespaces, such as team.")
     ] = None,
-    format: OutputFormat = Format.TEXT,
-    url: Url = DEFAULT_URL,
-    token: Token = None,
-    ca_file: CaFile = None,
 ) -> None:
     """List the workloads that would block a drain of any one node. Exits with 1 if there are any."""
     given = {"tenant": tenant, "groupBy": group_by}
     query: Query = {name: value for name, value in given.items() if value is not None}
-    with reporting(format) as output:
-        call(
-            Connection(url, token, ca_file, context.obj),
-            lambda client: _report(client, output, query, group_by),
-        )
+    remote.run(_report, query, group_by)
 
 
 async def _report(client: Client, output: Output, query: Query, label: str | None) -> None:
