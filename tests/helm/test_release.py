@@ -8,6 +8,7 @@ import yaml
 
 from app.cleanup.rule import KubeRule
 from app.cleanup.rules import RULES
+from app.maintenance.crd import crd as maintenance_crd
 from app.maintenance.policy import BINDINGS
 from app.maintenance.policy import NAME as POLICY
 from app.records.install import crds
@@ -25,7 +26,7 @@ CRD = "CustomResourceDefinition"
 
 def chart_with_older_crds(folder):
     chart = shutil.copytree(CHART, folder / "older")
-    definitions = crds()
+    definitions = [*crds(), maintenance_crd()]
     definitions[0]["spec"]["versions"][0]["additionalPrinterColumns"].pop()
     (chart / "files" / "crds.yaml").write_text(yaml.safe_dump_all(definitions))
     return chart

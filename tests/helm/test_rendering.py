@@ -69,7 +69,7 @@ def test_each_rule_is_granted_exactly_what_its_code_needs(helm):
 def test_kinds_may_be_written_as_kubectl_takes_them(helm):
     kinds = ["cm", "Job", "deploy.apps", "statefulsets.v1.apps", "widgets.v1beta1.example.com"]
     granted = rights_with(helm, {"type": "ttl", "kinds": kinds})
-    assert {name for verb, name in granted if verb == "delete"} == {
+    assert {name for verb, name in granted - rights_with(helm) if verb == "delete"} == {
         "configmaps",
         "jobs.batch",
         "deployments.apps",
