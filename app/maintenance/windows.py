@@ -36,13 +36,9 @@ class Window(Input):
 
     days: list[Day] = Field(list(DAYS), min_length=1, max_length=7)
     """The days on which it opens. Every day by default."""
-    opens: Annotated[str, matching(_TIME, 5, "a time from 00:00 to 23:59")] = Field(
-        alias="from"
-    )
+    opens: Annotated[str, matching(_TIME, 5, "a time from 00:00 to 23:59")] = Field(alias="from")
     """When it opens, such as "23:00"."""
-    closes: Annotated[str, matching(_END, 5, "a time from 00:00 to 24:00")] = Field(
-        alias="to"
-    )
+    closes: Annotated[str, matching(_END, 5, "a time from 00:00 to 24:00")] = Field(alias="to")
     """When it closes. A time before `from` is on the next day."""
     time_zone: Annotated[str, Field(max_length=64), AfterValidator(_check_zone)] = "UTC"
     """An IANA name, such as Europe/Berlin."""
