@@ -5,13 +5,12 @@ from datetime import datetime
 
 from app.cache.graph import Entry, OwnerGraph
 from app.cache.records.base import Record
+from app.cache.records.keep import KEEP, keep_in_force
 from app.cache.records.workloads import Workload
 from app.cleanup.verdicts import Protected, Unknown
 from app.cloud.interface import KEEP_TAG, Asset
-from app.common.times import format_time, parse_time
-from app.kube.resources import GROUP
+from app.common.times import format_time
 
-KEEP = f"{GROUP}/keep"
 _FLUX_MARKS = ("kustomize.toolkit.fluxcd.io/prune", "kustomize.toolkit.fluxcd.io/reconcile")
 # By these annotations, Helm, Argo CD and Flux are told to leave an object in place.
 _PRUNE_MARKS = {
@@ -69,16 +68,14 @@ def of_asset(asset: Asset) -> Protected | None:
 
 
 def _by_keep(annotations: Mapping[str, str], now: datetime) -> Protected | None:
-    value = annotations.get(KEEP)
-    if value is None:
+    if (keep := keep_in_force(annotations, now)) is None:
         return None
-    if value.strip().lower() == "true":
+    if keep.until:
+        return Protected(f"{KEEP} protects it until {format_time(keep.until)}.", keep.until)
+    if keep.understood:
         return Protected(f"{KEEP} protects it.")
-    try:
-        until = parse_time(value)
-    except ValueError:
-        return Protected(f"{KEEP} is {value!r:.60}, which is neither true nor a time, and so protects it.")
-    return Protected(f"{KEEP} protects it until {format_time(until)}.", until) if now < until else None
+    value = annotations[KEEP]
+    return Protected(f"{KEEP} is {value!r:.60}, which is neither true nor a time, and so protects it.")
 
 
 def _by_prune_mark(annotations: Mapping[str, str], labels: Mapping[str, str]) -> Protected | None:

@@ -20,6 +20,7 @@ MAX_BLOCKERS = 100
 MAX_BLOCKER_BYTES = 100_000
 MAX_VOLUMES = 300
 MAX_DELETION_BYTES = 8000
+MAX_TAKEOVER_BYTES = 100_000
 ANY_VOLUME = "*"
 
 Action = Literal["evict", "skip", "refuse"]
@@ -198,6 +199,10 @@ class Drain(Operation):
     @property
     def held_nodes(self) -> list[str]:
         return [node.name for node in self.nodes if node.name not in self.taken_over]
+
+    @property
+    def has_room_for_takeover(self) -> bool:
+        return sum(len(node) + len(drain) for node, drain in self.taken_over.items()) < MAX_TAKEOVER_BYTES
 
     @classmethod
     def fill_in(cls, fields: dict[str, Any], stored: dict[str, Any]) -> None:

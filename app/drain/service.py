@@ -83,10 +83,11 @@ class DrainService:
         for other in list(self.store.unfinished.values()):
             if other.id == drain.id or not (names := wanted.intersection(other.held_nodes)):
                 continue
-            with contextlib.suppress(ObjectMissing):
-                await self.store.records.patch(
-                    other.id, {"spec": {"takenOver": dict.fromkeys(names, drain.id)}}
-                )
+            if other.has_room_for_takeover:
+                with contextlib.suppress(ObjectMissing):
+                    await self.store.records.patch(
+                        other.id, {"spec": {"takenOver": dict.fromkeys(names, drain.id)}}
+                    )
             for name in names:
                 await set_cordon(
                     self._client,
@@ -96,6 +97,9 @@ class DrainService:
                     cordoned=True,
                     when=lambda node: cordon_note(node, CORDON_DRAIN) not in (None, drain.id),
                 )
+            if not other.has_room_for_takeover:  # after the cordons, so that its rollback leaves them
+                with contextlib.suppress(NotFound):
+                    await self.store.cancel(other.id, drain.id)
 
     async def plan(self, request: DrainRequest) -> Plan:
         nodes, missing = await self._survey(request)

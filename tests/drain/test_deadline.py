@@ -8,12 +8,13 @@ from app.common.times import after
 from app.drain.cordon import CORDON_DRAIN
 from app.drain.forecast.deadline import Deadline
 from app.drain.forecast.waits import KEEP
-from app.drain.models import DrainOptions, NodeHeld
+from app.drain.models import MAX_TAKEOVER_BYTES, DrainOptions, NodeHeld
 from app.sandbox import manifests
 from tests.support import drains, records
 from tests.support.callers import API, Caller
 from tests.support.pod_records import NOW, pod
 from tests.support.random_clusters import caught_up, plan, until_counted
+from tests.support.waiting import eventually
 
 DELETIONS = {"method": "DELETE", "path": "/pods/"}
 
@@ -147,3 +148,22 @@ async def test_a_node_that_is_taken_over_stays_cordoned_and_its_first_drain_goes
     assert final["error"]["type"].endswith("pods-refused") and await drains.is_untouched(cluster, scratch)
     assert final["deletedAtDeadline"] == [drains.full_name(guarded)]
     assert not [warning for warning in final["warnings"] if "uncordoned" in warning]
+
+
+async def test_a_drain_that_cannot_record_another_takeover_is_cancelled(cluster, api):
+    node, _ = await drains.node_with_pods(cluster, "slow", stop_seconds="never")
+    first = await drains.start(api, node, force=True)
+    service = api.service.services.drains
+    lost = {f"{number:a>250}": "drain-earlier" for number in range(MAX_TAKEOVER_BYTES // 250)}
+    await service.store.records.patch(first["id"], {"spec": {"takenOver": lost}})
+    request = DrainOptions.model_validate({"deadline": "1h", "force": True}).for_node(node)
+
+    await service.start_for("spot", "drain-spot", request, "trigger:spot", take_over=True)
+    final = await drains.ended(api, first, "cancelled")
+    assert (final["cancelledBy"], final["takenOver"]) == ("drain-spot", lost)
+
+    async def is_the_takers():
+        held = await cluster.get("Node", node)
+        return held["metadata"].get("annotations", {}).get(CORDON_DRAIN) == "drain-spot"
+
+    await eventually(is_the_takers)

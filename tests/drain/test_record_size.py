@@ -11,6 +11,7 @@ from app.common.times import utcnow
 from app.drain.models import (
     MAX_DELETION_BYTES,
     MAX_NODES,
+    MAX_TAKEOVER_BYTES,
     Blocker,
     Drain,
     DrainRequest,
@@ -80,5 +81,6 @@ def test_the_longest_names_and_full_lists_fit(node_count, share_of_limit):
     drain = fullest_drain(node_count)
     stored = json.dumps(drain.model_dump(mode="json"), separators=(",", ":")).replace("<", "\\u003c")
     assert len(stored) < ETCD_LIMIT * share_of_limit
+    assert ETCD_LIMIT * share_of_limit + 2 * MAX_TAKEOVER_BYTES < ETCD_LIMIT  # takeovers can overlap
     assert drain.blockers and len(drain.blockers) + drain.blockers_omitted == node_count
     assert all(node.volumes for node in drain.nodes)

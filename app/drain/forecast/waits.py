@@ -4,18 +4,17 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import NamedTuple
 
+from app.cache.records.keep import KEEP, keep_in_force
 from app.cache.records.pods import Pod
 from app.common.durations import parse_duration
-from app.common.times import after, format_time, parse_time
+from app.common.times import after, format_time
 from app.drain import explain
 from app.drain.health import is_active
 from app.drain.models import Blocker, DrainOptions
-from app.kube.resources import GROUP
 from app.kube.selectors import parse_selector
 
 DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
 SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
-KEEP = f"{GROUP}/keep"
 
 
 class Mark(NamedTuple):
@@ -59,10 +58,10 @@ def marks_of(pod: Pod, now: datetime) -> list[Mark]:
     """The marks that are in force."""
     if not pod.annotations or not is_active(pod):
         return []
-    return [mark for mark in _written_marks(pod) if mark.until is None or now < mark.until]
+    return [mark for mark in _written_marks(pod, now) if mark.until is None or now < mark.until]
 
 
-def _written_marks(pod: Pod) -> Iterator[Mark]:
+def _written_marks(pod: Pod, now: datetime) -> Iterator[Mark]:
     """A value that is not understood protects the pod, as `true` does."""
     notes = pod.annotations
     if (value := notes.get(DO_NOT_DISRUPT, "false").strip()).lower() != "false":
@@ -72,11 +71,8 @@ def _written_marks(pod: Pod) -> Iterator[Mark]:
             yield Mark(DO_NOT_DISRUPT, None)
     if notes.get(SAFE_TO_EVICT, "").strip().lower() == "false":
         yield Mark(SAFE_TO_EVICT, None)
-    if KEEP in notes:
-        try:
-            yield Mark(KEEP, parse_time(notes[KEEP]))
-        except ValueError:
-            yield Mark(KEEP, None)
+    if keep := keep_in_force(notes, now):
+        yield Mark(KEEP, keep.until)
 
 
 def ignored_marks(pod: Pod, options: DrainOptions, now: datetime) -> tuple[str, ...]:

@@ -8,6 +8,8 @@ from typing import Any
 
 from app.cache import kinds, live
 from app.cache.records.jobs import Job
+from app.cache.records.keep import KEEP
+from app.drain.forecast.waits import DO_NOT_DISRUPT, SAFE_TO_EVICT
 from app.kube.client import KubeClient
 from app.kube.errors import Conflict, ObjectMissing
 from app.kube.resources import GROUP, JOBS, manifest
@@ -35,7 +37,9 @@ def job_manifest(
         names = [variable.get("name") for variable in own]
         container["env"] = [{"name": k, "value": v} for k, v in told.items() if k not in names] + own
     labels = {ACTION_LABEL: progress.name}
-    metadata = {"labels": action.metadata.labels | labels, "annotations": action.metadata.annotations}
+    # An autoscaler would take a drained node for an idle one, and remove it in mid-action.
+    marks = {SAFE_TO_EVICT: "false", DO_NOT_DISRUPT: "true"}
+    metadata = {"labels": action.metadata.labels | labels, "annotations": marks | action.metadata.annotations}
     job = manifest(
         JOBS,
         progress.id,
@@ -48,7 +52,7 @@ def job_manifest(
         },
     )
     # The mark keeps our own reapers from removing the result before it is read.
-    notes = {f"{GROUP}/maintenance": maintenance, f"{GROUP}/node": node, f"{GROUP}/keep": "true"}
+    notes = {f"{GROUP}/maintenance": maintenance, f"{GROUP}/node": node, KEEP: "true"}
     job["metadata"] |= {"labels": labels, "annotations": notes}
     return job
 

@@ -110,8 +110,8 @@ class MaintenanceExecutor:
             report.move(entry, "skipped", f"{why} during its action. It stays cordoned.")
         else:
             await node.stop_drain()
-            await node.uncordon(why.lower())
-            report.move(entry, "skipped", f"{why} while it was {entry.state}. It was put back.")
+            left = await node.uncordon(why.lower()) or "It was put back."
+            report.move(entry, "skipped", f"{why} while it was {entry.state}. {left}")
 
     def _nodes_by_state(self) -> Samples:
         counts = Counter(e.state for report in self._reports.values() for e in report.run.operation.nodes)

@@ -10,6 +10,7 @@ from app.common.problems import Busy, ProblemError, Unavailable
 from app.common.tasks import Signal, Tasks, for_each, unless
 from app.common.times import after
 from app.drain.models import Drain, NodeHeld
+from app.drain.node.classify import left_out, left_out_warning
 from app.kube.client import until_done
 from app.maintenance.actions.runner import Actions
 from app.maintenance.models import IN_PROGRESS, MaintenanceNode, NodeState
@@ -211,6 +212,8 @@ class Turn:
         """Live reads decide whether the action may start, since the drain may have ended a while ago."""
         entry, action = self._entry, self._request.action
         found, pods = await self._node.read_with_pods()
+        if staying := left_out(pods, self._request.drain.for_node(entry.name)):
+            self._run.warn(left_out_warning(entry.name, staying))
         if found is None or found.uid != entry.uid:
             done = action == "none" and found is None
             self._report.move(entry, "succeeded" if done else "skipped", why_left_out(entry, found, None))
@@ -222,6 +225,8 @@ class Turn:
             self._report.move(entry, "succeeded", "It is drained, and stays cordoned.")
         elif not self._is_window_open():
             await self._put_back("queued", "The window closed before its action.")
+        elif self._node.is_left_to_autoscaler(found):
+            await self._put_back("queued", "An autoscaler has begun to remove it.")
         elif action == "manual":
             self._report.move(entry, "acting")
         elif action in self._actions:
@@ -253,7 +258,7 @@ class Turn:
                 await self._actions.tidy(progress)
             return
         if failure:
-            self._report.move(entry, "failed", f"{failure} It stays cordoned.")
+            self._report.move(entry, "failed", await self._node.and_its_cordon(failure))
         else:
             entry.returning_since = self._clock.now()
             self._report.move(entry, "returning")
@@ -279,7 +284,8 @@ class Turn:
             why = await self._node.why_not_drained(found, pods) if found else None
             # A Job shows that it has not run. A webhook may have been delivered, though its answer was lost.
             unbegun, self._is_action_new = progress.job_namespace or self._is_action_new, False
-            if unbegun and (why or self._node.taken_over_by or not self._is_window_open()):
+            is_lost = self._node.taken_over_by or self._node.is_left_to_autoscaler(found)
+            if unbegun and (why or is_lost or not self._is_window_open()):
                 raise _CalledOff
             return why
 
@@ -314,17 +320,18 @@ class Turn:
             self._say(why)
             await self._clock.wait(node.changed, left)
         if why:
-            took = format_duration(limit)
-            self._report.move(entry, "failed", f"It did not return within {took}, and stays cordoned. {why}")
+            late = f"It did not return within {format_duration(limit)}. {why}"
+            self._report.move(entry, "failed", await node.and_its_cordon(late))
         else:
-            await node.uncordon("its maintenance is done")
-            kept = "It stays cordoned, as it was beforehand." if entry.was_cordoned else None
+            kept = await node.uncordon("its maintenance is done")
             self._report.move(entry, "succeeded", why_left_out(entry, found, None) or kept)
 
     async def _put_back(self, state: NodeState, why: str) -> None:
         await self._node.stop_drain()
-        await self._node.uncordon("its drain did not end in an action")
-        self._report.move(self._entry, state, why)
+        kept = await self._node.uncordon("its drain did not end in an action")
+        if state != "queued":
+            await self._taints.remove([self._entry.name])
+        self._report.move(self._entry, state, f"{why} {kept}" if kept else why)
 
     def _is_window_open(self) -> bool:
         return self._fleet.is_window_open(self._request)

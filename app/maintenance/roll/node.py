@@ -12,7 +12,7 @@ from app.cache.records.nodes import Node
 from app.cache.records.pods import Pod
 from app.common.problems import NotFound
 from app.common.tasks import Signal, uninterrupted
-from app.drain.cordon import CORDON_DRAIN, bump_version, cordon_note, set_cordon
+from app.drain.cordon import CORDON_DRAIN, CORDONED_BY, bump_version, cordon_note, set_cordon
 from app.drain.health import is_serving
 from app.drain.models import Drain, listed
 from app.drain.node.classify import UNREADABLE, classify
@@ -21,6 +21,7 @@ from app.events.event import Actor
 from app.kube.errors import KubeError
 from app.maintenance.models import Maintenance, MaintenanceNode
 from app.maintenance.roll.fleet import Fleet
+from app.maintenance.roll.limits import is_being_removed
 from app.operations.run import Run
 
 
@@ -136,15 +137,32 @@ class HeldNode:
         )
         await self._insist("cordon", lambda: cordon(guess=self.cached))
 
-    async def uncordon(self, why: str) -> None:
+    async def uncordon(self, why: str) -> str | None:
+        """Lift our own cordon. If another keeps the node out of service, return a sentence that says so."""
+        node: Node | None = None
+
         async def attempt() -> None:
+            nonlocal node
             guess = self.cached if self.cached and self.cached.cordoned else None
             if guess is None:  # our cordon may still be on its way
                 await bump_version(self._client, self.name)
             actor, when = self._run.actor, self._is_our_cordon
-            await set_cordon(self._client, self.name, actor, why, cordoned=False, when=when, guess=guess)
+            node = await set_cordon(
+                self._client, self.name, actor, why, cordoned=False, when=when, guess=guess
+            )
 
         await self._insist("uncordon", attempt)
+        return self._whose_cordon(node)
+
+    async def and_its_cordon(self, message: str) -> str:
+        """For a node that is not put back. It may be gone, or replaced."""
+        node = await self.read()
+        stays = node and node.uid == self.entry.uid and node.cordoned
+        return f"{message} It stays cordoned." if stays else message
+
+    def is_left_to_autoscaler(self, node: Node | None) -> bool:
+        """An action would be cut short. An urgent maintenance cannot wait to see if the node goes."""
+        return node is not None and is_being_removed(node) and not self._maintenance.is_urgent
 
     async def start_drain(self) -> None:
         maintenance = self._maintenance
@@ -165,6 +183,14 @@ class HeldNode:
             drain = await self._drains.cancel(self.drain_id, self._maintenance.id)
             while not drain.finished:
                 drain = await self._drains.wait(self.drain_id, 60)
+
+    def _whose_cordon(self, node: Node | None) -> str | None:
+        if node is None or not node.cordoned:
+            return None
+        if self.entry.was_cordoned:
+            return "It stays cordoned, as it was beforehand."
+        who = cordon_note(node, CORDONED_BY) or node.cordon_manager or "someone else"
+        return f"It stays cordoned, because {who} cordoned it."
 
     def _is_our_cordon(self, node: Node) -> bool:
         return (cordon_note(node, CORDON_DRAIN) or "").startswith(self._drain_prefix)

@@ -15,6 +15,7 @@ from app.maintenance.models import (
 )
 from app.maintenance.roll.fleet import Fleet
 from app.maintenance.roll.limits import is_control_plane, why_unavailable
+from app.maintenance.roll.node import why_not_back
 from app.maintenance.roll.order import Candidate, Verdict, in_order
 from app.operations.models import MAX_WARNINGS
 
@@ -29,12 +30,15 @@ async def plan_roll(request: MaintenanceRequest, nodes: list[Node], fleet: Fleet
     candidates: list[Candidate] = []
     blockers: dict[str, list[Blocker]] = {}
     of_drains: dict[str, None] = {}
+    unfit: list[str] = []
     for node in nodes:
         forecast = await fleet.forecast(request, node)
         candidates.append(fleet.candidate(request, node)._replace(verdict=forecast.verdict))
         blockers[node.name] = forecast.blockers[:MAX_BLOCKERS]
         staying = {pod.pod for pod in forecast.pods if "DaemonSet" in pod.reasons}  # true of every node
         of_drains |= dict.fromkeys(each for each in forecast.warnings if each.split()[0] not in staying)
+        if request.action != "none" and (why := why_not_back(node, cluster.pods_on(node.name))):
+            unfit.append(f"{node.name} would not return as it is now, and so would fail. {why}")
         await asyncio.sleep(0)
 
     entries = [MaintenanceNode(name=node.name, uid=node.uid) for node in nodes]
@@ -59,7 +63,7 @@ async def plan_roll(request: MaintenanceRequest, nodes: list[Node], fleet: Fleet
             )
             for each in order
         ],
-        warnings=[*_warnings(request, nodes, most), *of_drains][:MAX_WARNINGS],
+        warnings=[*_warnings(request, nodes, most), *unfit, *of_drains][:MAX_WARNINGS],
     )
 
 

@@ -1,0 +1,104 @@
+"""A maintenance beside an autoscaler, an operator, a GitOps tool and people who cordon nodes."""
+
+from app.sandbox import manifests
+from tests.support import applied
+from tests.support.applied import KIND, Kubectl, maintenance
+from tests.support.controllers import SwitchoverOperator
+from tests.support.rolls import Pool, Roll, side_by_side
+from tests.support.waiting import eventually
+
+REMOVAL = {"key": "ToBeDeletedByClusterAutoscaler", "effect": "NoSchedule"}
+
+
+async def test_a_roll_gives_way_to_others_and_says_how_it_left_each_node(serve, cluster, tmp_path):
+    job = {"namespace": cluster.namespace, "spec": {"containers": [{"name": "a", "image": manifests.IMAGE}]}}
+    api = await serve(config={"actions": {"patch": {"job": job}}})
+    cluster.adopt(manifests.job("any", namespace=cluster.namespace))
+
+    async def autoscaler_takes_a_node(when):
+        pool = Pool(cluster)
+        (node,) = await pool.add()
+        pod = await pool.pod(node, stop_seconds="never")
+        roll = await Roll.start(api, pool, action="patch")
+        await eventually(pool.cordoned)
+        if when == "draining":
+            await cluster.patch(manifests.node(node), {"spec": {"taints": [REMOVAL]}})
+            await cluster.delete(pod, grace=0)
+            await roll.reaches("queued", waiting="held by an autoscaler")
+            await cluster.delete(manifests.node(node))
+            assert (await roll.ends("succeeded", "skipped"))["nodes"][0]["action"] is None
+            return
+        await cluster.delete(pod, grace=0)
+        await roll.reaches("acting", waiting="to finish")
+        (action,) = await eventually(lambda: cluster.pods_on(node))
+        assert action["metadata"]["annotations"] == {
+            "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
+            "karpenter.sh/do-not-disrupt": "true",
+        }
+        await cluster.delete(manifests.node(node))
+        final = await roll.ends("failed", "failed")
+        assert final["nodes"][0]["message"] == "The node was removed during the action."
+
+    async def someone_else_cordons():
+        pool = Pool(cluster)
+        (node,) = await pool.add()
+        roll = await Roll.start(api, pool)
+        await roll.reaches("acting")
+        (await api.post(f"/v1/nodes/{node}/cordon")).raise_for_status()
+        await roll.release(node)
+        final = await roll.ends("succeeded", "succeeded")
+        assert final["nodes"][0]["message"] == "It stays cordoned, because admin cordoned it."
+
+        await pool.pod(node, stop_seconds="never")
+        roll = await Roll.start(api, pool)
+        await roll.where(lambda now: now["nodes"][0]["wasCordoned"])
+        await roll.post("cancel")
+        final = await roll.ends("cancelled", "skipped")
+        assert final["nodes"][0]["message"].endswith("It stays cordoned, as it was beforehand.")
+        assert await pool.cordoned() == [node]
+
+    async def pods_are_left_or_broken():
+        pool = Pool(cluster)
+        (node,) = await pool.add()
+        await cluster.run(manifests.daemonset("agent", spec=pool.confined))
+        (agent,) = await cluster.pods_on(node)
+        await cluster.set_pod_ready(agent, False)
+        await pool.pod(node)
+
+        async def warned():
+            plan = await api.post("/v1/maintenances/plan", json={"nodes": [node]})
+            return f"{node} would not return" in str(plan.json().get("warnings"))
+
+        await eventually(warned)
+        roll = await Roll.start(api, pool, drain={"podSelector": "app=other"})
+        assert f"1 pod stays on {node}" in (await roll.reaches("acting"))["warnings"][0]
+
+    async def synced_from_git_beside_an_operator():
+        pool, kubectl, name = Pool(cluster), Kubectl(cluster, tmp_path), cluster.unique("m")
+        primary, replica = await pool.add(2)
+        manifest, roll = maintenance(name, nodes=[primary]), Roll(api, name)
+
+        async def sync():
+            await kubectl.ok("apply", "--server-side", "--force-conflicts", manifest=manifest)
+            return await cluster.get(KIND, name)
+
+        async with SwitchoverOperator(cluster) as operator:
+            await operator.add("db", primary, replica)
+            await sync()
+            await applied.judged(cluster, name)
+            await roll.reaches("draining", waiting="db-1")
+            assert (await sync())["metadata"]["finalizers"]
+            operator.proceed()
+            await roll.release(primary)
+        await roll.ends("succeeded", "succeeded")
+        record = await sync()
+        assert (record["metadata"]["generation"], record["status"]["state"]) == (1, "succeeded")
+        assert await pool.cordoned() == []
+
+    await side_by_side(
+        autoscaler_takes_a_node("draining"),
+        autoscaler_takes_a_node("acting"),
+        someone_else_cordons(),
+        pods_are_left_or_broken(),
+        synced_from_git_beside_an_operator(),
+    )
