@@ -168,7 +168,7 @@ class _Assembly:
         for name, result in itertools.product(config.actions, ("started", "succeeded", "failed")):
             self.metrics.actions.labels(name, result)
         executor = MaintenanceExecutor(fleet, actions, self.metrics)
-        drains.holds.add_maintenances(fleet.held, store.documents)
+        drains.holds.add_maintenances(fleet.held, store)
         service = MaintenanceService(
             store, fleet, self.metrics, config.actions, has_prometheus=config.prometheus is not None
         )

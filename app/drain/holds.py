@@ -4,7 +4,6 @@ from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from app.cache.cache import require_fresh
-from app.cache.store import Store
 from app.drain.models import Drain, NodeHeld
 from app.operations.store import OperationStore
 
@@ -13,17 +12,18 @@ class Holds:
     def __init__(self, store: OperationStore[Drain]) -> None:
         self.by_maintenance: Callable[[], Mapping[str, str]] = dict
         self._store = store
-        self._sources: list[Store[Any]] = [store.documents]
+        self._maintenances: OperationStore[Any] | None = None
 
-    def add_maintenances(self, held: Callable[[], Mapping[str, str]], documents: Store[Any]) -> None:
+    def add_maintenances(self, held: Callable[[], Mapping[str, str]], store: OperationStore[Any]) -> None:
         """`held` maps each node that a maintenance has out to that maintenance."""
         self.by_maintenance = held
-        self._sources.append(documents)
+        self._maintenances = store
 
     async def require_fresh(self) -> None:
-        """Where there are no maintenances, as without their rights or CRD, drains do not depend on that watch."""
-        drains, *others = self._sources
-        await require_fresh(drains, *filter(len, others))
+        """With no maintenance unfinished, drains do not depend on that watch, whose right or CRD may be missing."""
+        await require_fresh(self._store.documents)
+        if self._maintenances and self._maintenances.unfinished:
+            await require_fresh(self._maintenances.documents)
 
     def by_drain(self) -> dict[str, str]:
         """Map each node that a drain holds to that drain."""

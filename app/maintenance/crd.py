@@ -156,7 +156,7 @@ def crd() -> Schema:
         # A node's holder is known by its id, so a maintenance must not pass for a drain.
         "x-kubernetes-validations": [
             {
-                "rule": "!self.metadata.name.matches('^drain-[0-9a-f]{12,}$')",
+                "rule": "!self.metadata.name.matches('^drain-[0-9a-f]{12,}(-[0-9]+)?$')",
                 "message": "metadata.name: names of this form are the ids of drains",
             }
         ],

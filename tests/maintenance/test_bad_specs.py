@@ -83,7 +83,7 @@ async def test_a_bad_spec_is_refused_by_name_and_a_good_one_is_not(api, cluster)
         with pytest.raises(ApiError) as refusal:
             await apply(fields)
         assert named in str(refusal.value), fields
-    for name in ("m" * 64, "drain-0123456789ab"):
+    for name in ("m" * 64, "drain-0123456789ab", "drain-0123456789abcdef-1"):
         with pytest.raises(ApiError, match=r"metadata\.name"):
             await cluster.create(applied.maintenance(name, nodes=[node]))
     await gather(*(apply(fields, "&dryRun=All") for fields in GOOD))

@@ -1,5 +1,6 @@
 """A maintenance beside an autoscaler, an operator, a GitOps tool and people who cordon nodes."""
 
+from app.maintenance.models import MaintenanceRequest
 from app.sandbox import manifests
 from tests.support import applied
 from tests.support.applied import KIND, Kubectl, maintenance
@@ -57,6 +58,21 @@ async def test_a_roll_gives_way_to_others_and_says_how_it_left_each_node(serve, 
         assert final["nodes"][0]["message"].endswith("It stays cordoned, as it was beforehand.")
         assert await pool.cordoned() == [node]
 
+    async def a_takeover_fails_during_an_action():
+        pool = Pool(cluster)
+        (node,) = await pool.add()
+        roll = await Roll.start(api, pool)
+        await roll.reaches("acting")
+        await pool.pod(node)  # the borrower's, which a drain without force refuses
+        await pool.until_cached(api)
+        request = MaintenanceRequest.model_validate({"nodes": [node], "drain": {"deadline": "3s"}})
+        urgent = await api.service.services.maintenances.start(request, "trigger:spot", None, trigger="spot")
+        final = await Roll(api, urgent.id).ends("failed", "failed")
+        assert "It stays cordoned" in final["nodes"][0]["message"]
+        await roll.release(node)
+        assert (await roll.ends("succeeded", "succeeded"))["warnings"] == []
+        assert await pool.cordoned() == []
+
     async def pods_are_left_or_broken():
         pool = Pool(cluster)
         (node,) = await pool.add()
@@ -99,6 +115,7 @@ async def test_a_roll_gives_way_to_others_and_says_how_it_left_each_node(serve, 
         autoscaler_takes_a_node("draining"),
         autoscaler_takes_a_node("acting"),
         someone_else_cordons(),
+        a_takeover_fails_during_an_action(),
         pods_are_left_or_broken(),
         synced_from_git_beside_an_operator(),
     )

@@ -8,6 +8,7 @@ from tests.support import applied, drains
 from tests.support.applied import KIND
 from tests.support.problems import problem
 from tests.support.records import answer_where
+from tests.support.waiting import eventually
 
 URL = "/v1/maintenances"
 
@@ -113,6 +114,14 @@ async def test_without_its_rights_all_else_works_and_the_status_says_what_is_off
     clock.skip(61)
     await answer_where(api, URL, lambda answer: answer.get("items") == [])
     assert (await api.get("/v1/status")).json()["disabledFeatures"] == []
+
+    # The right is taken away again, with a finished maintenance in the cache.
+    done = (await api.post(URL, json={"nodes": [node], "action": "none"})).json()
+    await answer_where(api, f"{URL}/{done['id']}", lambda answer: answer["finishedAt"])
+    proxy.answer(403, path="/maintenances")
+    proxy.drop_watches(path="/maintenances$")
+    await eventually(lambda: not api.service.services.maintenances.store.documents.fresh)
+    await drains.drained(api, await cluster.add_node())
 
 
 async def test_it_starts_without_the_crd_and_the_right_to_create_it(serve, cluster, proxy):

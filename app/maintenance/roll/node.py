@@ -143,6 +143,9 @@ class HeldNode:
 
         async def attempt() -> None:
             nonlocal node
+            if acting := self._acting_for_another():
+                node = await self._hand_back(*acting)
+                return
             guess = self.cached if self.cached and self.cached.cordoned else None
             if guess is None:  # our cordon may still be on its way
                 await bump_version(self._client, self.name)
@@ -183,6 +186,21 @@ class HeldNode:
             drain = await self._drains.cancel(self.drain_id, self._maintenance.id)
             while not drain.finished:
                 drain = await self._drains.wait(self.drain_id, 60)
+
+    def _acting_for_another(self) -> tuple[Maintenance, MaintenanceNode] | None:
+        others = (each for each in self._fleet.maintenances if each.id != self._maintenance.id)
+        entries = ((each, entry) for each in others for entry in each.in_progress if entry.name == self.name)
+        return next(((each, entry) for each, entry in entries if entry.state == "acting"), None)
+
+    async def _hand_back(self, owner: Maintenance, entry: MaintenanceNode) -> Node | None:
+        """A node that was taken over during its action must get no pod, so its first holder lifts the cordon."""
+        if entry.was_cordoned:
+            return await self.read()
+        actor = Actor(self._run.actor.events, owner.requested_by, "maintenance", entry.drain)
+        reason = owner.request.drain.reason or f"maintenance {owner.id}"
+        return await set_cordon(
+            self._client, self.name, actor, reason, cordoned=True, when=self._is_our_cordon
+        )
 
     def _whose_cordon(self, node: Node | None) -> str | None:
         if node is None or not node.cordoned:

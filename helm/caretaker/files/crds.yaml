@@ -150,8 +150,8 @@ spec:
         description: Takes nodes out of service a few at a time, acts on each, and puts it back.
         required: [spec]
         x-kubernetes-validations:
-        - {rule: '!self.metadata.name.matches(''^drain-[0-9a-f]{12,}$'')', message: 'metadata.name: names of this form are
-            the ids of drains'}
+        - {rule: '!self.metadata.name.matches(''^drain-[0-9a-f]{12,}(-[0-9]+)?$'')', message: 'metadata.name: names of this
+            form are the ids of drains'}
         properties:
           metadata:
             type: object
