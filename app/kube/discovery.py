@@ -9,6 +9,7 @@ from app.common.models import suggest
 from app.kube.client import KubeClient, decode
 from app.kube.errors import KubeError, Unreachable
 from app.kube.resources import Resource
+from app.kube.reviews import review_lists
 
 _AGGREGATED = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList"
 _TRUSTED_FOR = 60.0
@@ -106,6 +107,13 @@ class Discovery:
             if {"list", "delete"} <= set(entry.verbs or ()) and resource.api_version not in self._unavailable:
                 found.setdefault(resource.name, resource)
         return list(found.values()), sorted(self._unavailable)
+
+    async def forbidden(self, resources: list[Resource], namespace: str) -> list[Resource]:
+        """The kinds whose list is sure to get a 403. For the others, only the list itself can tell."""
+        try:
+            return await review_lists(self._client, resources, namespace)
+        except KubeError:
+            return []
 
     async def lacks_eviction(self) -> bool:
         """True only when discovery positively shows pods without the subresource."""

@@ -6,6 +6,7 @@ import msgspec
 
 from app.kube.client import KubeClient, decode
 from app.kube.errors import Unreachable
+from app.kube.resources import Resource
 
 API_GROUP = "api.caretaker.internal"  # of the rights to call our own routes
 
@@ -44,10 +45,25 @@ class PathRight(msgspec.Struct, frozen=True):
 Authorize = Callable[[list[Right]], Awaitable[None]]  # raises unless the caller has them all
 
 
-class _Verdict(msgspec.Struct):
+class _Grant(msgspec.Struct, rename="camel"):
+    verbs: list[str]
+    api_groups: list[str] = []
+    resources: list[str] = []
+    resource_names: list[str] = []
+
+    def lets_list(self, resource: Resource) -> bool:
+        granted = (self.verbs, self.api_groups, self.resources, self.resource_names or ["*"])
+        asked = ("list", resource.group, resource.plural, "")
+        return all("*" in some or one in some for some, one in zip(granted, asked, strict=True))
+
+
+class _Verdict(msgspec.Struct, rename="camel"):
     authenticated: bool = False
     allowed: bool = False
     user: User = User()
+    resource_rules: list[_Grant] = []
+    incomplete: bool = True
+    evaluation_error: str = ""
 
 
 class _Review(msgspec.Struct):
@@ -70,6 +86,16 @@ async def review_access(client: KubeClient, user: User, right: Right | PathRight
         "resourceAttributes" if isinstance(right, Right) else "nonResourceAttributes": right,
     }
     return (await _review(client, "authorization.k8s.io", "SubjectAccessReview", spec)).allowed
+
+
+async def review_lists(client: KubeClient, resources: list[Resource], namespace: str) -> list[Resource]:
+    """Those that we certainly may not list there. None is certain if an authorizer cannot name its rules."""
+    # The review needs a namespace. What is forbidden in any one is forbidden cluster-wide too.
+    spec = {"namespace": namespace or "default"}
+    verdict = await _review(client, "authorization.k8s.io", "SelfSubjectRulesReview", spec)
+    if verdict.incomplete or verdict.evaluation_error:
+        return []
+    return [each for each in resources if not any(rule.lets_list(each) for rule in verdict.resource_rules)]
 
 
 async def _review(client: KubeClient, group: str, kind: str, spec: object) -> _Verdict:

@@ -28,6 +28,29 @@ def claim(name, **metadata):
     return manifests.manifest("v1", "PersistentVolumeClaim", name, spec=spec, **metadata)
 
 
+async def test_lists_are_tried_unless_the_review_of_own_rights_rules_them_out(cluster, proxy, serve):
+    owner = await cluster.create(manifests.config_map("owner", annotations=EXPIRED))
+    await cluster.create(account("precious", owner=owner, annotations=KEPT))
+    api = await serve(kubeconfig=proxy.kubeconfig)
+    lists = {"verbs": ["list"], "apiGroups": [""], "resources": ["serviceaccounts"]}
+    complete = {"incomplete": False, "resourceRules": []}
+    for code, status, tried in (
+        (201, complete | {"resourceRules": [lists]}, True),
+        (201, complete | {"resourceRules": [lists | {"resourceNames": ["other"]}]}, False),
+        (201, complete | {"resourceRules": [lists | {"apiGroups": ["apps"]}]}, False),
+        (201, complete | {"incomplete": True}, True),
+        (201, complete | {"evaluationError": "a role is missing"}, True),
+        (403, complete, True),
+    ):
+        review = proxy.answer(code, {"status": status}, path="/selfsubjectrulesreviews$")
+        before = len(proxy.seen(path="/serviceaccounts$"))
+        previewed = await preview(api, ttl("cm", cluster.namespace))
+        review.remove()
+        assert (len(proxy.seen(path="/serviceaccounts$")) > before) == tried, status
+        assert await outcomes(api, previewed) == {"owner": "kept" if tried else "wouldDelete"}, status
+        assert ("serviceaccounts" in str(previewed["warnings"])) != tried, status
+
+
 async def test_a_namespace_stays_for_what_it_holds_and_its_claims_are_counted(cluster, proxy, serve):
     kept, helm, late, doomed, excluded = [await cluster.add_namespace(annotations=EXPIRED) for _ in range(5)]
     await cluster.create(claim("data", namespace=kept, annotations=KEPT))

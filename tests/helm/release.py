@@ -64,5 +64,6 @@ class Release:
         await self._api.stop()
         requests = self._cluster.sandbox.audit_entries(self._mark, user=ACCOUNT)
         assert requests
-        assert [(each.verb, each.uri) for each in requests if each.code == 403] == []
+        refused = [(each.verb, each.uri) for each in requests if each.code == 403]
+        assert refused == [], refused
         return requests

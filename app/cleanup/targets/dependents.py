@@ -54,6 +54,11 @@ class _Listing:
     def everywhere(self) -> bool:
         return self.cluster_scoped or len(self.places) > _FEW_NAMESPACES
 
+    @property
+    def namespaces(self) -> list[str]:
+        """Where to list, with "" for the whole cluster."""
+        return [""] if self.everywhere else list(self.places)
+
     def covers(self, other: "_Listing") -> bool:
         complete = self.everywhere and not self.by_namespace
         return (complete or other.places <= self.places) and self.cluster_scoped >= other.cluster_scoped
@@ -90,6 +95,9 @@ class Dependents:
             except KubeError as error:
                 raise NoEvidence(f"Nothing is deleted while the kinds cannot be listed: {error}") from error
             self._resources = [each for each in served if each.plural != "events" and each.group != GROUP]
+            for namespace in wanted.namespaces:  # or each of them would leave a 403 in the audit log
+                for resource in await self._dependencies.discovery.forbidden(self._resources, namespace):
+                    self._forbidden[resource.name, namespace] = True
             listing = await self._list(self._dependencies.client, wanted, at_once=4)
             self.time_share.spend(began, time.monotonic())
         if all(map(listing.doubt_about, places)):
@@ -190,7 +198,7 @@ class Dependents:
             kind = Kind(resource, WireObject, {"owner": by_owner})
         store: Store[Record] = listing.listed.get(resource) or Store(kind, 0)
         always = resource in (CLAIMS, NAMESPACES)
-        waiting = [""] if listing.everywhere else list(listing.places)
+        waiting = listing.namespaces
         for namespace in waiting:
             if (resource.name, namespace) in self._forbidden:
                 listing.forbidden.add(resource.name)
