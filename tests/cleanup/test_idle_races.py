@@ -3,9 +3,12 @@
 import asyncio
 import random
 import time
+from datetime import datetime
 
 from app.sandbox import manifests
 from tests.support.cleanups import reaper_config
+from tests.support.clock import SkippingClock
+from tests.support.cluster import RECORDS
 from tests.support.idle import idle_rule, register, states_become, touch
 
 
@@ -75,6 +78,23 @@ async def test_write_that_arrives_after_the_claim_is_not_acknowledged(cluster, p
 
     assert (await racing)[0] == ["a"]
     await states_become(api, {"a": "reaping"})
+
+
+async def test_touch_is_stored_though_each_write_takes_longer_than_its_margin(cluster, proxy, serve):
+    clock = SkippingClock()
+    api = await serve(kubeconfig=proxy.kubeconfig, clock=clock, lease_duration="1h")
+    await register(api, "a", await cluster.create(manifests.config_map("web")), idleAfter=100)
+    clock.skip(50)
+
+    async def take_long(_):
+        clock.skip(30)
+
+    writes = proxy.before(take_long, method="PUT", path="/idleleases/a$")
+    assert await touch(api, "a") == []
+
+    stored = await cluster.get(f"{RECORDS}/IdleLease", "a", api.namespace)
+    assert 100 <= clock.seconds_until(datetime.fromisoformat(stored["status"]["expiresAt"])) <= 155
+    assert writes.hits == 2
 
 
 async def test_nothing_is_reaped_within_idle_after_of_an_acknowledged_touch(cluster, proxy, serve):

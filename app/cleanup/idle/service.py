@@ -131,17 +131,19 @@ class IdleLeases:
         # One writer for each lease; the touches that queue behind it find the expiry already moved.
         async with self._writing.setdefault(name, asyncio.Lock()):
             lease = self._records.get(name) or await self._records.read(name)
-            for _ in range(_ATTEMPTS):
-                if lease is None or lease.status.claimed_at:
-                    return None
+            began, attempts = self._clock.monotonic(), 0
+            while lease and not lease.status.claimed_at:
                 if self._lasts(lease):
                     return lease
+                if (attempts := attempts + 1) > _ATTEMPTS:
+                    raise Unavailable(f"The touch of {name} could not be stored in time. Try again.")
+                # A slow write uses up its own margin, so the next one allows for the time taken so far.
+                ahead = lease.spec.idle_after * STORED_AHEAD + self._clock.monotonic() - began
                 try:
-                    expires_at = after(self._clock.now(), lease.spec.idle_after * STORED_AHEAD)
-                    lease = await self._write(name, lease.spec, expires_at, lease)
+                    lease = await self._write(name, lease.spec, after(self._clock.now(), ahead), lease)
                 except (Conflict, ObjectMissing):
                     lease = await self._records.read(name)
-        raise Unavailable(f"The touch of {name} could not be stored in time. Try again.")
+        return None
 
     async def _write(
         self, name: str, spec: IdleLeaseSpec, expires_at: datetime, earlier: IdleLease | None
