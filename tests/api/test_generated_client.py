@@ -19,8 +19,9 @@ OPERATION_IDS = [each["operationId"] for path in DOCUMENT["paths"].values() for 
 # Clients import these. Add to them freely; renaming one breaks every generated client.
 PUBLISHED = """
 AppDetail AppObject AppSummary AppSummaryPage Blocker CacheStatus Claim ClaimPage Cleanup CleanupItem
-CleanupItemPage CleanupPage CleanupRequest Container CordonRequest DanglingRoutesRule Drain DrainPage
-DrainPlan DrainRequest EnoSynthesisRule ExternalApp ExternalTarget FinishedJobsRule FinishedPodsRule Health
+CleanupItemPage CleanupPage CleanupRequest Container CordonRequest DanglingRoutesRule DisabledFeature
+Drain DrainPage DrainPlan DrainRequest EnoSynthesisRule ExternalApp ExternalTarget FieldManager
+FinishedJobsRule FinishedPodsRule Health
 IdleDedicatedHostsRule IdleLease IdleLeasePage IdleLeaseRequest IdleRule Incident IncidentPage
 MissingParentRule Node NodePage NodeProgress ObjectReference OldReplicaSetsRule OldTaskDefinitionsRule
 OrphanInstancesRule OrphanResourceGroupsRule ParentReference PinnedObject PlannedPod Pod PodChange PodPage

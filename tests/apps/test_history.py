@@ -68,7 +68,8 @@ async def test_records_are_made_once_and_outlast_restarts_the_pod_and_the_event(
     deployment = await cluster.create(manifests.deployment("web", labels={ID: "web"}))
     scaled = [("manual", "Deployment", "ScalingReplicaSet", 1, None)]
     scaling = await shows("web/scaling-records", "type kind reason count ruleId", scaled)
-    assert "from 0 to 1" in scaling[0]["message"]
+    (event,) = [each for each in await cluster.list("Event") if each["reason"] == "ScalingReplicaSet"]
+    assert scaling[0]["message"] == event["message"]
     killed = [("hungry", "main", "OOMKilled", "last words", 137, 1, at(1), at(1))]
     incident_fields = "pod container reason message exitCode count firstAt lastAt"
     await shows("web/incidents", incident_fields, killed)

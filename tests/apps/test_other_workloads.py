@@ -39,15 +39,19 @@ async def test_daemon_sets_jobs_and_bare_pods_are_counted(cluster, proxy, serve)
     assert (await api.get(f"/v1/tenants/{cluster.namespace}/apps/other")).status_code == 404
 
 
-async def test_pod_level_resources_count_in_totals_and_in_plans(cluster, api):
-    node = await cluster.add_node(cpu="8")
+async def test_pod_level_resources_count_in_totals_and_in_plans(cluster, proxy, serve):
+    api, node = await serve(kubeconfig=proxy.kubeconfig), await cluster.add_node(cpu="8")
+    stored = await cluster.minor_version() >= 34  # earlier versions refuse the field, or drop it
     whole = {"requests": {"cpu": "3"}, "limits": {"cpu": "4"}}
-    await cluster.run(
-        manifests.deployment("web", requests={"cpu": "1", "memory": "1Mi"}, spec={"resources": whole})
-    )
+    spec = {"resources": whole} if stored else {}
+    await cluster.run(manifests.deployment("web", requests={"cpu": "1", "memory": "1Mi"}, spec=spec))
     await cluster.add_node(cpu="2")
 
     async def counted():
+        if not stored:
+            (pod,) = await cluster.list("Pod")
+            pod["spec"]["resources"] = whole
+            await proxy.inject({"type": "MODIFIED", "object": pod}, path="/pods$")
         totals = await read(api, f"/v1/tenants/{cluster.namespace}/resources")
         assert totals["schedulable"] == {
             "cpuRequestMillis": 3000,

@@ -18,6 +18,7 @@ from app.cleanup.rules import RULES as ALL_RULES
 from app.sandbox import manifests
 from tests.cache.odd_scene import RULES, scene
 from tests.support import cleanups, odd_values
+from tests.support.waiting import patiently
 
 # Every change is tried whatever this is. More scenes put more of them in objects that others refer to.
 SCENES = 30
@@ -76,7 +77,7 @@ async def test_no_extreme_value_stops_a_route_a_rule_or_a_metric(cluster, proxy,
             *await faults_of_plans(api, unreadable),
             *await faults_of_rules(api, rules, unreadable),
         ]
-        status = await api.get("/v1/status")
+        status = await patiently(api.get, "/v1/status")
 
     faults += {line.get("exception", line["event"])[-900:] for line in logs if line["log_level"] == "error"}
     faults += [store.staleness for store in stores if not store.fresh]
@@ -102,7 +103,7 @@ async def faults_of_routes(api, tenant):
             about_a_scene = template.startswith(("/v1/tenants", "/v1/nodes", "/v1/idle-leases"))
             names = [f"s{number}" for number in range(SCENES)] if about_a_scene else ["none"]
             for path in {template.format(tenant=tenant, id=name, name=name) for name in names}:
-                answer = await api.get(path)
+                answer = await patiently(api.get, path)
                 if answer.status_code >= (500 if "{" in template else 300):
                     faults.append(f"{path}: {answer.text}")
     return faults
@@ -112,7 +113,7 @@ async def faults_of_plans(api, unreadable):
     faults, names = [], {record.full_name for record in unreadable.values() if isinstance(record, Pod)}
     for number in range(SCENES):
         options = {"force": True, "deleteEmptyDirData": True, "surge": bool(number % 2)}
-        plan = await api.post("/v1/drains/plan", json={"nodes": [f"s{number}"], **options})
+        plan = await patiently(api.post, "/v1/drains/plan", json={"nodes": [f"s{number}"], **options})
         if plan.status_code != 200:
             faults.append(f"the plan for s{number}: {plan.text}")
             continue
@@ -124,7 +125,7 @@ async def faults_of_rules(api, rules, unreadable):
     faults = []
     for rule in rules:
         preview = await cleanups.preview(api, rule)
-        listed = await api.get(f"/v1/cleanups/{preview['id']}/items", params={"limit": 10_000})
+        listed = await patiently(api.get, f"/v1/cleanups/{preview['id']}/items", params={"limit": 10_000})
         items = listed.json().get("items", [])
         if preview["state"] != "succeeded" or not items:
             faults.append(

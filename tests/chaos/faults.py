@@ -65,8 +65,9 @@ class Injector:
 
     async def _target(self, fault):
         async def choose():
-            lease = await self._cluster.get("Lease", "caretaker", self._cluster.service_namespace)
-            holder = lease["spec"].get("holderIdentity", "")
+            leases = await self._cluster.list("Lease", self._cluster.service_namespace)
+            assert leases, "a replica can be ready before the first election"
+            holder = leases[0]["spec"].get("holderIdentity", "")
             up = [replica for replica in self._replicas if replica.up]
             return min(up, key=lambda each: holder.startswith(each.name) != fault.at_leader, default=None)
 

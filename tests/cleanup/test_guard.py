@@ -16,7 +16,9 @@ from tests.support.cleanups import (
     preview,
     reaper_config,
     reaper_where,
+    submit,
 )
+from tests.support.waiting import patiently
 
 KEEP = "caretaker.internal/keep"
 POD = r"/pods/[^/]+$"
@@ -96,10 +98,11 @@ async def test_evidence_lost_after_the_preview_holds_up_its_deletes(cluster, pro
     proxy.silence(path="/jobs$")
     await reaper_where(api, lambda reaper: "silent" in (reaper["haltReason"] or ""))
 
-    accepted = await api.post(f"/v1/cleanups/{previewed['id']}/apply")
+    accepted = await submit(api, f"/v1/cleanups/{previewed['id']}/apply")
 
     async def explained():
-        return "not fresh" in ((await api.get(accepted.headers["location"])).json()["waitingFor"] or "")
+        cleanup = (await patiently(api.get, accepted.headers["location"])).json()
+        return "not fresh" in (cleanup["waitingFor"] or "")
 
     await eventually(explained)
     assert not deletes(proxy)

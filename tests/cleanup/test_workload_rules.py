@@ -109,11 +109,13 @@ async def test_replica_set_stays_while_the_cache_lags_behind_its_deployment(clus
 
 
 async def job(cluster, name, ending=None, hours=0, owner=None):
-    """Kubernetes leaves its status to us, so that it can have ended long ago."""
-    manifest = manifests.job(name, workload_spec={"managedBy": "example.com/test"})
+    """We write its status, so that it can have ended long ago. Before 1.32, Kubernetes drops managedBy."""
+    manifest = manifests.job(name, workload_spec={"managedBy": "example.com/test", "parallelism": 0})
     manifest["metadata"]["ownerReferences"] = [manifests.owner_reference(owner)] if owner else []
     created, at = await cluster.create(manifest), ago(hours * 3600)
     kinds = {"Complete": ["SuccessCriteriaMet", "Complete"], "Failed": ["FailureTarget", "Failed"]}
+    if "managedBy" not in created["spec"]:
+        kinds = {}  # such a version asks for no earlier condition, and may refuse one
     conditions = [
         {"type": kind, "status": "True", "lastTransitionTime": at}
         for kind in kinds.get(ending, filter(None, [ending]))
@@ -126,7 +128,16 @@ async def job(cluster, name, ending=None, hours=0, owner=None):
 
 async def test_jobs_go_by_their_finish_with_their_pods_and_each_owners_newest_stay(cluster, api):
     await job(cluster, "running")
-    await job(cluster, "failing", "FailureTarget", 5)
+    failing, just_failed = await job(cluster, "failing", "FailureTarget", 5), {}
+    if "managedBy" not in failing["spec"]:  # then the Job controller ends it, and its age counts from there
+
+        async def has_failed():
+            return "Failed" in {
+                each["type"] for each in (await cluster.refresh(failing))["status"]["conditions"]
+            }
+
+        await eventually(has_failed)
+        just_failed = {"failing": "pending"}
     await job(cluster, "recent", "Complete", 0.5)
     await job(cluster, "failed", "Failed", 2)
     pod = await cluster.finished_pod("of-complete", owner=await job(cluster, "complete", "Complete", 2))
@@ -137,10 +148,11 @@ async def test_jobs_go_by_their_finish_with_their_pods_and_each_owners_newest_st
     finished = rule(cluster, "finishedJobs", olderThan="1h")
 
     assert await outcomes(api, await preview(api, finished | {"phases": ["Failed"]})) == {
-        "failed": "wouldDelete"
+        "failed": "wouldDelete",
+        **just_failed,
     }
     cleanup = await clean(api, finished | {"keepLast": 1})
 
-    assert cleanup["counts"] == {"deleted": 6, "pending": 1}
+    assert cleanup["counts"] == {"deleted": 6, "pending": 1 + len(just_failed)}
     assert await names(cluster, "Job") == {"running", "failing", "recent", "a-2", "b-2"}
     await cluster.wait_gone(pod)

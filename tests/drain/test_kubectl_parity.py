@@ -93,9 +93,19 @@ async def test_the_plan_agrees_with_kubectl(cluster, api, eventually, tmp_path):
     await until_cached(api, node, len(names))
     await eventually(lambda: datetime.now(UTC) > all_overdue)
 
+    # kubectl 1.32 and earlier overlook the owner's API group, and look for an apps/v1 DaemonSet of its name.
+    mistaken_for = (
+        {"foreign": "missing", "namesake": "daemonset"} if await cluster.minor_version() <= 32 else {}
+    )
+
     async def compare(chosen):
         flags = [FLAGS[field][0] for field in chosen]
         theirs = await kubectl_actions(cluster, tmp_path, node, flags, names)
+        for name in names:
+            owner, _, rest = name.partition("-")
+            if owner in mistaken_for:
+                assert theirs[name] == theirs[f"{mistaken_for[owner]}-{rest}"], (name, flags)
+                theirs[name] = theirs[f"replicaset-{rest}"]  # as later versions decide
         body = {"nodes": [node], "ignoreDaemonSets": False} | {field: FLAGS[field][1] for field in chosen}
         plan = (await api.post("/v1/drains/plan", json=body)).json()
         if "ignoreDaemonSets" in chosen:

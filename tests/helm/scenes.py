@@ -45,6 +45,8 @@ async def garbage(cluster):
     await cluster.patch_status(stuck, {"conditions": [scheduled]})
     finished = await cluster.finished_pod("finished", labels={"reap": "yes"}, ago=60)
 
+    # Without an object of a live instance, staleInstance doubts its ids and halts.
+    await cluster.create(manifests.deployment("current", 0, labels={"executorInstanceId": "live"}))
     old = {"executorInstanceId": "old"}
     stale, rolled = await gather(
         cluster.run(manifests.deployment("stale", labels=old, node=await cluster.add_node())),

@@ -45,7 +45,8 @@ def rights_in_the_code(rule):
         shared = [kind for kind in kinds if getattr(kind, "namespace", None) != OWN_NAMESPACE]
         return [kind if isinstance(kind, str) else kind.resource.name for kind in shared]
 
-    needed = {(verb, name) for name in names([*rule.targets(), *rule.evidence()]) for verb in READ}
+    watched = names([*rule.targets(), *rule.evidence(), *rule.optional_evidence()])
+    needed = {(verb, name) for name in watched for verb in READ}
     needed |= {(verb, name) for name in names(rule.targets()) for verb in rule.verbs()}
     if rule.type == "idle":
         needed |= {("patch", f"{each.plural}/scale.{each.group}") for each in SCALABLE}

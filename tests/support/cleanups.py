@@ -1,30 +1,37 @@
 """Driving cleanups and reapers through the API."""
 
-from tests.support.waiting import eventually
+import secrets
+
+from tests.support.waiting import eventually, patiently
+
+
+async def submit(api, path, **options):
+    """The key keeps a repeated request from starting a second cleanup."""
+    return await patiently(api.post, path, headers={"Idempotency-Key": secrets.token_hex(8)}, **options)
 
 
 async def ended(api, accepted):
     assert accepted.status_code == 202, accepted.text
-    cleanup = (await api.get(accepted.headers["location"], params={"wait": "80s"})).json()
+    cleanup = (await patiently(api.get, accepted.headers["location"], params={"wait": "80s"})).json()
     assert cleanup["finishedAt"], cleanup
     return cleanup
 
 
 async def preview(api, rule):
-    return await ended(api, await api.post("/v1/cleanups", json={"rule": rule}))
+    return await ended(api, await submit(api, "/v1/cleanups", json={"rule": rule}))
 
 
 async def clean(api, rule):
-    return await ended(api, await api.post("/v1/cleanups", json={"rule": rule, "dryRun": False}))
+    return await ended(api, await submit(api, "/v1/cleanups", json={"rule": rule, "dryRun": False}))
 
 
 async def apply(api, cleanup):
-    return await ended(api, await api.post(f"/v1/cleanups/{cleanup['id']}/apply"))
+    return await ended(api, await submit(api, f"/v1/cleanups/{cleanup['id']}/apply"))
 
 
 async def items(api, cleanup):
     """By name."""
-    answer = await api.get(f"/v1/cleanups/{cleanup['id']}/items", params={"limit": 10_000})
+    answer = await patiently(api.get, f"/v1/cleanups/{cleanup['id']}/items", params={"limit": 10_000})
     return {item["name"]: item for item in answer.json()["items"]}
 
 
@@ -38,7 +45,7 @@ def reaper_config(rule, *, armed=True, name="reaper", **options):
 
 async def reaper_where(api, condition, name="reaper"):
     async def check():
-        reaper = (await api.get(f"/v1/reapers/{name}")).json()
+        reaper = (await patiently(api.get, f"/v1/reapers/{name}")).json()
         assert condition(reaper), reaper
         return reaper
 

@@ -53,6 +53,9 @@ class Cluster(AdminClient):
         finally:
             await super().__aexit__(*error)
 
+    async def minor_version(self):
+        return int((await self.request("GET", "/version"))["minor"])
+
     def unique(self, stem):
         return f"{self.id}-{stem}-{next(self._numbers)}"
 

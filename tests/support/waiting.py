@@ -3,6 +3,17 @@ import inspect
 import time
 
 
+async def patiently(send, *arguments, **options):
+    """Repeats a request while it gets a 503 with Retry-After, as a caller should. Returns the first other answer."""
+
+    async def answered():
+        answer = await send(*arguments, **options)
+        assert not (answer.status_code == 503 and "Retry-After" in answer.headers), answer.text
+        return answer
+
+    return await eventually(answered)
+
+
 async def eventually(check, *, timeout=45, message=None):
     """Calls `check`, plain or async, until it returns something true, and returns that.
 
