@@ -18,8 +18,8 @@ from app.api.reviewer import Caller
 from app.api.services import services
 from app.common.problems import ProblemError, ReadOnly, Unavailable
 from app.kube.errors import KubeError
-from app.kube.reviews import API_GROUP as API_GROUP  # the routes take it from here, with `needs`
-from app.kube.reviews import Authorize, PathRight, Right
+from app.kube.reviews import API_GROUP as API_GROUP
+from app.kube.reviews import Authorize, PathRight, Right  # the routes take API_GROUP from this module
 
 
 def needs(verb: str, resource: str, *, errors: tuple[int, ...] = ()) -> dict[str, Any]:
