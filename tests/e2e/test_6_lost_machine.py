@@ -11,6 +11,7 @@ async def test_a_killed_machine_is_reported_as_unreachable(caretaker, cluster, r
     await run_on(cluster, machine, manifests.deployment("web", spec=idle()))
     (pod,) = await cluster.list("Pod")
 
+    await machine.run("sync")  # a damaged disk is not what this tests
     await machine.kill()  # and the leader with it
     killed = time.monotonic()
     drain = await caretaker.drain(machine)

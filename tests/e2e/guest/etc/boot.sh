@@ -4,12 +4,14 @@ set -ex
 export PATH=/usr/sbin:/usr/bin:/sbin:/bin
 
 mount -t devtmpfs devtmpfs /dev
-mkdir -p /proc /sys /run /dev/pts /dev/shm /var/log /etc/cni/net.d
+mkdir -p /proc /sys /run /dev/pts /dev/shm /var/log /var/lib/cni /etc/cni/net.d
 mount -t proc proc /proc
 mount -t sysfs sysfs /sys
 mount -t cgroup2 cgroup2 /sys/fs/cgroup
 mount -t tmpfs tmpfs /run
 mount -t tmpfs tmpfs /dev/shm
+# On the disk, a power cut can leave an empty file here, and containerd can then never remove that pod.
+mount -t tmpfs tmpfs /var/lib/cni
 mount -t devpts devpts /dev/pts
 mount --make-rshared /
 ln -sfn /run /var/run
