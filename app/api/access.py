@@ -18,8 +18,7 @@ from app.api.reviewer import Caller
 from app.api.services import services
 from app.common.problems import ProblemError, ReadOnly, Unavailable
 from app.kube.errors import KubeError
-from app.kube.reviews import API_GROUP as API_GROUP
-from app.kube.reviews import Authorize, PathRight, Right  # the routes take API_GROUP from this module
+from app.kube.reviews import API_GROUP, Authorize, PathRight, Right
 
 F = TypeVar("F")
 _UNHURRIED: set[object] = set()

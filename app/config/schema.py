@@ -28,7 +28,7 @@ def config_schema() -> JsonSchemaValue:
     for name, section in schema["properties"].items():
         schema["properties"][name] = {"anyOf": [section, {"type": "null"}]}
     schema["$defs"]["ReaperConfig"]["properties"]["every"]["anyOf"].append({"type": "null"})
-    schema["$defs"]["When"]["properties"]["status"] |= {
+    schema["$defs"]["TriggerMatch"]["properties"]["status"] |= {
         "type": ["string", "boolean"],
         "enum": ["True", "False", "Unknown", True, False],
     }

@@ -113,7 +113,7 @@ class ReleaseRequest(Input):
     """The work on the node failed, so it stays cordoned and counts towards `maxFailures`."""
 
 
-class Release(Output):
+class NodeRelease(Output):
     """Someone's word that the manual work on a node is over."""
 
     node: str
@@ -153,7 +153,7 @@ class Maintenance(Operation):
     """The trigger that started it."""
     paused_by: str | None = None
     """Who paused it through the API. `request.paused` pauses it too."""
-    releases: list[Release] = []
+    releases: list[NodeRelease] = []
     """The `acting` nodes that have been released, until the maintenance has moved them on."""
     waiting_for: str | None = None
     """Why nothing moves, and when the next window opens."""
@@ -190,7 +190,7 @@ class Maintenance(Operation):
     def has_failed(self) -> bool:
         return len(self.failed_nodes) > self.request.max_failures
 
-    def release_of(self, node: str) -> Release | None:
+    def release_of(self, node: str) -> NodeRelease | None:
         return next((release for release in self.releases if release.node == node), None)
 
     @classmethod

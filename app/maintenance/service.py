@@ -14,7 +14,13 @@ from app.common.problems import Invalid, NotFound, ProblemError
 from app.drain.models import MAX_NODES
 from app.kube.selectors import parse_selector
 from app.maintenance.config import BUILT_IN_ACTIONS
-from app.maintenance.models import Maintenance, MaintenanceNode, MaintenancePlan, MaintenanceRequest, Release
+from app.maintenance.models import (
+    Maintenance,
+    MaintenanceNode,
+    MaintenancePlan,
+    MaintenanceRequest,
+    NodeRelease,
+)
 from app.maintenance.roll.fleet import Fleet
 from app.maintenance.roll.plan import plan_roll
 from app.maintenance.status import MOST_NAME_BYTES
@@ -136,7 +142,7 @@ class MaintenanceService:
             latest = self.store.parse(document)
             if not _awaits_release(latest, node, failed=failed):
                 return None
-            releases = [*latest.releases, Release(node=node, by=user, failed=failed)]
+            releases = [*latest.releases, NodeRelease(node=node, by=user, failed=failed)]
             return {"releases": [each.model_dump(exclude_defaults=True) for each in releases]}
 
         await self.store.get(name)

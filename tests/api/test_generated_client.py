@@ -18,17 +18,18 @@ SCHEMAS = DOCUMENT["components"]["schemas"]
 OPERATION_IDS = [each["operationId"] for path in DOCUMENT["paths"].values() for each in path.values()]
 # Clients import these. Add to them freely; renaming one breaks every generated client.
 PUBLISHED = """
-AppDetail AppObject AppSummary AppSummaryPage Blocker CacheStatus Claim ClaimPage Cleanup CleanupItem
-CleanupItemPage CleanupPage CleanupRequest Container CordonRequest DanglingRoutesRule DisabledFeature
-Drain DrainPage DrainPlan DrainRequest EnoSynthesisRule ExternalApp ExternalTarget FieldManager
-FinishedJobsRule FinishedPodsRule Health
-IdleDedicatedHostsRule IdleLease IdleLeasePage IdleLeaseRequest IdleRule Incident IncidentPage
-MissingParentRule Node NodePage NodeProgress ObjectReference OldReplicaSetsRule OldTaskDefinitionsRule
-OrphanInstancesRule OrphanResourceGroupsRule ParentReference PinnedObject PlannedPod Pod PodChange PodPage
-Probe Problem Progress Reaper ReaperPage ReaperTotals RegisterAppRequest Replicas ResourceAmounts SavedAutoscaler
-ScalingRecord ScalingRecordPage ServiceStatus StaleInstanceRule StuckPodsRule Surge TargetState
-TenantResources TerminatedNodesRule TouchRequest TouchResult TtlRule UnregisteredAppsRule VolumeType
-VolumeTypePage
+ActionProgress AppDetail AppObject AppSummary AppSummaryPage Blocker CacheStatus Claim ClaimPage Cleanup
+CleanupItem CleanupItemPage CleanupPage CleanupRequest Container CordonRequest DanglingRoutesRule
+DisabledFeature Drain DrainPage DrainPlan DrainRequest EnoSynthesisRule ExternalApp ExternalTarget
+FieldManager FinishedJobsRule FinishedPodsRule Health IdleDedicatedHostsRule IdleLease IdleLeasePage
+IdleLeaseRequest IdleRule Incident IncidentPage Maintenance MaintenanceDrain MaintenanceNode MaintenancePage
+MaintenancePlan MaintenanceRequest MissingParentRule Node NodePage NodeProgress NodeRelease ObjectReference
+OldReplicaSetsRule OldTaskDefinitionsRule OrphanInstancesRule OrphanResourceGroupsRule ParentReference
+PinnedObject PlannedNode PlannedPod Pod PodChange PodPage Probe Problem Progress Reaper ReaperPage
+ReaperTotals RegisterAppRequest ReleaseRequest Replicas ResourceAmounts SavedAutoscaler ScalingRecord
+ScalingRecordPage ServiceStatus StaleInstanceRule StuckPodsRule Surge TargetState TenantResources
+TerminatedNodesRule TouchRequest TouchResult Trigger TriggerMatch TriggerNode TriggerPage TtlRule
+UndrainableWorkload UndrainableWorkloadPage UnregisteredAppsRule VolumeType VolumeTypePage Window
 """
 
 

@@ -5,7 +5,6 @@ from typing import Annotated
 from fastapi import Body, Query, Request, Response
 
 from app.api.access import (
-    API_GROUP,
     authorizer,
     caller,
     guarded_router,
@@ -20,7 +19,7 @@ from app.api.services import services
 from app.common.models import ShortName
 from app.drain.blockers.models import UndrainableWorkload
 from app.drain.models import Drain, DrainRequest, Plan
-from app.kube.reviews import Right
+from app.kube.reviews import API_GROUP, Right
 from app.kube.selectors import LabelKey
 
 router = guarded_router("Drains")

@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from app.maintenance.models import IN_PROGRESS, Maintenance, MaintenanceNode, NodeState, Release
+from app.maintenance.models import IN_PROGRESS, Maintenance, MaintenanceNode, NodeRelease, NodeState
 from app.maintenance.roll.fleet import Fleet
 from app.operations.models import Progress
 from app.operations.run import Run
@@ -20,7 +20,7 @@ class RollReport:
         self._fleet = fleet
         self._why_no_start: str | None = None
 
-    def release_of(self, entry: MaintenanceNode) -> Release | None:
+    def release_of(self, entry: MaintenanceNode) -> NodeRelease | None:
         return self._fleet.latest(self._maintenance).release_of(entry.name)
 
     def move(self, entry: MaintenanceNode, state: NodeState, message: str | None = None) -> None:

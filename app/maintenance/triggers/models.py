@@ -21,7 +21,7 @@ def _capitalized(status: object) -> object:
     return str(status).capitalize() if isinstance(status, str | bool) else status
 
 
-class When(Input):
+class TriggerMatch(Input):
     """What a node shows: one of `condition`, `taint` and `label`."""
 
     model_config = ConfigDict(json_schema_extra={"oneOf": [{"required": [sign]} for sign in _SIGNS]})
@@ -71,7 +71,7 @@ class TriggerConfig(Input):
     name: ShortName
     armed: bool = False
     """Until this is true, the trigger only reports."""
-    when: When
+    when: TriggerMatch
     max_nodes: Annotated[int, Field(ge=1, le=MAX_NODES)] = 1
     """How many of its nodes may be out at once: in a maintenance, or still cordoned after one."""
     clear_for: Duration = 600
@@ -119,7 +119,7 @@ class TriggerNode(Output):
 class TriggerView(Output):
     name: str
     armed: bool
-    when: When
+    when: TriggerMatch
     max_nodes: int
     halted: bool
     halt_reason: str | None
