@@ -100,6 +100,8 @@ class Rollback:
     async def _restore_nodes(self, ending: State) -> None:
         drain = self._drain
         uncordons = ending == "cancelled" or (ending == "failed" and drain.request.uncordon_on_failure)
+        if drain.maintenance and drain.request.deadline:
+            uncordons = False  # it may have taken the node over during an action, so its maintenance decides
         # A step for each mark: a policy that protects the taints may well allow the uncordon.
         steps: list[tuple[str, NodeProgress]] = []
         for node in drain.nodes:

@@ -80,8 +80,9 @@ class DrainService:
             Actor(self._events, drain.requested_by, self.store.noun, drain.id),
             set(drain.held_nodes),
         )
-        for other in list(self.store.unfinished.values()):
-            if other.id == drain.id or not (names := wanted.intersection(other.held_nodes)):
+        others = {each.id: each for each in self.store.unfinished.values() if each.id != drain.id}
+        for other in others.values():
+            if not (names := wanted.intersection(other.held_nodes)):
                 continue
             if other.has_room_for_takeover:
                 with contextlib.suppress(ObjectMissing):
@@ -95,7 +96,7 @@ class DrainService:
                     actor,
                     drain.request.reason,
                     cordoned=True,
-                    when=lambda node: cordon_note(node, CORDON_DRAIN) not in (None, drain.id),
+                    when=lambda node: cordon_note(node, CORDON_DRAIN) in others,
                 )
             if not other.has_room_for_takeover:  # after the cordons, so that its rollback leaves them
                 with contextlib.suppress(NotFound):

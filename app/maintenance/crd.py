@@ -7,7 +7,8 @@ from pydantic import BaseModel
 from app.common.models import DNS_SUBDOMAIN
 from app.kube.resources import CRDS, GROUP, manifest
 from app.kube.selectors import LABEL_NAME
-from app.maintenance.models import Maintenance, MaintenanceRequest
+from app.maintenance.config import BUILT_IN_ACTIONS
+from app.maintenance.models import NEEDS_EMPTY_NODE, Maintenance, MaintenanceRequest
 from app.maintenance.status import Condition
 from app.maintenance.store import MAINTENANCES
 
@@ -21,11 +22,18 @@ _IS_SELECTOR = f"self.matches(r'^{_TERM}(?:,{_TERM})*$')"
 _A_SELECTOR = "expected a label selector, such as app=web, tier!=db, env in (dev,qa), key or !key"
 _A_ZONE = "expected a time zone, such as Europe/Berlin"
 _ONE_LINE = r"!self.matches(r'[\x00-\x1f\x7f-\x9f\x{2028}-\x{202e}\x{2066}-\x{2069}]')"
+_ACTS_ON_AN_EMPTY_NODE = (
+    f"!has(self.action) || self.action in {list(BUILT_IN_ACTIONS)}"
+    " || !has(self.drain) || !has(self.drain.podSelector) || self.drain.podSelector.trim() == ''"
+)
 _POSITIVE = {"string(self).matches('[1-9]')": "the duration must be longer than zero"}
 
 # What the models check in code, in CEL, by the field's path. The leader still checks each spec with the models.
 _RULES: dict[str, dict[str, str]] = {
-    "spec": {"has(self.nodes) != has(self.nodeSelector)": "give either nodes or nodeSelector"},
+    "spec": {
+        "has(self.nodes) != has(self.nodeSelector)": "give either nodes or nodeSelector",
+        _ACTS_ON_AN_EMPTY_NODE: f"action: {NEEDS_EMPTY_NODE}",
+    },
     "spec.nodeSelector": {_IS_SELECTOR: _A_SELECTOR},
     "spec.by": {f"self.matches(r'^{_KEY}$')": "expected a label's key, such as topology.kubernetes.io/zone"},
     "spec.windows": {

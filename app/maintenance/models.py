@@ -9,6 +9,7 @@ from pydantic import (
     PlainValidator,
     StrictBool,
     StrictInt,
+    ValidationInfo,
     WithJsonSchema,
     field_validator,
 )
@@ -25,6 +26,9 @@ from app.operations.models import Operation
 
 MAX_WINDOWS = 20
 PERCENTAGE = r"(?:[1-9][0-9]?|100)%"
+NEEDS_EMPTY_NODE = (
+    "a Job or webhook needs an empty node, so leave out drain.podSelector, or use manual or none"
+)
 
 NodeState = Literal["queued", "draining", "acting", "returning", "succeeded", "failed", "skipped"]
 IN_PROGRESS: tuple[NodeState, ...] = ("draining", "acting", "returning")
@@ -90,6 +94,14 @@ class MaintenanceOptions(Input):
     paused: StrictBool = False
     """While true, no further node starts. It is the only field that may change."""
 
+    @field_validator("action")
+    @classmethod
+    def _gets_an_empty_node(cls, action: str, info: ValidationInfo) -> str:
+        drain = info.data.get("drain")
+        if action not in BUILT_IN_ACTIONS and drain and (drain.pod_selector or "").strip():
+            raise ValueError(NEEDS_EMPTY_NODE)
+        return action
+
     def most_unavailable(self, selected: int) -> int:
         limit = self.max_unavailable
         return limit if isinstance(limit, int) else max(1, selected * int(limit[:-1]) // 100)
@@ -135,6 +147,8 @@ class MaintenanceNode(Output):
     """How many drains it has had. A window that closes in mid-drain leads to another."""
     was_cordoned: bool = False
     """It was cordoned beforehand, so it stays cordoned afterwards."""
+    taken_from: str | None = None
+    """The maintenance from which a deadline took it after its action began. It returns only if that succeeds."""
     action: ActionProgress | None = None
     """The course of a Job or webhook."""
     started_at: AwareDatetime | None = None

@@ -43,6 +43,7 @@ BAD = [
     ({"drain": {"deadline": 0}}, "drain.deadline"),
     ({"drain": {"waitForPods": ""}}, "drain.waitForPods"),
     ({"drain": {"podSelector": "a=(b"}}, "drain.podSelector"),
+    ({"action": "reboot", "drain": {"podSelector": "a=b"}}, "drain.podSelector"),
     ({"drain": {"maxParallelNodes": 2}}, "drain.maxParallelNodes"),
     *(({"drain": {"reason": each}}, "reason") for each in ("a\x1b[2J", "a\u202eb")),
 ]
@@ -51,6 +52,8 @@ GOOD = [
         NO_NODES | {"nodeSelector": each}
         for each in ("a", "!a", "a.b/c-d = e_f , g!=", "a in (b, c),d notin(,e)", "a==b,n>3")
     ),
+    {"action": "none", "drain": {"podSelector": "a=b"}},
+    {"action": "reboot", "drain": {"podSelector": " "}},
     {"by": "topology.kubernetes.io/zone", "maxUnavailable": "10%", "returnTimeout": "1h30m"},
     {"windows": [NIGHT | {"timeZone": each} for each in ("UTC", "Etc/GMT+12", "Pacific/Kiritimati")]},
     {"windows": [{"days": ["Sat"], "from": "00:00", "to": "24:00"}], "pauseWhileAlerts": "Kube.*|Etcd.+"},

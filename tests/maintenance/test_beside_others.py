@@ -5,6 +5,7 @@ from app.sandbox import manifests
 from tests.support import applied
 from tests.support.applied import KIND, Kubectl, maintenance
 from tests.support.controllers import SwitchoverOperator
+from tests.support.records import answer_where
 from tests.support.rolls import Pool, Roll, side_by_side
 from tests.support.waiting import eventually
 
@@ -58,6 +59,44 @@ async def test_a_roll_gives_way_to_others_and_says_how_it_left_each_node(serve, 
         assert final["nodes"][0]["message"].endswith("It stays cordoned, as it was beforehand.")
         assert await pool.cordoned() == [node]
 
+    async def take_over(node, **drain):
+        request = MaintenanceRequest.model_validate({"nodes": [node], "drain": drain})
+        urgent = await api.service.services.maintenances.start(request, "trigger:spot", None, trigger="spot")
+        return Roll(api, urgent.id)
+
+    async def a_takeover_ends_after_the_first_turn(ending):
+        pool = Pool(cluster)
+        (node,) = await pool.add()
+        roll = await Roll.start(api, pool)
+        await roll.reaches("acting")
+        await pool.guarded_pod(node)
+        await pool.until_cached(api)
+        if ending == "failed beforehand":
+            await roll.release(node, failed=True)
+            await roll.ends("failed", "failed")
+            (await api.post("/v1/drains", json={"nodes": [node], "force": True})).raise_for_status()
+        urgent = await take_over(node, deadline="10m", force=True)
+        await urgent.reaches("draining", waiting="the deadline deletes it")
+        if ending == "returning":
+            await cluster.set_node_ready(node, False)
+            await answer_where(api, f"/v1/nodes/{node}", lambda shown: not shown["ready"])
+            await roll.release(node)
+            await roll.reaches("returning", waiting="not Ready")
+        elif ending == "cancelled":
+            await roll.post("cancel")
+            await roll.ends("cancelled", "skipped")
+        elif ending != "failed beforehand":
+            await roll.release(node, failed=ending == "failed")
+            await roll.ends(ending, ending)
+        await urgent.post("cancel")
+        message = (await urgent.ends("cancelled", "skipped"))["nodes"][0]["message"]
+        stays = ending != "succeeded"
+        assert (bool(await pool.cordoned()), "It stays cordoned" in message) == (stays, stays), ending
+        if ending == "returning":
+            await cluster.set_node_ready(node, True)
+            await roll.ends("succeeded", "succeeded")
+            assert await pool.cordoned() == []
+
     async def a_takeover_fails_during_an_action():
         pool = Pool(cluster)
         (node,) = await pool.add()
@@ -65,9 +104,7 @@ async def test_a_roll_gives_way_to_others_and_says_how_it_left_each_node(serve, 
         await roll.reaches("acting")
         await pool.pod(node)  # the borrower's, which a drain without force refuses
         await pool.until_cached(api)
-        request = MaintenanceRequest.model_validate({"nodes": [node], "drain": {"deadline": "3s"}})
-        urgent = await api.service.services.maintenances.start(request, "trigger:spot", None, trigger="spot")
-        final = await Roll(api, urgent.id).ends("failed", "failed")
+        final = await (await take_over(node, deadline="3s")).ends("failed", "failed")
         assert "It stays cordoned" in final["nodes"][0]["message"]
         await roll.release(node)
         assert (await roll.ends("succeeded", "succeeded"))["warnings"] == []
@@ -116,6 +153,10 @@ async def test_a_roll_gives_way_to_others_and_says_how_it_left_each_node(serve, 
         autoscaler_takes_a_node("acting"),
         someone_else_cordons(),
         a_takeover_fails_during_an_action(),
+        *map(
+            a_takeover_ends_after_the_first_turn,
+            ("succeeded", "returning", "failed", "failed beforehand", "cancelled"),
+        ),
         pods_are_left_or_broken(),
         synced_from_git_beside_an_operator(),
     )

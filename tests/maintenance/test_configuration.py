@@ -113,6 +113,7 @@ def test_check_config_lists_them_and_prints_what_it_can_read_again(saved):
             "not a time zone",
         ),
         ("force: true", "force: maybe", "22: triggers[0].maintenance.drain.force", "boolean"),
+        ("force: true", "podSelector: a=b", "18: triggers[0].maintenance.action", "drain.podSelector"),
         ("110s", "null", "22: triggers[0].maintenance.drain.deadline", "empty"),
         ("triggers:", "triggers:\n  - {name: deadlock, when: {taint: a}}", "13: triggers", "two triggers"),
     ],

@@ -19,7 +19,7 @@ from app.kube.errors import KubeError
 from app.kube.selectors import parse_selector
 from app.maintenance import windows
 from app.maintenance.alerts import AlertGate
-from app.maintenance.models import IN_PROGRESS, Maintenance, MaintenanceRequest
+from app.maintenance.models import IN_PROGRESS, Maintenance, MaintenanceNode, MaintenanceRequest
 from app.maintenance.roll.limits import Limits, Pool, is_being_removed, is_control_plane, why_unavailable
 from app.maintenance.roll.order import Candidate, in_order
 from app.operations.store import OperationStore
@@ -60,6 +60,12 @@ class Fleet:
     def latest(self, maintenance: Maintenance) -> Maintenance:
         """As it is stored, where any replica may have paused it or released a node."""
         return self.store.unfinished.get(maintenance.id, maintenance)
+
+    def entries_of(self, maintenance_id: str) -> list[MaintenanceNode]:
+        """Whether or not it has ended. There are none if its record is gone."""
+        document = self.store.document(maintenance_id)
+        found = self._working.get(maintenance_id) or (document and self.store.read(document))
+        return found.nodes if isinstance(found, Maintenance) else []
 
     def held(self) -> dict[str, str]:
         """Map each node in progress to its maintenance. An urgent one has taken it over from any other."""

@@ -185,6 +185,8 @@ class Turn:
         """Store the place, check it against a cache that is known to be current, cordon, and start the drain."""
         node, entry, fleet, maintenance = self._node, self._entry, self._fleet, self._maintenance
         entry.drain = node.drain_id
+        if maintenance.is_urgent and (acting := node.acting_for_another()):
+            entry.taken_from = acting[0].id
         await for_each([self._run.flush, node.catch_up], lambda step: step(), at_once=2)
         if why := why_left_out(entry, node.cached, self._request.node_selector):
             await self._put_back("skipped", why)

@@ -120,13 +120,10 @@ class HeldNode:
 
     async def cordon(self) -> None:
         """The cordon names the node's drain. Someone else's stays theirs, unless the node is taken over."""
-        holder = self._maintenance.is_urgent and self.name in self._fleet.holders(
-            self._maintenance.id, self.name
-        )
 
         def is_needed(node: Node) -> bool:
-            takes_over = holder and cordon_note(node, CORDON_DRAIN) and not self._is_our_cordon(node)
-            needed = node.uid == self.entry.uid and (not node.cordoned or bool(takes_over))
+            takes_over = self._maintenance.is_urgent and self._is_holders_cordon(node)
+            needed = node.uid == self.entry.uid and (not node.cordoned or takes_over)
             self.entry.was_cordoned = node.cordoned and not needed and not self._is_our_cordon(node)
             return needed
 
@@ -140,11 +137,15 @@ class HeldNode:
     async def uncordon(self, why: str) -> str | None:
         """Lift our own cordon. If another keeps the node out of service, return a sentence that says so."""
         node: Node | None = None
+        is_unfit = False
 
         async def attempt() -> None:
-            nonlocal node
-            if acting := self._acting_for_another():
+            nonlocal node, is_unfit
+            if acting := self.acting_for_another():
                 node = await self._hand_back(*acting)
+                return
+            if is_unfit := self._has_first_holder_given_up():
+                node = await self.read()
                 return
             guess = self.cached if self.cached and self.cached.cordoned else None
             if guess is None:  # our cordon may still be on its way
@@ -155,6 +156,10 @@ class HeldNode:
             )
 
         await self._insist("uncordon", attempt)
+        if is_unfit and node and node.cordoned:
+            return (
+                f"It stays cordoned, because {self.entry.taken_from} did not see it return from its action."
+            )
         return self._whose_cordon(node)
 
     async def and_its_cordon(self, message: str) -> str:
@@ -187,10 +192,28 @@ class HeldNode:
             while not drain.finished:
                 drain = await self._drains.wait(self.drain_id, 60)
 
-    def _acting_for_another(self) -> tuple[Maintenance, MaintenanceNode] | None:
+    def acting_for_another(self) -> tuple[Maintenance, MaintenanceNode] | None:
+        """Another maintenance has begun its action on the node, and has not yet seen it return."""
+        return next(((each, entry) for each, entry in self._other_turns() if entry.state != "draining"), None)
+
+    def _other_turns(self) -> Iterator[tuple[Maintenance, MaintenanceNode]]:
         others = (each for each in self._fleet.maintenances if each.id != self._maintenance.id)
-        entries = ((each, entry) for each in others for entry in each.in_progress if entry.name == self.name)
-        return next(((each, entry) for each, entry in entries if entry.state == "acting"), None)
+        return ((each, entry) for each in others for entry in each.in_progress if entry.name == self.name)
+
+    def _is_holders_cordon(self, node: Node) -> bool:
+        """Work in progress might lift it. One that ended work left, as after a failed action, must stay."""
+        note = cordon_note(node, CORDON_DRAIN)
+        if not note or self._is_our_cordon(node):
+            return False
+        # The drains of one turn differ only in the number at the end of their ids.
+        turns = {entry.drain.rpartition("-")[0] for _, entry in self._other_turns() if entry.drain}
+        return note in self._drains.unfinished or note.rpartition("-")[0] in turns
+
+    def _has_first_holder_given_up(self) -> bool:
+        if not (first := self.entry.taken_from):
+            return False
+        entries = self._fleet.entries_of(first)
+        return not any(entry.name == self.name and entry.state == "succeeded" for entry in entries)
 
     async def _hand_back(self, owner: Maintenance, entry: MaintenanceNode) -> Node | None:
         """A node that was taken over during its action must get no pod, so its first holder lifts the cordon."""

@@ -314,6 +314,9 @@ spec:
                   is false.', type: boolean}
             x-kubernetes-validations:
             - {rule: has(self.nodes) != has(self.nodeSelector), message: give either nodes or nodeSelector}
+            - {rule: '!has(self.action) || self.action in [''manual'', ''none''] || !has(self.drain) || !has(self.drain.podSelector)
+                || self.drain.podSelector.trim() == ''''', message: 'action: a Job or webhook needs an empty node, so leave
+                out drain.podSelector, or use manual or none'}
             - {rule: 'has(self.nodes) ? has(oldSelf.nodes) && self.nodes == oldSelf.nodes : !has(oldSelf.nodes)', fieldPath: .nodes,
               message: 'only paused may change; delete the maintenance, or apply one with another name'}
             - {rule: 'has(self.nodeSelector) ? has(oldSelf.nodeSelector) && self.nodeSelector == oldSelf.nodeSelector : !has(oldSelf.nodeSelector)',
@@ -400,6 +403,8 @@ spec:
                     attempt: {description: How many drains it has had. A window that closes in mid-drain leads to another.,
                       type: integer}
                     wasCordoned: {description: 'It was cordoned beforehand, so it stays cordoned afterwards.', type: boolean}
+                    takenFrom: {description: The maintenance from which a deadline took it after its action began. It returns
+                        only if that succeeds., type: string, nullable: true}
                     action:
                       description: The course of a Job or webhook.
                       type: object
