@@ -10,6 +10,7 @@ import time
 from collections import Counter
 from pathlib import Path
 
+import httpx
 from prometheus_client.parser import text_string_to_metric_families
 
 from app.common.tasks import for_each
@@ -107,7 +108,10 @@ class Trial:
             print(f"    the first error: {errors[0]}")
 
     async def _status(self):
-        answer = await self.api.get("/v1/status")
+        try:
+            answer = await self.api.get("/v1/status")
+        except httpx.TransportError:  # a full service closes idle connections first, and ours was one
+            return None
         return answer.is_success and answer.json()
 
     async def _is_leading(self):
