@@ -3,6 +3,7 @@ import os
 import subprocess
 import sys
 
+import httpx
 import pytest
 
 from app import main
@@ -112,6 +113,18 @@ async def test_sigterm_ends_open_answers_releases_the_lease_and_exits_0(spawn, c
     assert [line["cluster"] for line in api.logs() if line["event"] == "serving"] == [sandbox.server]
     assert not [line for line in api.logs() if line["level"] == "error"]
     assert sandbox.token() not in api.output() and sandbox.token("caretaker") not in api.output()
+
+
+async def test_a_write_that_outlasts_the_shutdown_is_cut_off_and_is_no_crash(spawn, cluster, proxy):
+    api = await spawn(kubeconfig=proxy.kubeconfig)
+    node = await cluster.add_node()
+    held = proxy.hold(method="PATCH", path=f"/nodes/{node}")
+    cordon = asyncio.create_task(api.post(f"/v1/nodes/{node}/cordon"))
+    await held.reached()
+    assert await api.terminate() == 0
+    with pytest.raises(httpx.TransportError):
+        await cordon
+    assert [line for line in api.logs() if line["level"] == "error"] == []
 
 
 def test_sigterm_during_the_imports_is_handled_as_a_containers_first_process_needs(tmp_path):

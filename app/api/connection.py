@@ -196,6 +196,10 @@ class Connection(asyncio.Protocol):
                 async with interruption:
                     self._read = interruption if scope["method"] == "GET" else None
                     await self._app(scope, receive, send)
+        except asyncio.CancelledError:
+            # Shutdown cuts off what outlasts its grace. uvicorn would log that as a crash.
+            if not self.closed.done():
+                raise
         finally:
             if self._read is interruption:  # a pipelined request may have begun already
                 self._read = None
