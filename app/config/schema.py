@@ -6,6 +6,7 @@ from typing import Any
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 
 from app.config.model import MAY_BE_EMPTY, Config
+from app.maintenance.triggers.models import SIGNS
 
 _QUOTED = {
     "integer": r"^[0-9]+$",
@@ -28,6 +29,8 @@ def config_schema() -> JsonSchemaValue:
     for name, section in schema["properties"].items():
         schema["properties"][name] = {"anyOf": [section, {"type": "null"}]}
     schema["$defs"]["ReaperConfig"]["properties"]["every"]["anyOf"].append({"type": "null"})
+    # Not on the model: a client generator skips a schema that has both `oneOf` and `properties`.
+    schema["$defs"]["TriggerMatch"]["oneOf"] = [{"required": [sign]} for sign in SIGNS]
     schema["$defs"]["TriggerMatch"]["properties"]["status"] |= {
         "type": ["string", "boolean"],
         "enum": ["True", "False", "Unknown", True, False],

@@ -37,6 +37,8 @@ IN_PROGRESS: tuple[NodeState, ...] = ("draining", "acting", "returning")
 def _count_or_percentage(value: object) -> int | str:
     if type(value) is int and 1 <= value <= MAX_NODES:
         return value
+    if isinstance(value, str) and len(value) > 4:
+        raise ValueError('expected a whole number, or a percentage such as "10%" of at most 4 characters')
     if isinstance(value, str) and re.fullmatch(PERCENTAGE, value):
         return value
     raise ValueError(f'expected a whole number from 1 to {MAX_NODES}, or a percentage from "1%" to "100%"')

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import BeforeValidator, ConfigDict, Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from app.cache.records.nodes import Node
 from app.common.durations import Duration, format_duration
@@ -13,7 +13,7 @@ from app.drain.models import MAX_NODES
 from app.kube.selectors import LabelKey, SelectorText, parse_selector
 from app.maintenance.models import MaintenanceOptions, MaintenanceRequest
 
-_SIGNS = ("condition", "taint", "label")
+SIGNS = ("condition", "taint", "label")
 
 
 def _capitalized(status: object) -> object:
@@ -23,8 +23,6 @@ def _capitalized(status: object) -> object:
 
 class TriggerMatch(Input):
     """What a node shows: one of `condition`, `taint` and `label`."""
-
-    model_config = ConfigDict(json_schema_extra={"oneOf": [{"required": [sign]} for sign in _SIGNS]})
 
     condition: LabelKey | None = None
     """The type of a node condition, such as KernelDeadlock."""
@@ -39,7 +37,7 @@ class TriggerMatch(Input):
 
     @model_validator(mode="after")
     def _names_one_sign(self) -> Self:
-        if sum(getattr(self, sign) is not None for sign in _SIGNS) != 1:
+        if sum(getattr(self, sign) is not None for sign in SIGNS) != 1:
             raise ValueError("give exactly one of condition, taint and label")
         if self.status and not self.condition:
             raise ValueError("status belongs to a condition")
@@ -50,7 +48,7 @@ class TriggerMatch(Input):
         return self
 
     def __str__(self) -> str:
-        sign = next(f"{sign} {value}" for sign in _SIGNS if (value := getattr(self, sign)))
+        sign = next(f"{sign} {value}" for sign in SIGNS if (value := getattr(self, sign)))
         status = f"={self.status or 'True'}" if self.condition else ""
         return sign + status + (f" for {format_duration(self.lasting)}" if self.lasting else "")
 
