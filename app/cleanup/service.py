@@ -12,7 +12,7 @@ from app.cleanup.reaper import Reaper
 from app.cleanup.reaper_records import ReaperRecords
 from app.cleanup.targets.base import RuleDependencies
 from app.common.metrics import Metrics
-from app.common.problems import Invalid, NotFound, ReadOnly
+from app.common.problems import Busy, Invalid, NotFound, ReadOnly
 from app.kube.discovery import UnknownKind
 from app.kube.resources import own_resource
 from app.kube.reviews import API_GROUP, Authorize, Right
@@ -118,8 +118,21 @@ class CleanupService:
     async def items(self, cleanup_id: str) -> AsyncIterator[list[Item]]:
         """A long list takes megabytes while it is in use, so its readers take turns."""
         is_long = sum((await self.store.get(cleanup_id)).counts.values()) > BATCH_SIZE
-        async with self._long_reads if is_long else contextlib.nullcontext():
+        async with self.long_read() if is_long else contextlib.nullcontext():
             yield unpack(await self.store.attachment(cleanup_id))
+
+    @contextlib.asynccontextmanager
+    async def long_read(self) -> AsyncIterator[None]:
+        """The wait ends before the route's deadline, whose answer would blame the API server."""
+        try:
+            async with asyncio.timeout(2):
+                await self._long_reads.acquire()
+        except TimeoutError:
+            raise Busy("Many long lists of items are being read. Try again shortly.") from None
+        try:
+            yield
+        finally:
+            self._long_reads.release()
 
     async def reapers(self) -> list[ReaperView]:
         return [await self.reaper(name) for name in sorted(self._reapers)]

@@ -1,8 +1,13 @@
 """Cleanups that find more than they can list, and many cleanups at once."""
 
 import asyncio
+import contextlib
+
+import pytest
 
 from app.cleanup.executor import SURVEYS_AT_ONCE
+from app.cleanup.service import LONG_READS_AT_ONCE
+from app.common.problems import Busy
 from app.sandbox import manifests
 from tests.support.cleanups import apply, clean, ended, items, names, outcomes, preview
 from tests.support.waiting import eventually
@@ -120,3 +125,14 @@ async def test_cleanups_take_turns_to_choose_and_one_that_waits_gives_up_its_tur
     assert (await preview(api, ttl(cluster)))["counts"] == {"wouldDelete": 1}
     hanging.remove()
     assert {(await ended(api, each))["state"] for each in deleting} == {"succeeded"}
+
+
+async def test_a_reader_of_a_long_list_that_gets_no_turn_is_told_to_try_again(api):
+    cleanups = api.service.services.cleanups
+    async with contextlib.AsyncExitStack() as readers:
+        for _ in range(LONG_READS_AT_ONCE):
+            await readers.enter_async_context(cleanups.long_read())
+        with pytest.raises(Busy, match="long lists"):
+            await readers.enter_async_context(cleanups.long_read())
+    async with cleanups.long_read():  # the turns were given back
+        pass
