@@ -67,7 +67,9 @@ class Reflector(Generic[R]):
                 if watching_since and time.monotonic() - watching_since > 10:
                     backoff.reset()
                     self._failures = 0
-                self._failures += 1
+                # A 429 comes from a server that is within reach, and says nothing against the watch.
+                throttled = isinstance(error, Rejected) and error.status == 429
+                self._failures = 0 if throttled else self._failures + 1
                 self._resumable = self._resumable and _may_resume(error, self._failures)
                 if not (isinstance(error, Expired) and self._kind.replayed and self._store.version):
                     self._distrust(error)
