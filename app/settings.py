@@ -38,7 +38,7 @@ class Settings(BaseSettings):
     tls_cert_file: FilePath | None = None
     tls_key_file: FilePath | None = None
     pod_name: str = Field(default_factory=lambda: os.environ.get("HOSTNAME") or socket.gethostname())
-    max_connections: Annotated[int, Field(ge=16)] = 2000
+    max_connections: Annotated[int, Field(ge=16)] = 1500  # over TLS, each takes about 110 kB
     caller_timeout: PositiveDuration = 20
 
     max_in_flight: PositiveInt = 32

@@ -61,7 +61,7 @@ async def streams(trial):
             callers = await trial.leave_open([request(f"{drain}/events", token=trial.token)] * 100)
             statuses.update([(await caller.answer())[0] for caller in callers])
         trial.expect("streams", statuses, 200, 429)
-        trial.row.at_most("connections open", trial.open_files() - files, 2010)
+        trial.row.at_most("connections open", trial.open_files() - files, 1510)
 
 
 async def headers(trial):
