@@ -176,6 +176,20 @@ async def test_a_passing_error_on_a_watch_costs_no_list_and_loses_nothing(cluste
     assert len(proxy.seen(watch=False)) == 1
 
 
+async def test_429s_do_not_make_a_failed_connection_count_as_an_outage(cluster, proxy, maps):
+    async with running_cache(proxy.kubeconfig) as cache:
+        store = cache.watch(maps)
+        await shows(store)
+        proxy.silence_watches()
+        await cluster.create(manifests.config_map("new"))
+        throttled = proxy.answer(429, "Please try again later.", watch=True, times=3)
+        dropped = proxy.drop(watch=True, times=2)  # aiohttp repeats a GET once by itself
+        proxy.drop_watches()
+        await shows(store, "new")
+    assert (throttled.hits, dropped.hits) == (3, 2)
+    assert len(proxy.seen(watch=False)) == 1
+
+
 async def test_a_version_that_etcd_has_not_reached_is_not_resumed(proxy, maps):
     async with running_cache(proxy.kubeconfig) as cache:
         store = cache.watch(maps)
