@@ -26,7 +26,7 @@ test: $(INSTALLED) ## Run the tests; ARGS goes to pytest, and KUBERNETES=1.30 pi
 	$(BIN)/pytest -n $(WORKERS) $(ARGS)
 
 test-quick: $(INSTALLED) ## Run the tests that need no cluster
-	$(BIN)/pytest -n 2 -m "not cluster" $(ARGS)
+	$(BIN)/pytest -n $(WORKERS) -m "not cluster" $(ARGS)
 
 lint: $(INSTALLED) ## Check style, types and layers
 	$(BIN)/ruff check .

@@ -30,6 +30,7 @@ def leftovers(scratch):
 
 
 @pytest.mark.timeout(360)  # four control planes, on a machine that may be busy
+@pytest.mark.cluster
 async def test_each_way_to_end_the_demo_leaves_nothing(launch, caretaker, scratch, eventually):
     """The demos spend their time waiting, so they run side by side."""
 

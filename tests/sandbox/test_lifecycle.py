@@ -41,6 +41,7 @@ def empty_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
 
 
+@pytest.mark.cluster
 def test_runs_from_a_named_folder_and_leaves_nothing(named_folder):
     with Sandbox(scheduler=False, controllers=False, kubelets=False, audit=False) as sandbox:
         pids = sandbox.pids
@@ -62,6 +63,7 @@ def parent():
         yield child
 
 
+@pytest.mark.cluster
 async def test_leaves_nothing_when_its_parent_is_killed(parent, eventually):
     pids, folder = json.loads(parent.stdout.readline())
     assert len(pids) == 6
@@ -76,6 +78,7 @@ def test_missing_binary_is_named(named_folder):
         pass
 
 
+@pytest.mark.cluster
 def test_component_that_dies_is_named_with_its_output(named_folder):
     broken = named_folder / "kube-apiserver"
     broken.unlink()
