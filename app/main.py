@@ -35,8 +35,8 @@ from app.cache.cache import Cache, staleness
 from app.cleanup.executor import CleanupExecutor
 from app.cleanup.idle.service import IdleLeases
 from app.cleanup.models import Cleanup, ReaperConfig
-from app.cleanup.reaper import Reaper
-from app.cleanup.reaper_records import ReaperRecords
+from app.cleanup.reapers.reaper import Reaper
+from app.cleanup.reapers.records import ReaperRecords
 from app.cleanup.service import CLEANUPS, CleanupService
 from app.cleanup.targets.base import RuleDependencies
 from app.cleanup.unregistering import UnregisterRights

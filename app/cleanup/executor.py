@@ -24,7 +24,7 @@ from app.cleanup.items import (
 from app.cleanup.limits import Sightings, Survey
 from app.cleanup.models import Cleanup, ItemsFailed
 from app.cleanup.pipeline import Pipeline
-from app.cleanup.reaper import Reaper
+from app.cleanup.reapers.reaper import Reaper
 from app.cleanup.targets.base import NoEvidence, Result, RuleDependencies
 from app.cleanup.targets.idle import release_leases
 from app.common.tasks import Backoff, in_slices

@@ -8,8 +8,8 @@ from app.cache.cache import require_fresh
 from app.cleanup.items import BATCH_SIZE, Item, unpack
 from app.cleanup.limits import OVERRIDE
 from app.cleanup.models import Cleanup, CleanupRequest, NotAPreview, PreviewOutdated, ReaperView
-from app.cleanup.reaper import Reaper
-from app.cleanup.reaper_records import ReaperRecords
+from app.cleanup.reapers.reaper import Reaper
+from app.cleanup.reapers.records import ReaperRecords
 from app.cleanup.targets.base import RuleDependencies
 from app.common.metrics import Metrics
 from app.common.problems import Busy, Invalid, NotFound, ReadOnly

@@ -11,7 +11,7 @@ from app.cache.cache import Cache, OptionalWatch
 from app.cache.kinds import Kind
 from app.cache.records.base import Record, WireObject
 from app.cache.store import Store
-from app.cleanup.reaper_records import REAPERS, ReaperRecord
+from app.cleanup.reapers.records import REAPERS, ReaperRecord
 from app.common.clock import Clock
 from app.common.tasks import Signal
 from app.common.times import format_time

@@ -13,7 +13,7 @@ from app.cleanup.items import Item, Outcome, in_order
 from app.cleanup.limits import Sightings, Survey
 from app.cleanup.models import CleanupItem, ReaperConfig, ReaperTotals, ReaperView
 from app.cleanup.pipeline import Pipeline
-from app.cleanup.reaper_records import ReaperRecord, ReaperRecords
+from app.cleanup.reapers.records import ReaperRecord, ReaperRecords
 from app.cleanup.targets.base import NoEvidence, Result, RuleDependencies
 from app.cleanup.targets.idle import release_leases
 from app.common.tasks import Backoff, Signal, unless

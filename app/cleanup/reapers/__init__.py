@@ -1,0 +1,1 @@
+"""Rules that are kept running, and what is stored about them."""
