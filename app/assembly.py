@@ -1,0 +1,250 @@
+"""The one place where the features are built, and given the parts that they share."""
+
+import functools
+import itertools
+from typing import Any
+
+from app.api.capacity import Capacity, FreezeDetector
+from app.api.reviewer import Reviewer
+from app.api.services import Services
+from app.api.streams import Streams
+from app.apps.config import AppsConfig
+from app.apps.external.prober import Connector, Prober
+from app.apps.index import AppIndex
+from app.apps.reconciler import ExternalReconciler
+from app.apps.recorder import Recorder
+from app.apps.registry import Registry
+from app.apps.service import AppService
+from app.apps.storage import ensure_storage_classes
+from app.cache.cache import Cache, staleness
+from app.cleanup.executor import CleanupExecutor
+from app.cleanup.idle.service import IdleLeases
+from app.cleanup.models import Cleanup, ReaperConfig
+from app.cleanup.reapers.reaper import Reaper
+from app.cleanup.reapers.records import ReaperRecords
+from app.cleanup.service import CLEANUPS, CleanupService
+from app.cleanup.targets.base import RuleDependencies
+from app.cleanup.unregistering import UnregisterRights
+from app.cloud.interface import Cloud
+from app.common.clock import Clock
+from app.common.metrics import Metrics
+from app.common.problems import StartupError
+from app.common.tasks import Tasks
+from app.config import Config
+from app.drain.cluster import Cluster
+from app.drain.executor import DrainExecutor
+from app.drain.models import Drain
+from app.drain.service import DRAINS, DrainService
+from app.events.audit import write_audit_line
+from app.events.cluster_events import ClusterEvents
+from app.events.counters import count
+from app.events.event import Events
+from app.kube.client import KubeClient
+from app.kube.discovery import Discovery
+from app.kube.errors import WriteRefused
+from app.kube.resources import Resource
+from app.kube.transport import Transport
+from app.maintenance.actions.runner import Actions
+from app.maintenance.alerts import AlertGate
+from app.maintenance.crd import crd
+from app.maintenance.intake import Intake
+from app.maintenance.misapplied import Misapplied
+from app.maintenance.roll.executor import MaintenanceExecutor
+from app.maintenance.roll.fleet import Fleet
+from app.maintenance.service import MaintenanceService
+from app.maintenance.store import MAINTENANCES, MaintenanceStore
+from app.maintenance.triggers.trigger import Trigger, add_metrics
+from app.operations.expiry import Retention, expire
+from app.operations.finalizer import AbandonedFinalizers
+from app.operations.installation import Installation
+from app.operations.leadership import Leadership
+from app.operations.models import Op
+from app.operations.runner import Executor, Runner
+from app.operations.store import OperationStore
+from app.records.documents import documents
+from app.records.install import install
+from app.settings import Settings
+
+
+class Assembly:
+    def __init__(
+        self, settings: Settings, transport: Transport, lease_transport: Transport, tasks: Tasks, clock: Clock
+    ) -> None:
+        self.settings = settings
+        self.tasks = tasks
+        self.clock = clock
+        self.metrics = metrics = Metrics()
+        self.client = KubeClient(transport, metrics, settings.max_in_flight, settings.rate_limit)
+        self.discovery = Discovery(self.client)
+        self.cache = Cache(
+            self.client, tasks, settings.watch_silence, metrics, settings.cache_verify_every, clock
+        )
+        installation = Installation(self.cache, settings, clock)
+        self.leadership = Leadership(KubeClient(lease_transport, metrics), self.cache, settings, installation)
+        self.stores: list[OperationStore[Any]] = []
+        self.finalizers = AbandonedFinalizers(
+            self.stores, self.leadership, self.client, clock, settings.namespace
+        )
+        metrics.computed(
+            "leader", "Whether this replica executes.", [], lambda: [([], self.leadership.leading)]
+        )
+        # For the service's own records, which read-only mode still writes.
+        self.record_client = self.client.fenced(self.leadership.fence)
+        self.worker_client = self.record_client.fenced(self._refuse_if_read_only)
+        self.events = Events(
+            write_audit_line, functools.partial(count, metrics), ClusterEvents(self.record_client, tasks)
+        )
+
+    def _refuse_if_read_only(self) -> None:
+        if self.settings.read_only:
+            raise WriteRefused("the service is read-only")
+
+    def store(self, model: type[Op], resource: Resource) -> OperationStore[Op]:
+        cached = self.cache.watch(documents(resource, self.settings.namespace))
+        return OperationStore(model, cached, self.client, self.settings.max_unfinished_operations, self.clock)
+
+    def execute(self, store: OperationStore[Op], executor: Executor[Op]) -> None:
+        settings = self.settings
+        retention = Retention(settings.retention, settings.retention_count, settings.retention_bytes)
+        self.stores.append(store)
+        self.leadership.add_duty(
+            f"{store.noun}s", Runner(store, executor, self.record_client, self.metrics, self.events).run
+        )
+        self.leadership.add_duty(
+            f"{store.noun} expiry", functools.partial(expire, store, self.record_client, retention)
+        )
+
+    def drains(self, cluster: Cluster) -> DrainService:
+        store = self.store(Drain, DRAINS)
+        self.execute(
+            store,
+            DrainExecutor(
+                store, cluster, self.worker_client, self.discovery, self.metrics, self.settings, self.clock
+            ),
+        )
+        service = DrainService(
+            store, cluster, self.client.fenced(self._refuse_if_read_only), self.events, self.clock
+        )
+        service.blockers.expose(self.metrics)
+        self.leadership.add_duty("undrainable workloads", service.blockers.keep_watch)
+        return service
+
+    def maintenances(self, config: Config, cluster: Cluster, drains: DrainService) -> MaintenanceService:
+        settings = self.settings
+        store = MaintenanceStore(self.client, self.cache, settings, self.clock)
+        fleet = Fleet(store, drains, cluster, AlertGate(config.prometheus), self.worker_client, self.clock)
+        actions = Actions(config.actions, self.cache, self.worker_client, settings.namespace, self.clock)
+        for name, result in itertools.product(config.actions, ("started", "succeeded", "failed")):
+            self.metrics.actions.labels(name, result)
+        executor = MaintenanceExecutor(fleet, actions, self.metrics)
+        drains.holds.add_maintenances(fleet.held, store)
+        service = MaintenanceService(
+            store, fleet, self.metrics, config.actions, has_prometheus=config.prometheus is not None
+        )
+        if not settings.read_only:  # they are cluster-wide, where a read-only service has no right to write
+            self.execute(store, executor)
+            intake = Intake(service, self.record_client, self.events, settings.max_unfinished_operations)
+            self.leadership.add_duty("applied maintenances", intake.run)
+        return service
+
+    def triggers(self, config: Config, cluster: Cluster, maintenances: MaintenanceService) -> list[Trigger]:
+        triggers = [
+            Trigger(
+                entry, cluster.nodes, maintenances, self.worker_client, self.events, self.settings.read_only
+            )
+            for entry in config.triggers
+        ]
+        for trigger in triggers:
+            self.leadership.add_duty(f"trigger {trigger.config.name}", trigger.on_duty)
+        add_metrics(triggers, self.metrics)
+        return triggers
+
+    def cleanups(self, config: Config, cloud: Cloud | None, records: ReaperRecords) -> CleanupService:
+        settings = self.settings
+        store = self.store(Cleanup, CLEANUPS)
+        dependencies = RuleDependencies(
+            self.cache,
+            self.worker_client,
+            self.discovery,
+            self.events,
+            self.metrics,
+            self.clock,
+            settings.namespace,
+            settings.read_only,
+            cloud,
+            config.apps.app_id,
+        )
+        reapers = {
+            entry.name: Reaper(entry, dependencies, records, self.leadership) for entry in config.reapers
+        }
+        for name, reaper in reapers.items():
+            self.tasks.supervise(f"reaper {name}", reaper.run)
+            self.leadership.add_duty(f"reaper {name} totals", reaper.on_duty)
+        self.execute(store, CleanupExecutor(store, dependencies, reapers, settings.max_cleanup_items))
+        return CleanupService(store, dependencies, reapers, records, self.metrics)
+
+    def apps(self, config: AppsConfig, reapers: list[ReaperConfig], connector: Connector) -> AppService:
+        index = AppIndex(self.cache, config, self.settings.namespace)
+        recorder = Recorder(index, self.cache, self.record_client, self.settings.retention)
+        rights = UnregisterRights(reapers, config.id_label, self.client, self.settings.namespace)
+        service = AppService(index, Registry(index, self.client, rights), recorder, self.cache, self.metrics)
+        self.leadership.add_duty("app history", recorder.record)
+        self.leadership.add_duty("app history expiry", recorder.expire)
+        self.leadership.add_duty("deployed apps", recorder.remember_deployments)
+        if not self.settings.read_only:
+            reconciler = ExternalReconciler(
+                index, self.worker_client, Prober(config.probe_networks, connector), self.events
+            )
+            self.leadership.add_duty("external apps", reconciler.run)
+            classes = config.ensure_storage_classes, service.storage_classes, self.worker_client
+            self.leadership.add_duty("storage classes", functools.partial(ensure_storage_classes, *classes))
+        return service
+
+    def services(
+        self, config: Config, cluster_url: str, cloud: Cloud | None, connector: Connector
+    ) -> Services:
+        settings, cluster = self.settings, Cluster(self.cache)
+        reapers = ReaperRecords(self.cache, self.client, settings.namespace)
+        drains, cleanups = self.drains(cluster), self.cleanups(config, cloud, reapers)
+        maintenances = self.maintenances(config, cluster, drains)
+        misapplied = Misapplied(
+            drains.store.documents, reapers.store, self.cache, self.worker_client, self.clock
+        )
+        if not settings.read_only:
+            self.leadership.add_duty("misapplied records", misapplied.run)
+        core: list[Any] = [cluster.pods, cluster.nodes, drains.store.documents, cleanups.store.documents]
+        capacity = Capacity(settings.max_connections, settings.caller_timeout)
+        return Services(
+            settings=settings,
+            cluster=cluster_url,
+            metrics=self.metrics,
+            cache=self.cache,
+            leadership=self.leadership,
+            reviewer=Reviewer(
+                self.client, settings.auth_cache_ttl, self.clock, enabled=settings.auth != "none"
+            ),
+            capacity=capacity,
+            freezes=FreezeDetector(self.client),
+            streams=Streams(capacity),
+            drains=drains,
+            maintenances=maintenances,
+            triggers=self.triggers(config, cluster, maintenances),
+            cleanups=cleanups,
+            apps=self.apps(config.apps, config.reapers, connector) if config.apps.enabled else None,
+            idle_leases=IdleLeases(self.cache, self.client, self.discovery, settings.namespace, self.clock),
+            disabled_features=lambda: (
+                drains.disabled_features() | maintenances.disabled_features() | misapplied.disabled_features()
+            ),
+            # It stays ready through an outage, so that callers get an explanation instead of no connection.
+            why_not_ready=lambda: staleness(*(store for store in core if not store.lists)),
+        )
+
+    async def start(self, workers: Tasks) -> StartupError | None:
+        try:
+            await install(self.client, self.settings.namespace, {MAINTENANCES.plural: crd})
+        except StartupError as error:
+            return error
+        self.cache.start()
+        workers.supervise("leadership", self.leadership.run)
+        workers.supervise("abandoned finalizers", self.finalizers.run)
+        return None
