@@ -2,7 +2,7 @@
 ARG BASE_IMAGE=python:3.12-slim
 
 FROM ${BASE_IMAGE} AS build
-# Any of: aws azure
+# Any of: archive aws azure notify
 ARG EXTRAS=""
 WORKDIR /source
 COPY requirements requirements

@@ -49,10 +49,10 @@ e2e: $(INSTALLED) ## Run the image and the chart on real kubelets in virtual mac
 
 openapi: $(INSTALLED) ## Regenerate the OpenAPI document, the configuration's schema, and the chart's CRDs, rights and schema
 	@mkdir -p openapi schema
-	$(BIN)/python -m app.api.openapi > $(VENV)/openapi.json
-	@mv $(VENV)/openapi.json openapi/openapi.json
-	$(BIN)/python -m app.config.schema > $(VENV)/config.schema.json
-	@mv $(VENV)/config.schema.json schema/config.schema.json
+	$(BIN)/python -m app.api.openapi > openapi/openapi.json.new
+	@mv openapi/openapi.json.new openapi/openapi.json
+	$(BIN)/python -m app.config.schema > schema/config.schema.json.new
+	@mv schema/config.schema.json.new schema/config.schema.json
 	$(BIN)/python -m app.config.chart helm/caretaker
 
 openapi-check: $(INSTALLED) ## Fail if any of them differs from its source
@@ -65,7 +65,7 @@ openapi-check: $(INSTALLED) ## Fail if any of them differs from its source
 lock: | $(BIN)/uv ## Rewrite the lock files from pyproject.toml; ARGS=--upgrade takes newer versions
 	$(LOCK) $(ARGS) --all-extras pyproject.toml requirements/tools.in -o requirements/dev.txt
 	$(LOCK) $(ARGS) --no-annotate pyproject.toml -c requirements/dev.txt -o requirements/runtime.txt
-	for extra in aws azure; do \
+	for extra in archive aws azure notify; do \
 		$(LOCK) $(ARGS) --no-annotate --extra $$extra pyproject.toml -c requirements/dev.txt -o requirements/$$extra.txt; \
 	done
 	$(LOCK) $(ARGS) --no-annotate requirements/build.in -c requirements/dev.txt -o requirements/build.txt

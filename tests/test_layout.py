@@ -32,7 +32,8 @@ def declared(*extras):
 
 def test_every_imported_package_is_declared():
     providers = packages_distributions()
-    for folder, extras in [("app", ["aws", "azure", "sandbox"]), ("tests", PROJECT["optional-dependencies"])]:
+    every_extra = set(PROJECT["optional-dependencies"])
+    for folder, extras in [("app", every_extra - {"dev"}), ("tests", every_extra)]:
         known = declared(*extras)
         foreign = set(imported_packages(folder)) - sys.stdlib_module_names - OUR_PACKAGES
         undeclared = {
