@@ -7,6 +7,7 @@ from the start, because the survey is old by then.
 
 import asyncio
 import contextlib
+import dataclasses
 import functools
 import itertools
 from collections.abc import AsyncIterator, Callable, Mapping
@@ -72,6 +73,7 @@ class Pipeline:
         self.listing_time = self._dependents.time_share
         self._surveyed_at = self._clock.monotonic()
         self._chosen: set[str] = set()  # by a cleanup
+        self.why_wait: Callable[[Candidate], str | None] = lambda _: None  # a reaper's own limits
 
     @contextlib.asynccontextmanager
     async def opened(self) -> AsyncIterator["Pipeline"]:
@@ -223,7 +225,7 @@ class Pipeline:
                 raise NotRemoved("kept", verdict.why, verdict.reason)
             case LookAgain():
                 raise NotRemoved("pending", verdict.why)
-        if why := self._why_taken(item):
+        if why := self._why_taken(item) or self.why_wait(candidate):
             raise NotRemoved("pending", why, retry_at=after(now, 1))
         if item.uid in self._sightings.interrupted:
             raise NotRemoved("pending", "Its match was interrupted, so matchFor starts again.")
@@ -321,6 +323,8 @@ class Pipeline:
             if isinstance(target, ClusterTarget) and _going_since(candidate, self._clock.now()):
                 return target.under_way(candidate.store, candidate.subject)
             verdict = self._require_due(item, candidate)
+            if scope := target.scope_witnesses(candidate):
+                verdict = dataclasses.replace(verdict, witnesses=verdict.witnesses + scope)
             with contextlib.suppress(Conflict):
                 confirmed = functools.partial(self._confirmed, item, candidate, verdict)
                 result = await target.remove(candidate, verdict, confirmed)

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Annotated, Any, ClassVar
 
+from msgspec.structs import replace
 from pydantic import Field, ValidationInfo, field_validator
 
 from app.cache.records.base import Record
@@ -28,6 +29,7 @@ KindText = Annotated[
     str, matching(_KIND, 317, "one kind, such as configmaps, deploy, Job or widgets.example.com")
 ]
 KindList = Annotated[list[KindText], Field(min_length=1, max_length=50)]
+PerHour = Annotated[int, Field(ge=1, le=1_000_000)]
 
 
 class Rule(Input):
@@ -73,7 +75,13 @@ class Rule(Input):
 class KubeRule(Rule):
     namespaces: list[NamespacePattern] = Field(min_length=1, max_length=100)
     """Names or globs; one that begins with `!` excludes. A glob never matches `kube-*` or Caretaker's own namespace."""
+    namespace_selector: SelectorText | None = None
+    """Narrows `namespaces` to those with these labels."""
     selector: SelectorText | None = None
+    warn_before: Duration = 0
+    """How long before a deletion an armed reaper marks the object and gives notice. A cleanup does not wait."""
+    max_deletions_per_hour: PerHour | None = None
+    """A reaper halts once it has deleted this many within an hour."""
 
     @field_validator("namespaces")
     @classmethod
@@ -82,7 +90,7 @@ class KubeRule(Rule):
             check(patterns)
         return patterns
 
-    @field_validator("selector")
+    @field_validator("selector", "namespace_selector")
     @classmethod
     def _is_not_blank(cls, selector: str | None) -> str | None:
         if selector is not None and not selector.strip():  # most likely a variable that was not set
@@ -139,8 +147,17 @@ class KubeRule(Rule):
             for place in self.places()
             for verb in self.verbs()
         ]
-        return writes + [
+        reads = [
             Right("get", each.group, each.plural, namespace=place if each.namespaced else "")
             for each in evidence
             for place in self.evidence_places()
         ]
+        # What a namespaceSelector selects reveals the namespaces' labels.
+        labelled = self.places() if self.namespace_selector else []
+        return writes + reads + [Right("get", "", "namespaces", namespace=at, name=at) for at in labelled]
+
+    async def reaper_rights(self, discovery: Discovery) -> list[Right]:
+        """The same for whoever keeps the rule running, since only a reaper marks what it is going to delete."""
+        rights = await self.rights(discovery)
+        deletes = [right for right in rights if right.verb == "delete" and self.warn_before]
+        return list(dict.fromkeys([*rights, *(replace(right, verb="patch") for right in deletes)]))

@@ -1,4 +1,4 @@
-"""The annotation by which people keep an object. Cleanups and drains read it alike."""
+"""The annotation by which people keep an object, which cleanups and drains read alike, and the one that warns them."""
 
 from collections.abc import Mapping
 from datetime import datetime
@@ -8,6 +8,7 @@ from app.common.times import parse_time
 from app.kube.resources import GROUP
 
 KEEP = f"{GROUP}/keep"
+DUE = f"{GROUP}/due"  # a reaper's notice: the earliest time at which it deletes the object
 
 
 class Keep(NamedTuple):

@@ -15,7 +15,7 @@ from app.cache.records.base import Record
 from app.cache.store import Store
 from app.cleanup.items import Item, Outcome
 from app.cleanup.limits import Sightings, Survey
-from app.cleanup.verdicts import Remove
+from app.cleanup.verdicts import Remove, Witness
 from app.cloud.interface import Asset, Cloud
 from app.common.clock import Clock
 from app.common.metrics import Metrics
@@ -152,6 +152,10 @@ class Target(ABC, Generic[C]):
     @abstractmethod
     async def read(self, item: Item, *, changed: bool = False) -> C:
         """The latest version, or `NotRemoved`. `changed` says that the last one proved to be old."""
+
+    def scope_witnesses(self, candidate: C) -> tuple[Witness, ...]:
+        """The other objects that put it within the rule's scope."""
+        return ()
 
     async def after_wait(self, candidate: C) -> C:
         """The same version, with its evidence read again if no watch keeps that fresh."""

@@ -5,6 +5,7 @@ import functools
 from collections.abc import AsyncIterator, Iterator
 
 from app.cache import live
+from app.cache.kinds import kind_of
 from app.cache.records.base import Record
 from app.cache.store import Store
 from app.cleanup.items import UNKNOWN, Item
@@ -13,18 +14,22 @@ from app.cleanup.namespaces import covers
 from app.cleanup.rule import KubeRule
 from app.cleanup.targets.base import NoEvidence, NotRemoved, ObjectCandidate, Observer, RuleDependencies
 from app.cleanup.targets.deletion import ClusterTarget
+from app.cleanup.verdicts import Witness
 from app.cleanup.view import View, resolve, resolve_target
 from app.common.tasks import in_slices
 from app.kube.errors import KubeError
+from app.kube.resources import NAMESPACES
+from app.kube.selectors import parse_selector
 
 
 class ObjectTarget(ClusterTarget):
     def __init__(self, rule: KubeRule, dependencies: RuleDependencies, observer: Observer) -> None:
         super().__init__(dependencies, observer)
         self.rule = rule
-        self.covers = functools.lru_cache(4096)(
+        self._is_named = functools.lru_cache(4096)(
             lambda name: covers(rule.namespaces, name, dependencies.own_namespace)
         )
+        self._namespaces: Store[Record] | None = None  # watched only for a namespaceSelector
 
     async def open(self) -> None:
         rule, dependencies = self.rule, self.dependencies
@@ -45,6 +50,37 @@ class ObjectTarget(ClusterTarget):
         self._evidence_stores = [stores[name] for name in evidence]
         for store in self.graph.stores:
             self.listen_to(store)
+        if rule.namespace_selector:
+            store = self.exit_stack.enter_context(dependencies.cache.watching(kind_of(NAMESPACES)))
+            self.exit_stack.enter_context(store.subscribed(self._on_namespace_change, self._on_freshness))
+            self._namespaces = store
+            self.stores.append(store)
+            self._evidence_stores.append(store)
+
+    def covers(self, namespace: str) -> bool:
+        if self._namespaces is None:
+            return self._is_named(namespace)
+        return self._covers_labelled(self._namespaces.get("", namespace))
+
+    def _covers_labelled(self, namespace: Record | None) -> bool:
+        if namespace is None or not self._is_named(namespace.name):
+            return False
+        return parse_selector(self.rule.namespace_selector).matches(namespace.labels)
+
+    def scope_witnesses(self, candidate: ObjectCandidate) -> tuple[Witness, ...]:
+        store, record = self._namespaces, candidate.subject
+        if store is not None and (namespace := store.get("", record.namespace)):
+            return (Witness(store.kind, namespace),)
+        return ()
+
+    def _on_namespace_change(self, old: Record | None, new: Record | None) -> None:
+        if self._covers_labelled(old) == self._covers_labelled(new):
+            return
+        self.observer.wake()
+        for store in self.removable.values() if self.rule.match_for else ():
+            for record in store.in_namespace(old.name) if old else ():
+                if record.uid in self.observer.sightings.since:
+                    self.observer.sightings.interrupt(record.uid)
 
     async def candidates(self, survey: Survey) -> AsyncIterator[list[ObjectCandidate]]:
         for store in self._optional:
@@ -71,7 +107,10 @@ class ObjectTarget(ClusterTarget):
             selected = self.rule.selects(record)
         except Exception:
             selected = True  # the pipeline meets the same error, and reports the object
-        return selected and self.covers(record.namespace or record.name)
+        # A Namespace is selected by the labels of the very version that is judged.
+        return selected and (
+            self.covers(record.namespace) if record.namespace else self._covers_labelled(record)
+        )
 
     async def read(self, item: Item, *, changed: bool = False) -> ObjectCandidate:
         store = self.removable.get(item.resource)
