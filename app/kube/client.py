@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import copy
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from typing import Any, TypeVar
 from urllib.parse import urlencode
 
@@ -14,6 +14,7 @@ from aiolimiter import AsyncLimiter
 
 from app.common.metrics import Metrics
 from app.common.tasks import Backoff
+from app.kube.credentials import impersonation
 from app.kube.errors import KubeError, Rejected, TooLarge, Unreachable
 from app.kube.lines import read_batches
 from app.kube.resources import Resource
@@ -41,6 +42,7 @@ class KubeClient:
         self._pace = AsyncLimiter(1, 1 / rate_limit) if rate_limit else None
         self._prepaid = 0  # requests for which the rate limit has been waited out already
         self._fences: tuple[Callable[[], None], ...] = ()
+        self._impersonation: list[tuple[str, str]] = []
         # The cache lists its stores here, so that a live read through any view is compared with them.
         self.stores: dict[Resource, list[Any]] = {}
 
@@ -48,6 +50,16 @@ class KubeClient:
         """A view that also calls `fence` at the last moment before each write; it raises to stop the write."""
         view = copy.copy(self)
         view._fences = (*self._fences, fence)
+        return view
+
+    def impersonating(
+        self, user: str, uid: str, groups: Sequence[str], extra: Mapping[str, Sequence[str]]
+    ) -> "KubeClient":
+        """A view whose requests the API server treats as that user's."""
+        if not user:  # they would go out with the service's own rights
+            raise ValueError("a user without a name cannot be impersonated")
+        view = copy.copy(self)
+        view._impersonation = impersonation(user, uid, groups, extra)
         return view
 
     def check_fences(self) -> None:
@@ -119,7 +131,9 @@ class KubeClient:
         target = f"{path}?{urlencode({'watch': 'true', **query})}"
         async with (
             asyncio.timeout(silence) as deadline,
-            self._transport.open("GET", target, {"Accept": accept}) as response,
+            self._transport.open(
+                "GET", target, {"Accept": accept}, acting_as=self._impersonation
+            ) as response,
         ):
 
             async def batches() -> AsyncIterator[list[bytes]]:
@@ -148,7 +162,9 @@ class KubeClient:
             try:
                 async with (
                     asyncio.timeout(REQUEST_TIMEOUT),
-                    self._transport.open(method, target, headers, body, fences) as response,
+                    self._transport.open(
+                        method, target, headers, body, fences, self._impersonation
+                    ) as response,
                 ):
                     code = str(response.status)
                     return await (_read_up_to(response, most_bytes) if most_bytes else response.read())

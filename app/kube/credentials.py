@@ -7,6 +7,7 @@ import os
 import ssl
 import sys
 import tempfile
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -37,6 +38,13 @@ class Login:
 
     headers: list[tuple[str, str]]
     tls: ssl.SSLContext
+
+    def acting_as(self, someone: Sequence[tuple[str, str]]) -> "Login":
+        """Their headers replace any impersonation of the kubeconfig's, whose groups must not be added to theirs."""
+        if not someone:
+            return self
+        own = [header for header in self.headers if not header[0].startswith("Impersonate-")]
+        return Login([*own, *someone], self.tls)
 
 
 @dataclass
@@ -128,7 +136,8 @@ class Credentials:
         # As with kubectl, no credential is sent over plain HTTP.
         encrypted = cluster.server.startswith("https:")
         identity = await self._identify(choice.user, cluster, authority) if encrypted else _Identity()
-        headers = _impersonation(choice.user)
+        user = choice.user
+        headers = impersonation(user.as_user, user.as_uid, user.as_groups, user.as_user_extra)
         if identity.authorization:
             headers.append(("Authorization", identity.authorization))
         nearby = not self._files or is_loopback(urlsplit(cluster.server).hostname or "")
@@ -196,11 +205,13 @@ def _token(user: User) -> str:
     return token
 
 
-def _impersonation(user: User) -> list[tuple[str, str]]:
-    headers = [("Impersonate-User", user.as_user), ("Impersonate-Uid", user.as_uid)]
+def impersonation(
+    user: str, uid: str, groups: Sequence[str], extra: Mapping[str, Sequence[str]]
+) -> list[tuple[str, str]]:
+    headers = [("Impersonate-User", user), ("Impersonate-Uid", uid)]
     headers = [(name, value) for name, value in headers if value]
-    headers += [("Impersonate-Group", group) for group in user.as_groups]
-    for key, values in user.as_user_extra.items():
+    headers += [("Impersonate-Group", group) for group in groups]
+    for key, values in extra.items():
         headers += [(f"Impersonate-Extra-{quote(key, safe='!#$&*+^`|')}", value) for value in values]
     return headers
 

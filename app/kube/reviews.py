@@ -88,6 +88,12 @@ async def review_access(client: KubeClient, user: User, right: Right | PathRight
     return (await _review(client, "authorization.k8s.io", "SubjectAccessReview", spec)).allowed
 
 
+async def review_own_access(client: KubeClient, right: Right) -> bool:
+    """Whether whoever the client acts as has the right."""
+    spec = {"resourceAttributes": right}
+    return (await _review(client, "authorization.k8s.io", "SelfSubjectAccessReview", spec)).allowed
+
+
 async def review_lists(client: KubeClient, resources: list[Resource], namespace: str) -> list[Resource]:
     """Those that we certainly may not list there. None is certain if an authorizer cannot name its rules."""
     # The review needs a namespace. What is forbidden in any one is forbidden cluster-wide too.

@@ -61,16 +61,19 @@ class Transport:
         headers: dict[str, str],
         body: bytes | None = None,
         fences: Sequence[Callable[[], None]] = (),
+        acting_as: Sequence[tuple[str, str]] = (),
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         """Yield a successful response. Any other raises, so that an error can never pass for data."""
         try:
             login = self._credentials.current()
-            response = await self._send(login, method, target, headers, body, fences)
+            response = await self._send(login.acting_as(acting_as), method, target, headers, body, fences)
             if response.status == 401:
                 await response.read()
                 if await self._credentials.renew(login):
                     login = self._credentials.current()
-                    response = await self._send(login, method, target, headers, body, fences)
+                    response = await self._send(
+                        login.acting_as(acting_as), method, target, headers, body, fences
+                    )
             async with response:
                 if not 200 <= response.status < 300:
                     raise rejection(
