@@ -20,6 +20,7 @@ from app.cache.cache import Cache, staleness
 from app.cleanup.executor import CleanupExecutor
 from app.cleanup.idle.service import IdleLeases
 from app.cleanup.models import Cleanup, ReaperConfig
+from app.cleanup.reapers.notices import withdraw_abandoned
 from app.cleanup.reapers.reaper import Reaper
 from app.cleanup.reapers.records import ReaperRecords
 from app.cleanup.service import CLEANUPS, CleanupService
@@ -180,6 +181,8 @@ class Assembly:
         for name, reaper in reapers.items():
             self.tasks.supervise(f"reaper {name}", reaper.run)
             self.leadership.add_duty(f"reaper {name} totals", reaper.on_duty)
+        if not settings.read_only:
+            self.leadership.add_duty("old notices", lambda: withdraw_abandoned(dependencies, records))
         self.execute(store, CleanupExecutor(store, dependencies, reapers, settings.max_cleanup_items))
         return CleanupService(store, dependencies, reapers, records, self.metrics)
 

@@ -7,6 +7,7 @@ import msgspec
 from pydantic import StrictBool, model_validator
 
 from app.cleanup.items import Item, Outcome
+from app.cleanup.rule import KubeRule
 from app.cleanup.rules import AnyRule
 from app.common.durations import PositiveDuration
 from app.common.models import Input, Output, ShortName
@@ -84,6 +85,14 @@ class ReaperConfig(Input):
     @property
     def match_for(self) -> float:
         return max(self.rule.match_for, self.period if self.rule.polls else 0)
+
+    @property
+    def warn_before(self) -> float:
+        return self.rule.warn_before if isinstance(self.rule, KubeRule) else 0
+
+    @property
+    def max_deletions_per_hour(self) -> int | None:
+        return self.rule.max_deletions_per_hour if isinstance(self.rule, KubeRule) else None
 
 
 class ReaperTotals(Output):

@@ -106,6 +106,8 @@ class CleanupService:
         reaper = self._reapers[name]
         if not reaper.config.armed or not self._records.store.fresh or self._records.paused_by(name):
             return True
+        if reaper.config.warn_before or reaper.config.max_deletions_per_hour:  # a cleanup heeds neither
+            return True
         if preview is None:
             return bool(reaper.halt_reason) and not reaper.config.rule.doubts_halt_cleanups
         # Applying a preview overrides the limits, and one that met a limit has a warning.

@@ -106,6 +106,8 @@ def _grants(model: type[Rule]) -> Iterator[dict[str, object]]:
             }
             yield from (_grant(*need) | {"when": dict(when)} for need in needs if need not in common)
     yield from (_grant(*need) for need in always)
+    if issubclass(model, KubeRule):
+        yield {"verb": "mark", "warnBefore": model.model_fields["warn_before"].default}
 
 
 def _grant(verb: str, kind: str) -> dict[str, object]:

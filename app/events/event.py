@@ -18,6 +18,7 @@ Action = Literal[
     "act",  # a maintenance's action on a node started or ended
     # News that is not a request.
     "vanish",  # an object is gone, some time after its deletion was accepted
+    "warn",  # a reaper gave notice that it is going to delete an object
     "drain",  # a node's turn in a drain began or ended
     "maintain",  # a node's turn in a maintenance ended
     "trigger",  # a trigger started a maintenance, or would have if it were armed

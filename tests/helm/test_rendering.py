@@ -49,6 +49,7 @@ def rights_in_the_code(rule):
     watched = names([*rule.targets(), *rule.evidence(), *rule.optional_evidence()])
     needed = {(verb, name) for name in watched for verb in READ}
     needed |= {(verb, name) for name in names(rule.targets()) for verb in rule.verbs()}
+    needed |= {("patch", name) for name in names(rule.targets()) if rule.warn_before}
     if rule.type == "idle":
         needed |= {("patch", f"{each.plural}/scale.{each.group}") for each in SCALABLE}
     return needed
@@ -65,6 +66,18 @@ def test_each_rule_is_granted_exactly_what_its_code_needs(helm):
     cloud_rules = [{"type": name} for name, model in RULES.items() if issubclass(model, AssetRule)]
     assert rights_with(helm, *cloud_rules) == base
     assert rights_with(helm, {"type": "terminatedNodes"}) == base | {("delete", "nodes")}
+
+
+def test_only_a_reaper_that_gives_notice_may_mark_what_it_deletes(helm):
+    waits = {"cm": "7d", "secrets": 90, "svc": "0s", "jobs": 0}
+    rules = [{"type": "ttl", "kinds": [kind], "warnBefore": wait} for kind, wait in waits.items()]
+    assert {name for verb, name in rights_with(helm, *rules) if verb == "patch"} == {
+        "configmaps",
+        "secrets",
+        "nodes",
+        "maintenances.caretaker.internal",
+        "maintenances/status.caretaker.internal",
+    }
 
 
 def test_kinds_may_be_written_as_kubectl_takes_them(helm):

@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 import time
 from collections import Counter
+from collections.abc import Awaitable, Callable
 from datetime import datetime
 
 import structlog
@@ -13,8 +14,11 @@ from app.cleanup.items import Item, Outcome, in_order
 from app.cleanup.limits import Sightings, Survey
 from app.cleanup.models import CleanupItem, ReaperConfig, ReaperTotals, ReaperView
 from app.cleanup.pipeline import Pipeline
+from app.cleanup.reapers.hourly import HourlyLimit
+from app.cleanup.reapers.notices import Notices, Stores
 from app.cleanup.reapers.records import ReaperRecord, ReaperRecords
 from app.cleanup.targets.base import NoEvidence, Result, RuleDependencies
+from app.cleanup.targets.deletion import ClusterTarget
 from app.cleanup.targets.idle import release_leases
 from app.common.tasks import Backoff, Signal, unless
 from app.common.times import after
@@ -48,6 +52,9 @@ class Reaper:
         described = f"{config.model_dump_json(exclude_defaults=True)} {dependencies.read_only}"
         leadership.reapers[config.name] = hashlib.sha256(described.encode()).hexdigest()[:8]
         self._actor = Actor(dependencies.events, f"reaper:{config.name}", config.rule.type)
+        name, wait = config.name, config.warn_before if config.armed and not dependencies.read_only else 0
+        self._notices = Notices(name, wait, dependencies, records, self._actor)
+        self._hourly = HourlyLimit(name, config.max_deletions_per_hour, dependencies, records)
         self._pass_seconds = dependencies.metrics.reaper_pass_seconds.labels(config.name)
         self._last_success = dependencies.metrics.reaper_last_success.labels(config.name)
         self._woken, self._totals_changed = Signal(), Signal()
@@ -63,9 +70,10 @@ class Reaper:
         self._next_pass_at: datetime | None = None
 
     def on_record_change(self, old: ReaperRecord | None, new: ReaperRecord | None) -> None:
-        before, now = (each and (each.paused_by, each.unreadable) for each in (old, new))
-        if (record := new or old) and record.name == self.config.name and before != now:
-            self._woken()
+        if (record := new or old) and record.name == self.config.name:
+            before, now = (r and (r.paused_by, r.unreadable, r.hourly, r.notices) for r in (old, new))
+            if before != now:
+                self._woken()
 
     @property
     def why_halted(self) -> str | None:
@@ -96,11 +104,19 @@ class Reaper:
         )
 
     async def run(self) -> None:
+        self._records.running += Counter([self.config.name])
+        try:
+            await self._run()
+        finally:
+            self._records.running -= Counter([self.config.name])
+
+    async def _run(self) -> None:
         while True:
             try:
                 pipeline = Pipeline(
                     self.config.rule, self._dependencies, self.sightings, self._woken, self.config.period
                 )
+                pipeline.why_wait = lambda each: self._notices.why_wait(each) or self._hourly.why_wait(each)
                 async with pipeline.opened():
                     self._halt("Its first lists are under way.", quietly=True)
                     await pipeline.target.ready()
@@ -162,22 +178,36 @@ class Reaper:
 
     async def _act(self, pipeline: Pipeline, survey: Survey) -> None:
         self.sightings.note(survey)
-        self._halt(pipeline.limit(survey, self.sightings.since, self.config.match_for))
+        over_limit = pipeline.limit(survey, self.sightings.since, self.config.match_for)
+        stores = pipeline.target.removable if isinstance(pipeline.target, ClusterTarget) else {}
+        unnoticed = self._notices.postpone(survey, stores)
         due = self._due(survey)
+        self._halt(over_limit or (self._hourly.why_full(survey) if due else None))
         self._show(survey)
-        if self.halt_reason is None and (due or survey.needs_tidying) and self._may_delete():
-            try:
-                await self._leadership.perform(
-                    f"reaper {self.config.name}", lambda: self._remove(pipeline, due)
-                )
-            except WriteRefused:
-                return
-            self._after_removal(survey, due)
+        try:
+            await self._update_notices(survey, [] if over_limit else unnoticed, stores)
+            if self.halt_reason is None and (due or survey.needs_tidying) and self._may_delete():
+                await self._perform(lambda: self._remove(pipeline, due))
+                self._after_removal(survey, due)
+        except WriteRefused:
+            return
         if self.halt_reason is None:
             self._last_success_at = self._clock.now()
             self._last_success.set_to_current_time()
             if not self._failed:
                 self._backoff.reset()
+
+    async def _perform(self, work: Callable[[], Awaitable[object]]) -> None:
+        await self._leadership.perform(f"reaper {self.config.name}", work)
+
+    async def _update_notices(self, survey: Survey, unnoticed: list[Item], stores: Stores) -> None:
+        """A reaper that is paused, unarmed or over a limit gives no notice, but withdraws what is untrue."""
+        may_write = self._leadership.leading and not self._dependencies.read_only
+        if may_write and (outdated := self._notices.outdated(survey.items)):
+            await self._perform(lambda: self._notices.withdraw(outdated, stores))
+        if unnoticed and self._may_delete():
+            await self._perform(lambda: self._notices.give(unnoticed, stores))
+            self._woken()
 
     def _due(self, survey: Survey) -> list[Item]:
         """What just failed is left alone for a while, however often the reaper is woken."""
@@ -211,7 +241,8 @@ class Reaper:
     async def _remove(self, pipeline: Pipeline, due: list[Item]) -> None:
         """Work through the items, and stop at once if someone pauses the reaper."""
         paused = self._records.store.until(lambda: self._records.paused_by(self.config.name))
-        await unless(paused, pipeline.remove(due, self._actor, self._count))
+        removal = self._hourly.remove(due, lambda some: pipeline.remove(some, self._actor, self._count))
+        await unless(paused, removal)
         await pipeline.target.tidy()
         if self._records.paused_by(self.config.name):
             await release_leases(self.config.rule, self._dependencies)
@@ -221,6 +252,7 @@ class Reaper:
             self._unstored.deleted += 1
             self._totals_changed()
 
+        self._hourly.note(item, result)
         if result.outcome == "failed":
             self._unstored.failed += 1
             self._totals_changed()

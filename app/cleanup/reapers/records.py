@@ -1,6 +1,11 @@
-"""What must outlast a restart about each reaper: that it is paused, and its totals."""
+"""What must outlast a restart about each reaper: that it is paused, its totals, and its notices."""
 
+import base64
 import contextlib
+import zlib
+from collections import Counter
+from collections.abc import Callable, Mapping
+from typing import Annotated, NamedTuple
 
 import msgspec
 
@@ -16,9 +21,43 @@ from app.records.store import RecordStore
 REAPERS = own_resource("reapers", "Reaper")
 
 
+_Seconds = Annotated[int, msgspec.Meta(ge=0, lt=2**36)]  # since 1970
+_MOST_UNPACKED = 8 << 20
+
+
+class Count(NamedTuple):
+    """Deletions that were, or will be, over by some time."""
+
+    by: _Seconds
+    deletions: Annotated[int, msgspec.Meta(ge=0)]
+
+
+class Notice(NamedTuple):
+    resource: str
+    namespace: str
+    name: str
+    due: _Seconds  # what the mark says; 0 while the mark is being taken off
+    given: _Seconds = 0  # 0 until the object has been marked and its owners told
+
+
 class ReaperRecord(Record, frozen=True):
     paused_by: str | None
     totals: ReaperTotals
+    hourly: tuple[Count, ...] | None  # None if it cannot be read
+    notices: Mapping[str, Notice]  # by UID
+    notice_bytes: int
+
+
+def pack_notices(notices: Mapping[str, Notice]) -> str:
+    return base64.b64encode(zlib.compress(msgspec.json.encode(notices), 4)).decode() if notices else ""
+
+
+class _Hourly(Wire, frozen=True):
+    hourly: tuple[Count, ...] = ()
+
+
+class _Notices(Wire, frozen=True):
+    notices: bytes = b""
 
 
 class _Spec(Wire, frozen=True, forbid_unknown_fields=True):
@@ -33,16 +72,33 @@ class _WireReaper(WireObject[ReaperRecord], frozen=True):
         totals = ReaperTotals()
         with contextlib.suppress(ValueError):  # nothing depends on the totals, so they may start again
             totals = ReaperTotals.model_validate_json(bytes(self.status))
+        hourly = paused_by = None
+        with contextlib.suppress(msgspec.DecodeError):
+            hourly = msgspec.json.decode(self.status, type=_Hourly).hourly
         try:
-            return ReaperRecord(*self.common(), msgspec.json.decode(self.spec, type=_Spec).paused_by, totals)
+            paused_by, fault = msgspec.json.decode(self.spec, type=_Spec).paused_by, ""
         except msgspec.DecodeError as error:
-            return ReaperRecord(*self.common(), None, totals, unreadable=str(error)[:200])
+            fault = str(error)[:200]
+        return ReaperRecord(*self.common(), paused_by, totals, hourly, *self._notices(), unreadable=fault)
+
+    def _notices(self) -> tuple[dict[str, Notice], int]:
+        """Notices that cannot be read are given again."""
+        with contextlib.suppress(msgspec.DecodeError, zlib.error):
+            if packed := msgspec.json.decode(self.status, type=_Notices).notices:
+                text = zlib.decompressobj().decompress(packed, _MOST_UNPACKED)
+                return msgspec.json.decode(text, type=dict[str, Notice]), len(self.status)
+        return {}, 0
 
 
 class ReaperRecords:
     def __init__(self, cache: Cache, client: KubeClient, namespace: str) -> None:
-        self.store = cache.watch(Kind(REAPERS, _WireReaper, namespace=namespace))
+        indexes = {"notice": lambda record: record.notices.keys()}
+        self.store = cache.watch(Kind(REAPERS, _WireReaper, indexes, namespace))
+        self.running: Counter[str] = Counter()  # the reapers of this replica, by name
         self._records = RecordStore(self.store, client)
+
+    def get(self, name: str) -> ReaperRecord | None:
+        return self._records.get(name)
 
     def paused_by(self, name: str) -> str | None:
         """A record that cannot be read may be a pause, and so counts as one."""
@@ -70,19 +126,31 @@ class ReaperRecords:
             except Conflict:
                 await self._records.patch(name, patch)
 
+    def earliest_due(self, uid: str) -> int | None:
+        """The earliest time that any reaper's notice names for the object."""
+        times = (record.notices[uid].due for record in self.store.indexed("notice", uid))
+        return min(filter(None, times), default=None)
+
     async def add_totals(self, client: KubeClient, name: str, more: ReaperTotals) -> None:
-        """The write names the version that it adds to, so an old leader's late one cannot lower the totals."""
+        def add(record: ReaperRecord | None) -> dict[str, object]:
+            totals = record.totals if record else ReaperTotals()
+            return {"deleted": totals.deleted + more.deleted, "failed": totals.failed + more.failed}
+
+        await self.update(client, name, add)
+
+    async def update(
+        self, client: KubeClient, name: str, change: Callable[[ReaperRecord | None], dict[str, object]]
+    ) -> None:
+        """Change fields of the status. The write names the version that it rests on, so a late one is refused."""
         records, record = self._records.using(client), self._records.get(name)
         while True:
-            totals = record.totals if record else ReaperTotals()
-            status = {"deleted": totals.deleted + more.deleted, "failed": totals.failed + more.failed}
             if record is None:
                 with contextlib.suppress(Conflict):
-                    await records.put(name, None, status=status)
+                    await records.put(name, None, status=change(None))
                     return
             else:
                 with contextlib.suppress(Conflict, ObjectMissing):
                     metadata = {"resourceVersion": record.resource_version}
-                    await records.patch(name, {"metadata": metadata, "status": status})
+                    await records.patch(name, {"metadata": metadata, "status": change(record)})
                     return
             record = await records.read(name)

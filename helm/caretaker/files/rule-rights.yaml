@@ -5,25 +5,31 @@ enoSynthesis:
 - {verb: read, kinds: synthesizers.eno.azure.io}
 - {verb: read, kinds: namespaces}
 - {verb: delete, kinds: pods}
+- {verb: mark, warnBefore: 0}
 finishedJobs:
 - {verb: read, kinds: pods}
 - {verb: delete, kinds: jobs.batch}
+- {verb: mark, warnBefore: 0}
 finishedPods:
 - {verb: read, kinds: jobs.batch}
 - {verb: delete, kinds: pods}
+- {verb: mark, warnBefore: 0}
 idle:
 - {verb: read, kinds: replicasets.apps}
 - {verb: read, kinds: pods}
 - {verb: scale, kinds: deployments.apps}
 - {verb: scale, kinds: statefulsets.apps}
 - {verb: scale, kinds: replicasets.apps}
+- {verb: mark, warnBefore: 0}
 idleDedicatedHosts: []
 missingParent:
 - {verb: read, field: parent.kind}
 - {verb: delete, field: kinds}
+- {verb: mark, warnBefore: 0}
 oldReplicaSets:
 - {verb: read, kinds: deployments.apps}
 - {verb: delete, kinds: replicasets.apps}
+- {verb: mark, warnBefore: 0}
 oldTaskDefinitions: []
 orphanInstances: []
 orphanResourceGroups: []
@@ -38,12 +44,15 @@ staleInstance:
 - {verb: patch, kinds: deployments.apps}
 - {verb: patch, kinds: replicasets.apps}
 - {verb: patch, kinds: pods}
+- {verb: mark, warnBefore: 0}
 stuckPods:
 - {verb: delete, kinds: pods}
+- {verb: mark, warnBefore: 0}
 terminatedNodes:
 - {verb: delete, kinds: nodes}
 ttl:
 - {verb: delete, field: kinds}
+- {verb: mark, warnBefore: 0}
 unregisteredApps:
 - verb: delete
   kinds: secrets
@@ -57,3 +66,4 @@ unregisteredApps:
 - {verb: delete, kinds: replicasets.apps}
 - {verb: delete, kinds: pods}
 - {verb: delete, kinds: configmaps}
+- {verb: mark, warnBefore: 0}

@@ -39,16 +39,23 @@
 {{- end -}}
 
 {{- $rules := list -}}
-{{- range $values.cleanups.rules }}{{ $rules = append $rules (dict "type" . "includeSecrets" false) }}{{ end -}}
+{{- range $values.cleanups.rules }}{{ $rules = append $rules (dict "type" . "includeSecrets" false "warnBefore" 0) }}{{ end -}}
 {{- range $values.config.reapers }}{{ $rules = append $rules .rule }}{{ end -}}
 {{- $table := .Files.Get "files/rule-rights.yaml" | fromYaml -}}
 {{- $kinds := dict "read" $read "patch" $patch "delete" $delete "scale" $scale -}}
 {{- range $rule := $rules -}}
+  {{- $own := dict "read" list "patch" list "delete" list "scale" list -}}
+  {{- $marks := false -}}
   {{- range get $table $rule.type -}}
-    {{- $_ := set $kinds .verb (concat (get $kinds .verb) (include "caretaker.granted" (list . $rule) | fromJsonArray)) -}}
+    {{- if eq .verb "mark" }}{{ $marks = regexMatch "[1-9]" (toString (dig "warnBefore" .warnBefore $rule)) -}}
+    {{- else }}{{ $_ := set $own .verb (concat (get $own .verb) (include "caretaker.granted" (list . $rule) | fromJsonArray)) -}}
+    {{- end -}}
   {{- end -}}
   {{- /* Leases may pin any kind, so only the values can say which. */ -}}
-  {{- if eq $rule.type "idle" }}{{ $_ := set $kinds "delete" (concat $kinds.delete (default list $values.cleanups.idleKinds)) }}{{ end -}}
+  {{- if eq $rule.type "idle" }}{{ $_ := set $own "delete" (concat $own.delete (default list $values.cleanups.idleKinds)) }}{{ end -}}
+  {{- /* With warnBefore, a reaper first marks whatever it deletes or scales down. */ -}}
+  {{- if $marks }}{{ $_ := set $own "patch" (concat $own.patch $own.delete $own.scale) }}{{ end -}}
+  {{- range $verb, $more := $own }}{{ $_ := set $kinds $verb (concat (get $kinds $verb) $more) }}{{ end -}}
 {{- end -}}
 
 {{- $needs := dict "read" (concat $kinds.read $kinds.delete $kinds.patch) -}}

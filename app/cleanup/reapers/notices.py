@@ -1,0 +1,247 @@
+"""`warnBefore`. A notice counts only if the reaper's record has it and the object still shows its mark.
+
+Anyone can write a mark, and tools copy it from one object to another, so a mark alone never starts a wait.
+"""
+
+import copy
+import math
+from collections.abc import Iterable, Mapping
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+import structlog
+
+from app.cache import live
+from app.cache.graph import Entry
+from app.cache.records.base import Record
+from app.cache.records.keep import DUE
+from app.cache.store import Store
+from app.cleanup import limits
+from app.cleanup.items import Item
+from app.cleanup.limits import Survey
+from app.cleanup.reapers.records import Notice, ReaperRecord, ReaperRecords, pack_notices
+from app.cleanup.targets.base import Candidate, ObjectCandidate, RuleDependencies
+from app.common.tasks import for_each
+from app.common.times import after, format_time, parse_time
+from app.events.event import Actor
+from app.kube.discovery import UnknownKind
+from app.kube.errors import Conflict, KubeError, ObjectMissing, WriteRefused
+from app.records.cap import MOST_BYTES
+
+log = structlog.get_logger()
+
+MOST_NOTICES = 10_000
+MOST_NOTICE_BYTES = 600_000
+_IN_ONE_PASS = 500
+_AT_ONCE = 4
+_REST = 60.0  # between two notices for one object, so that a tool which strips the mark starts no fight
+_NOT_GIVEN = "It waits for notice to be given, and then for warnBefore."
+_FULL = "The record of notices is full, so further objects get their notice when earlier ones have gone."
+
+Stores = Mapping[str, Store[Record]]  # by the resource's name
+
+
+class _Attempt(NamedTuple):
+    again_at: datetime
+    failure: str = ""
+
+
+class Notices:
+    def __init__(
+        self, reaper: str, wait: float, dependencies: RuleDependencies, records: ReaperRecords, actor: Actor
+    ) -> None:
+        """`wait` is 0 for a reaper that gives no notices, which then only withdraws its earlier ones."""
+        self._reaper = reaper
+        self._wait = wait
+        self._dependencies = dependencies
+        self._clock = dependencies.clock
+        self._records = records
+        self._actor = actor
+        self._attempts: dict[str, _Attempt] = {}
+        self._full_until = self._clock.now()
+
+    @property
+    def _stored(self) -> Mapping[str, Notice]:
+        record = self._records.get(self._reaper)
+        return record.notices if record else {}
+
+    def postpone(self, survey: Survey, stores: Stores) -> list[Item]:
+        """Turn what must still wait into pending items, and return those that need a notice now."""
+        now, unnoticed = self._clock.now(), []
+        self._attempts = {uid: each for uid, each in self._attempts.items() if now < each.again_at}
+        for item in limits.due(survey.items) if self._wait else ():
+            found = _find(stores, item.resource, item.namespace, item.name, item.uid)
+            if found and (due_at := self._due_at(found.record)):
+                if now < due_at:
+                    item.outcome, item.due_at = "pending", max(due_at, item.due_at or due_at)
+                    item.message = f"Notice has been given. {item.message}".strip()
+                    survey.look_again(due_at)
+                continue
+            if attempt := self._attempts.get(item.uid):
+                survey.look_again(attempt.again_at)
+            else:
+                unnoticed.append(copy.copy(item))
+            failure = attempt and attempt.failure
+            item.outcome, item.message = ("failed", failure) if failure else ("pending", _NOT_GIVEN)
+        if unnoticed and now < self._full_until:
+            survey.warnings.append(_FULL)
+            survey.look_again(self._full_until)
+            return []
+        return unnoticed[:_IN_ONE_PASS]
+
+    def why_wait(self, candidate: Candidate) -> str | None:
+        if not (self._wait and isinstance(candidate, ObjectCandidate)):
+            return None
+        due_at = self._due_at(candidate.subject)
+        return None if due_at and due_at <= self._clock.now() else _NOT_GIVEN
+
+    def _due_at(self, record: Record) -> datetime | None:
+        """None without a notice. A mark that says a later time than ours misleads, as a missing one does."""
+        notice = self._stored.get(record.uid)
+        if notice is None or not notice.given:
+            return None
+        try:
+            shown = parse_time(record.annotations.get(DUE, ""))
+        except ValueError:
+            return None
+        return _time(max(notice.due, notice.given + self._wait)) if shown <= _time(notice.due) else None
+
+    def outdated(self, items: Iterable[Item]) -> set[str]:
+        """The UIDs whose notices must go, if these are the items of a survey."""
+        if not (stored := self._stored):
+            return set()
+        matching = {item.uid for item in items if item.matched_since and self._wait}
+        return {uid for uid, notice in stored.items() if uid not in matching or not notice.due}
+
+    async def give(self, items: list[Item], stores: Stores) -> None:
+        """Each notice is stored before its mark, so that no mark is forgotten, and counts only afterwards."""
+        now = self._clock.now()
+        due = math.ceil(now.timestamp() + self._wait)
+        planned = {item.uid: Notice(item.resource, item.namespace, item.name, due) for item in items}
+        while planned and not self._has_room({**self._stored, **planned}):
+            planned = dict(list(planned.items())[: len(planned) // 2])
+        if not planned:
+            self._full_until = after(now, _REST)
+            return
+        await self._store(planned)
+        marked: list[str] = []
+
+        async def mark(item: Item) -> None:
+            found = _find(stores, item.resource, item.namespace, item.name, item.uid)
+            if found and await self._mark(found):
+                marked.append(item.uid)
+                self._report(item, found, due)
+
+        await for_each((item for item in items if item.uid in planned), mark, at_once=_AT_ONCE)
+        if marked:
+            given = math.ceil(self._clock.now().timestamp())
+            await self._store({uid: planned[uid]._replace(given=given) for uid in marked})
+
+    def _has_room(self, notices: Mapping[str, Notice]) -> bool:
+        others = sum(each.notice_bytes for each in self._records.store if each.name != self._reaper)
+        room = min(MOST_NOTICE_BYTES, MOST_BYTES // 2 - others)
+        return len(notices) <= MOST_NOTICES and len(pack_notices(notices)) <= room
+
+    async def _mark(self, found: Entry) -> bool:
+        store, record = found
+        again_at = after(self._clock.now(), min(_REST, self._wait))
+        patch = self._patch(record.uid, resourceVersion=record.resource_version)
+        try:
+            path = found.resource.path(record.namespace, record.name)
+            written = live.record_from(store.kind, await self._dependencies.client.bulk().patch(path, patch))
+        except (Conflict, ObjectMissing):
+            return False  # the change wakes the reaper, which judges it again
+        except WriteRefused:
+            raise
+        except KubeError as error:
+            why = f"It stays, because it could not be marked with {DUE}: {error}"
+            self._attempts[record.uid] = _Attempt(again_at, why[:300])
+            return False
+        if DUE not in written.annotations:
+            why = f"It stays, because the API server did not keep the annotation {DUE}."
+            self._attempts[record.uid] = _Attempt(again_at, why)
+            return False
+        self._attempts[record.uid] = _Attempt(again_at)
+        await store.until_seen(written)
+        return True
+
+    def _report(self, item: Item, found: Entry, due: int) -> None:
+        self._actor.report(
+            "warn",
+            kind=item.kind,
+            namespace=item.namespace,
+            name=item.name,
+            uid=item.uid,
+            reason=item.reason,
+            outcome="due",
+            message=item.message,
+            due_at=format_time(_time(due)),
+            api_version=found.resource.api_version,
+        )
+
+    async def withdraw(self, uids: set[str], stores: Stores) -> None:
+        """A notice stops counting first, so that a mark which cannot be taken off means nothing."""
+        notices = {uid: self._stored[uid] for uid in uids if uid in self._stored}
+        to_unmark = {uid: notice for uid, notice in notices.items() if _may_be_marked(stores, uid, notice)}
+        if standing := {uid: each._replace(due=0, given=0) for uid, each in to_unmark.items() if each.due}:
+            await self._store(standing)
+
+        async def unmark(uid: str) -> None:
+            resource, namespace, name, *_ = notices[uid]
+            try:
+                path = (await self._dependencies.discovery.resolve(resource)).path(namespace, name)
+                await self._dependencies.client.bulk().patch(path, self._patch(uid))
+            except (Conflict, ObjectMissing):
+                pass
+            except KubeError as error:
+                if error.passing and not isinstance(error, UnknownKind):
+                    del notices[uid]  # for the next pass
+                else:
+                    log.warning("could not take off a mark", kind=resource, name=name, why=str(error))
+
+        await for_each(to_unmark, unmark, at_once=_AT_ONCE)
+        if notices:
+            await self._store(dict.fromkeys(notices))
+
+    def _patch(self, uid: str, **precondition: str) -> object:
+        """Where several reapers have given notice, the mark shows the earliest time."""
+        due = self._records.earliest_due(uid)
+        mark = format_time(_time(due)) if due else None
+        return {"metadata": {"uid": uid, "annotations": {DUE: mark}, **precondition}}
+
+    async def _store(self, changes: Mapping[str, Notice | None]) -> None:
+        def change(record: ReaperRecord | None) -> dict[str, object]:
+            notices = {**(record.notices if record else {}), **changes}
+            return {"notices": pack_notices({uid: each for uid, each in notices.items() if each}) or None}
+
+        await self._records.update(self._dependencies.client, self._reaper, change)
+
+
+async def withdraw_abandoned(dependencies: RuleDependencies, records: ReaperRecords) -> None:
+    """A leader's duty: take off the marks of removed reapers. One that is only being restarted is waited for."""
+    missed: set[str] = set()
+    while True:
+        missing = {each.name for each in records.store if each.notices and not records.running[each.name]}
+        for name in missing & missed:
+            notices = Notices(name, 0, dependencies, records, Actor(dependencies.events, "", ""))
+            try:
+                await notices.withdraw(notices.outdated([]), {})
+            except KubeError as error:
+                log.warning("could not withdraw notices", reaper=name, why=str(error))
+        missed = missing
+        await dependencies.clock.sleep(_REST)
+
+
+def _find(stores: Stores, resource: str, namespace: str, name: str, uid: str) -> Entry | None:
+    store = stores.get(resource)
+    record = None if store is None else store.get(namespace, name)
+    return Entry(store, record) if store is not None and record and record.uid == uid else None
+
+
+def _may_be_marked(stores: Stores, uid: str, notice: Notice) -> bool:
+    found = _find(stores, notice.resource, notice.namespace, notice.name, uid)
+    return not found.record.terminating if found else notice.resource not in stores
+
+
+def _time(seconds: float) -> datetime:
+    return datetime.fromtimestamp(seconds, UTC)

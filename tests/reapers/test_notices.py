@@ -1,0 +1,150 @@
+"""`warnBefore`, on the real control plane."""
+
+from datetime import datetime
+
+from app.sandbox import manifests
+from tests.support import records
+from tests.support.cleanups import clean, names, outcomes, reaper_where
+from tests.support.waiting import eventually
+
+DUE, KEEP = "caretaker.internal/due", "caretaker.internal/keep"
+EXPIRED = {"caretaker.internal/expires": "2001-01-01"}
+LONG_AGO = "2001-01-01T00:00:00Z"
+HOUR = 3600
+
+
+def rule(cluster, **fields):
+    kinds = ["configmaps", "secrets"]
+    return {"type": "ttl", "namespaces": [cluster.namespace], "kinds": kinds, "warnBefore": "1h", **fields}
+
+
+def reaper(cluster, name="reaper", armed=True, **fields):
+    return {"name": name, "armed": armed, "rule": rule(cluster, **fields)}
+
+
+def expired(cluster, name, kind="ConfigMap", notes=None, **metadata):
+    return cluster.create(
+        manifests.manifest("v1", kind, name, annotations=EXPIRED | (notes or {}), **metadata)
+    )
+
+
+def annotate(cluster, obj, notes):
+    return cluster.patch(obj, {"metadata": {"annotations": notes}})
+
+
+async def mark_of(cluster, obj, condition=bool):
+    async def check():
+        mark = (await cluster.refresh(obj))["metadata"].get("annotations", {}).get(DUE)
+        assert condition(mark), mark
+        return [mark]
+
+    return (await eventually(check))[0]
+
+
+def noticed(api, *wanted, name="reaper"):
+    def are_noticed(view):
+        given = {each["name"] for each in view["candidates"] if each["message"].startswith("Notice has been")}
+        return given == set(wanted)
+
+    return reaper_where(api, are_noticed, name)
+
+
+async def test_an_object_goes_only_after_its_own_notice_has_stood_for_warn_before(
+    cluster, serve, proxy, clock
+):
+    plain, secret = await expired(cluster, "plain"), await expired(cluster, "secret", "Secret")
+    forged = await expired(cluster, "forged", notes={DUE: LONG_AGO})
+    stripped, snoozed, racing = [await expired(cluster, name) for name in ("stripped", "snoozed", "racing")]
+    options = {"config": {"reapers": [reaper(cluster)]}, "clock": clock, "kubeconfig": proxy.kubeconfig}
+    api = await serve(**options)
+
+    await noticed(api, "plain", "secret", "forged", "stripped", "snoozed", "racing")
+    first = await mark_of(cluster, plain)
+    assert 0.9 * HOUR < clock.seconds_until(datetime.fromisoformat(first)) <= HOUR + 1
+    assert await mark_of(cluster, forged) == await mark_of(cluster, secret) == first
+    about = f"involvedObject.uid={secret['metadata']['uid']}"
+    (event,) = await eventually(lambda: cluster.list("Event", fields=about))
+    assert event["reason"] == "DeletionDue" and first in event["message"] and KEEP in event["message"]
+
+    # Half an hour on, under another leader.
+    await api.stop()
+    clock.skip(HOUR / 2)
+    api = await serve(**options)
+    copied = await expired(cluster, "copied", notes={DUE: first})
+    await annotate(cluster, stripped, {DUE: None})
+    await annotate(cluster, snoozed, {KEEP: "true"})
+    await mark_of(cluster, snoozed, lambda mark: mark is None)
+    await annotate(cluster, snoozed, {KEEP: None, DUE: first})  # as an old manifest would
+    for each in (copied, stripped, snoozed):
+        await mark_of(cluster, each, lambda mark: mark and mark > first)
+    await noticed(api, "plain", "secret", "forged", "stripped", "snoozed", "racing", "copied")
+    assert await mark_of(cluster, plain) == first and not proxy.seen(method="DELETE")
+
+    delete = proxy.hold(method="DELETE", path="/configmaps/racing$")
+    clock.skip(HOUR / 2 + 60)
+    await delete.reached()
+    await annotate(cluster, racing, {DUE: None})
+    delete.release()
+    await cluster.wait_gone(plain, secret, forged)
+    await noticed(api, "stripped", "snoozed", "racing", "copied")
+
+    # A cleanup on request does not wait.
+    assert set((await outcomes(api, await clean(api, rule(cluster)))).values()) == {"deleted"}
+
+    async def record_is_empty():
+        return "notices" not in (await records.stored(cluster, "Reaper", "reaper"))["status"]
+
+    await eventually(record_is_empty)
+
+
+async def test_marks_follow_reapers_that_overlap_or_are_paused_changed_disarmed_or_removed(
+    cluster, serve, proxy, clock
+):
+    def own(name, **fields):
+        return reaper(cluster, name, **{"selector": name, **fields})
+
+    parts = ("paused", "narrowed", "shortened", "disarmed", "removed", "refused")
+    objects = {name: await expired(cluster, name, labels={name: "yes"}) for name in parts}
+    shared = await expired(cluster, "shared", labels={"disarmed": "yes", "slow": "yes"})
+    proxy.answer(403, method="PATCH", path="/configmaps/refused$")
+    slow = own("slow", warnBefore="9h")
+    options = {"clock": clock, "kubeconfig": proxy.kubeconfig}
+    api = await serve(config={"reapers": [*map(own, parts), slow]}, **options)
+
+    for name in ("paused", "narrowed", "shortened", "removed"):
+        await noticed(api, name, name=name)
+    await noticed(api, "disarmed", "shared", name="disarmed")
+    await noticed(api, "shared", name="slow")
+    early = await mark_of(cluster, objects["disarmed"])
+    assert await mark_of(cluster, shared) == early
+    view = await reaper_where(api, lambda view: view["counts"] == {"failed": 1}, "refused")
+    assert "could not be marked" in view["candidates"][0]["message"]
+
+    (await api.post("/v1/reapers/paused/pause")).raise_for_status()
+    late = await expired(cluster, "late", labels={"paused": "yes"})
+    await annotate(cluster, objects["paused"], {KEEP: "true"})
+    await mark_of(cluster, objects["paused"], lambda mark: mark is None)
+
+    await api.stop()
+    changed = [
+        own("narrowed", selector="other"),
+        own("shortened", warnBefore=1),
+        own("disarmed", armed=False),
+    ]
+    api = await serve(config={"reapers": [*changed, own("paused"), own("refused"), slow]}, **options)
+    for name in ("narrowed", "disarmed"):
+        await mark_of(cluster, objects[name], lambda mark: mark is None)
+    await mark_of(cluster, shared, lambda mark: mark and mark > early)
+
+    def minute_passes(mark):
+        if mark and clock.seconds_until(datetime.fromisoformat(early)) > HOUR / 2:
+            clock.skip(61)
+        return mark is None
+
+    await mark_of(cluster, objects["removed"], minute_passes)
+    await noticed(api, "shortened", name="shortened")  # the time that was promised stands
+    clock.skip(HOUR)
+    await cluster.wait_gone(objects["shortened"])
+    await noticed(api, "shared", name="slow")
+    assert await names(cluster, "ConfigMap") >= {*parts, "shared", "late"} - {"shortened"}
+    assert DUE not in (await cluster.refresh(late))["metadata"]["annotations"]
