@@ -91,6 +91,19 @@ async def read_pages(
     client: KubeClient, kind: Kind[R], namespace: str | None = None, query: Mapping[str, str] | None = None
 ) -> AsyncGenerator[tuple[list[R], str], None]:
     """Yield each page of a consistent list, with the list's resource version."""
+    async with contextlib.aclosing(read_items(client, kind, kind.wire, namespace, query)) as pages:
+        async for items, body, version in pages:
+            yield _records(kind, items, body), version
+
+
+async def read_items(
+    client: KubeClient,
+    kind: Kind[Any],
+    shape: Any,
+    namespace: str | None = None,
+    query: Mapping[str, str] | None = None,
+) -> AsyncGenerator[tuple[list[Any], bytes, str], None]:
+    """Yield each page's objects as `shape`, its body and its version. If one is odd, all are `msgspec.Raw`."""
     path = kind.resource.collection(namespace or kind.namespace)
     # A narrow list, such as a node's pods, should take one request.
     limit = kind.page_size if query else min(kind.page_size, _FIRST_PAGE)
@@ -108,11 +121,11 @@ async def read_pages(
 
     body, limit = await fetch(limit)
     while True:
-        items, metadata = _decode_page(kind, body)
+        items, metadata = _decode_page(shape, body)
         if not metadata.resource_version:
             raise Unreachable(f"the list of {kind.resource.name} has no resource version")
         if not metadata.continue_token:
-            yield _records(kind, items, body), metadata.resource_version
+            yield items, body, metadata.resource_version
             return
         # The server prepares the next page while this one is worked through.
         query["continue"] = metadata.continue_token
@@ -120,15 +133,15 @@ async def read_pages(
         following = asyncio.create_task(fetch(max(1, min(fitting, limit * 4, kind.page_size))))
         try:
             await asyncio.sleep(0)
-            yield _records(kind, items, body), metadata.resource_version
+            yield items, body, metadata.resource_version
             body, limit = await following
         finally:
             following.cancel()
 
 
-def _decode_page(kind: Kind[R], body: bytes) -> tuple[list[Any], _ListMetadata]:
+def _decode_page(shape: Any, body: bytes) -> tuple[list[Any], _ListMetadata]:
     try:
-        page = msgspec.json.decode(body, type=_Page[kind.wire])  # type: ignore[name-defined]
+        page = msgspec.json.decode(body, type=_Page[shape])
     except ODDITIES:
         page = decode(body, _Page[msgspec.Raw])
     return page.items or [], page.metadata

@@ -95,16 +95,20 @@ class Discovery:
             )
         # kubectl takes the first of several. A deleter may do that only for the built-in meaning.
         names = sorted({resource.name for resource in found})
-        if len(names) > 1 and not _is_built_in(found[0].group):
+        if len(names) > 1 and not is_built_in(found[0].group):
             raise UnknownKind(f"the kind {written!r} is ambiguous; write one of {', '.join(names)}")
         return found[0]
 
     async def deletable(self) -> tuple[list[Resource], list[str]]:
         """Every kind that can go with an owner or a Namespace now, and the APIs that cannot say which they have."""
+        return await self.served_with("list", "delete")
+
+    async def served_with(self, *verbs: str) -> tuple[list[Resource], list[str]]:
+        """Every kind that has these verbs now, and the APIs that cannot say which kinds they have."""
         await self._refresh(0)
         found: dict[str, Resource] = {}
         for resource, entry in self._served:
-            if {"list", "delete"} <= set(entry.verbs or ()) and resource.api_version not in self._unavailable:
+            if set(verbs) <= set(entry.verbs or ()) and resource.api_version not in self._unavailable:
                 found.setdefault(resource.name, resource)
         return list(found.values()), sorted(self._unavailable)
 
@@ -163,5 +167,5 @@ def _resource(group: str, version: str, entry: _Entry) -> Resource:
     return Resource(group, version, entry.resource, kind, entry.scope == "Namespaced")
 
 
-def _is_built_in(group: str) -> bool:
+def is_built_in(group: str) -> bool:
     return "." not in group or group.removesuffix(".k8s.io") in _BUILT_IN_GROUPS
