@@ -16,7 +16,7 @@ from app.apps.recorder import Recorder
 from app.apps.registry import Registry
 from app.apps.service import AppService
 from app.apps.storage import ensure_storage_classes
-from app.cache.cache import Cache, staleness
+from app.cache.cache import staleness
 from app.cleanup.executor import CleanupExecutor
 from app.cleanup.idle.service import IdleLeases
 from app.cleanup.models import Cleanup, ReaperConfig
@@ -28,22 +28,16 @@ from app.cleanup.targets.base import RuleDependencies
 from app.cleanup.unregistering import UnregisterRights
 from app.cloud.interface import Cloud
 from app.common.clock import Clock
-from app.common.metrics import Metrics
 from app.common.problems import StartupError
 from app.common.tasks import Tasks
 from app.config import Config
 from app.drain.cluster import Cluster
-from app.drain.executor import DrainExecutor
-from app.drain.models import Drain
-from app.drain.service import DRAINS, DrainService
+from app.drain.service import DrainService
+from app.engine import Engine
 from app.events.audit import write_audit_line
 from app.events.cluster_events import ClusterEvents
 from app.events.counters import count
 from app.events.event import Events
-from app.kube.client import KubeClient
-from app.kube.discovery import Discovery
-from app.kube.errors import WriteRefused
-from app.kube.resources import Resource
 from app.kube.transport import Transport
 from app.maintenance.actions.runner import Actions
 from app.maintenance.alerts import AlertGate
@@ -55,80 +49,23 @@ from app.maintenance.roll.fleet import Fleet
 from app.maintenance.service import MaintenanceService
 from app.maintenance.store import MAINTENANCES, MaintenanceStore
 from app.maintenance.triggers.trigger import Trigger, add_metrics
-from app.operations.expiry import Retention, expire
 from app.operations.finalizer import AbandonedFinalizers
-from app.operations.installation import Installation
-from app.operations.leadership import Leadership
-from app.operations.models import Op
-from app.operations.runner import Executor, Runner
-from app.operations.store import OperationStore
-from app.records.documents import documents
 from app.records.install import install
 from app.settings import Settings
 
 
-class Assembly:
+class Assembly(Engine):
     def __init__(
         self, settings: Settings, transport: Transport, lease_transport: Transport, tasks: Tasks, clock: Clock
     ) -> None:
-        self.settings = settings
-        self.tasks = tasks
-        self.clock = clock
-        self.metrics = metrics = Metrics()
-        self.client = KubeClient(transport, metrics, settings.max_in_flight, settings.rate_limit)
-        self.discovery = Discovery(self.client)
-        self.cache = Cache(
-            self.client, tasks, settings.watch_silence, metrics, settings.cache_verify_every, clock
-        )
-        installation = Installation(self.cache, settings, clock)
-        self.leadership = Leadership(KubeClient(lease_transport, metrics), self.cache, settings, installation)
-        self.stores: list[OperationStore[Any]] = []
+        super().__init__(settings, transport, lease_transport, tasks, clock)
+        metrics = self.metrics
         self.finalizers = AbandonedFinalizers(
             self.stores, self.leadership, self.client, clock, settings.namespace
         )
-        metrics.computed(
-            "leader", "Whether this replica executes.", [], lambda: [([], self.leadership.leading)]
-        )
-        # For the service's own records, which read-only mode still writes.
-        self.record_client = self.client.fenced(self.leadership.fence)
-        self.worker_client = self.record_client.fenced(self._refuse_if_read_only)
         self.events = Events(
             write_audit_line, functools.partial(count, metrics), ClusterEvents(self.record_client, tasks)
         )
-
-    def _refuse_if_read_only(self) -> None:
-        if self.settings.read_only:
-            raise WriteRefused("the service is read-only")
-
-    def store(self, model: type[Op], resource: Resource) -> OperationStore[Op]:
-        cached = self.cache.watch(documents(resource, self.settings.namespace))
-        return OperationStore(model, cached, self.client, self.settings.max_unfinished_operations, self.clock)
-
-    def execute(self, store: OperationStore[Op], executor: Executor[Op]) -> None:
-        settings = self.settings
-        retention = Retention(settings.retention, settings.retention_count, settings.retention_bytes)
-        self.stores.append(store)
-        self.leadership.add_duty(
-            f"{store.noun}s", Runner(store, executor, self.record_client, self.metrics, self.events).run
-        )
-        self.leadership.add_duty(
-            f"{store.noun} expiry", functools.partial(expire, store, self.record_client, retention)
-        )
-
-    def drains(self, cluster: Cluster) -> DrainService:
-        store = self.store(Drain, DRAINS)
-        self.execute(
-            store,
-            DrainExecutor(
-                store, cluster, self.worker_client, self.discovery, self.metrics, self.settings, self.clock
-            ),
-        )
-        service = DrainService(
-            store, cluster, self.client.fenced(self._refuse_if_read_only), self.events, self.clock
-        )
-        service.blockers.expose(self.metrics)
-        self.leadership.add_duty("undrainable workloads", service.blockers.keep_watch)
-        return service
 
     def maintenances(self, config: Config, cluster: Cluster, drains: DrainService) -> MaintenanceService:
         settings = self.settings

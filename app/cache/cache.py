@@ -33,6 +33,9 @@ class OptionalWatch(Generic[R]):
 
 
 class Cache:
+    # Set while it shows too little of the cluster for a forecast, as it may in local mode. It says what and why.
+    blind_spot: str | None = None
+
     def __init__(
         self,
         client: KubeClient,

@@ -1,10 +1,12 @@
 """Who holds a node. Every replica sees the same order of creation, so no lock is needed."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 from app.cache.cache import require_fresh
+from app.cache.records.nodes import Node
 from app.drain.models import Drain, NodeHeld
+from app.drain.run_notes import HeldByCommand, RunNote, notes_on
 from app.operations.store import OperationStore
 
 
@@ -30,11 +32,24 @@ class Holds:
         latest_first = sorted(self._store.unfinished.values(), key=self._turn, reverse=True)
         return {name: drain.id for drain in latest_first for name in drain.held_nodes}
 
-    def refuse_if_held(self, nodes: Collection[str], *, except_by: Collection[str] = ()) -> None:
+    def by_command(self, nodes: Iterable[Node]) -> dict[str, str]:
+        """Map each of these nodes that a command in local mode holds to that command's operation."""
+        return {name: operation for name, operation, _ in self._commands(nodes)}
+
+    def _commands(self, nodes: Iterable[Node]) -> Iterator[tuple[str, str, RunNote]]:
+        stores, now = [self._store, self._maintenances or self._store], self._store.clock.now()
+        for node in nodes:
+            for operation, note in notes_on(node).items():
+                if note.holds and note.is_live(now) and all(operation not in s.summaries for s in stores):
+                    yield node.name, operation, note
+
+    def refuse_if_held(self, nodes: Collection[Node], *, except_by: Collection[str] = ()) -> None:
+        if found := next(self._commands(nodes), None):
+            raise HeldByCommand(*found)
         for kind, held in (("maintenance", self.by_maintenance()), ("drain", self.by_drain())):
             for node in nodes:
-                if node in held and held[node] not in except_by:
-                    raise NodeHeld(node, held[node], kind)
+                if node.name in held and held[node.name] not in except_by:
+                    raise NodeHeld(node.name, held[node.name], kind)
 
     def earlier_holder(self, drain_id: str) -> NodeHeld | None:
         """Find a drain that was stored before this queued one, and shares a node with it."""

@@ -39,6 +39,9 @@ def make_plan(
         if staying := left_out(pods, request):
             plan.warnings.append(left_out_warning(node.name, staying))
     readable = [pod for pods in leaving.values() for pod in pods if not pod.unreadable]
+    if blind_spot := cluster.cache.blind_spot:
+        plan.warnings.append(blind_spot)
+        readable = []
     forecast = Forecast(request, readable, cluster, leaving, now)
     deadline = Deadline.of(request, now)
     foreseen = [each for pods in leaving.values() for each in _on_one_node(pods, forecast, cluster, deadline)]

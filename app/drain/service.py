@@ -105,11 +105,12 @@ class DrainService:
     async def plan(self, request: DrainRequest) -> Plan:
         nodes, missing = await self._survey(request)
         cluster = self._cluster
-        await require_fresh(
-            *(cluster.surge_stores if request.surge else (cluster.budgets, *cluster.workload_stores))
-        )
+        if not cluster.cache.blind_spot:
+            await require_fresh(
+                *(cluster.surge_stores if request.surge else (cluster.budgets, *cluster.workload_stores))
+            )
         plan = make_plan(request, nodes, cluster, missing, self._clock.now())
-        held = {**self.holds.by_drain(), **self.holds.by_maintenance()}
+        held = {**self.holds.by_command(nodes), **self.holds.by_drain(), **self.holds.by_maintenance()}
         plan.warnings += [
             f"{held[node.name]} holds {node.name}, so another drain is refused until that one ends."
             for node in nodes
@@ -129,7 +130,7 @@ class DrainService:
         nodes, missing = await self._survey(request)
         if not take_over:
             await self.holds.require_fresh()
-            self.holds.refuse_if_held([node.name for node in nodes], except_by=(drain_id, maintenance or ""))
+            self.holds.refuse_if_held(nodes, except_by=(drain_id, maintenance or ""))
         leaving, refused, now = Counter[str](), [], self._clock.now()
         async for pods in in_slices(pod for node in nodes for pod in self._cluster.pods_on(node.name)):
             for pod in pods:
@@ -215,7 +216,7 @@ class DrainService:
         await self.holds.require_fresh()
 
         def is_needed(node: Node) -> bool:
-            self.holds.refuse_if_held([name])
+            self.holds.refuse_if_held([node])
             return node.cordoned
 
         actor = Actor(self._events, user, "uncordon")
@@ -230,7 +231,8 @@ class DrainService:
         return self.describe([node])[0]
 
     def describe(self, nodes: list[Node]) -> list[NodeView]:
-        held, in_maintenance = self.holds.by_drain(), self.holds.by_maintenance()
+        held = self.holds.by_command(nodes) | self.holds.by_drain()
+        in_maintenance = self.holds.by_maintenance()
         return [
             NodeView(
                 name=node.name,

@@ -34,7 +34,9 @@ class DeadEndDetector:
         """Say which of the waits will never end."""
         if self._node.progress.done > self._done:
             self._done, self._progressed_at = self._node.progress.done, self._clock.now()
-        if self._cluster.budgets.fresh:
+        if blind_spot := self._cluster.cache.blind_spot:
+            self._run.warn(blind_spot)
+        elif self._cluster.budgets.fresh:
             self._review(blockers, [pod for pod in leaving if not pod.unreadable], surging)
         by_pod = {blocker.pod: blocker for blocker in blockers}
         return [self._refined(by_pod[pod.full_name], pod) for pod in leaving if pod.full_name in by_pod]

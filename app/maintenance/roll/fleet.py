@@ -75,6 +75,7 @@ class Fleet:
     def holders(self, asker: str, but_for: str = "") -> dict[str, str]:
         """Who is working on each node, drains and autoscalers included, but for the asker's hold on one."""
         held = {node.name: "an autoscaler" for node in self.cluster.nodes if is_being_removed(node)}
+        held |= self.drains.holds.by_command(self.cluster.nodes)
         for drain in self.drains.store.unfinished.values():
             if drain.maintenance != asker:
                 held |= dict.fromkeys(drain.held_nodes, drain.id)
