@@ -23,8 +23,9 @@ class Entry(NamedTuple):
 class OwnerGraph:
     """It knows only what its stores hold. Where two hold versions of one object, both are reported."""
 
-    def __init__(self, stores: list[Store[Any]]) -> None:
+    def __init__(self, stores: list[Store[Any]], namespace: str | None = None) -> None:
         self.stores = stores
+        self._namespace = namespace  # if given, an object elsewhere is nobody's child
         self.others: list[Store[Any]] = []  # of the remaining kinds, added for a while
         self.forbidden: set[str] = set()  # the kinds that are missing because they may not be listed
 
@@ -35,7 +36,8 @@ class OwnerGraph:
         for store in self._all():
             if "owner" in store.kind.indexes:
                 for record in store.indexed("owner", owner.uid):
-                    yield Entry(store, record)
+                    if self._namespace in (None, record.namespace):
+                        yield Entry(store, record)
 
     def dependents(self, top: Record, *, orphan: bool = False) -> list[Entry]:
         """All that Kubernetes deletes with `top`, at any depth. Orphaning spares only what `top` owns."""

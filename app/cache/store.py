@@ -39,6 +39,7 @@ class Store(Generic[R]):
         self._trusted_until = float("-inf")
         # Tuples, so that a listener may unsubscribe while it is being called.
         self._on_change: tuple[Callable[[R | None, R | None], object], ...] = ()
+        self._on_change_in: dict[str, tuple[Callable[[R | None, R | None], object], ...]] = {}  # by namespace
         self._on_freshness: tuple[Callable[[], object], ...] = ()
 
     def __len__(self) -> int:
@@ -88,14 +89,21 @@ class Store(Generic[R]):
         self,
         on_change: Callable[[R | None, R | None], object],
         on_freshness: Callable[[], object] = lambda: None,
+        namespace: str | None = None,
     ) -> Iterator[None]:
         """Call `on_change(old, new)` after each change. Both have one UID; either may be None."""
-        self._on_change += (on_change,)
+        if namespace is None:
+            self._on_change += (on_change,)
+        else:
+            self._on_change_in[namespace] = (*self._on_change_in.get(namespace, ()), on_change)
         self._on_freshness += (on_freshness,)
         try:
             yield
         finally:
-            self._on_change = _without_one(self._on_change, on_change)
+            if namespace is None:
+                self._on_change = _without_one(self._on_change, on_change)
+            elif others := _without_one(self._on_change_in.pop(namespace), on_change):
+                self._on_change_in[namespace] = others
             self._on_freshness = _without_one(self._on_freshness, on_freshness)
 
     async def until(self, condition: Callable[[], object], timeout: float | None = None) -> bool:
@@ -156,7 +164,7 @@ class Store(Generic[R]):
         before, self.table = self.table, table
         self.lists += 1
         self.suspects.clear()
-        if not self._on_change:
+        if not (self._on_change or self._on_change_in):
             return
         async for records in in_slices(before):
             for old in records:
@@ -192,7 +200,10 @@ class Store(Generic[R]):
         if old is not None and new is not None and old.uid != new.uid:
             self._announce(old, None)
             old = None
-        for listener in self._on_change:
+        listeners = self._on_change
+        if self._on_change_in and (record := new or old):
+            listeners += self._on_change_in.get(record.namespace, ())
+        for listener in listeners:
             try:
                 listener(old, new)
             except Exception:  # one feature's bug must not blind the others

@@ -10,6 +10,7 @@ import contextlib
 import dataclasses
 import functools
 import itertools
+from collections import Counter
 from collections.abc import AsyncIterator, Callable, Mapping
 from datetime import datetime
 
@@ -34,18 +35,21 @@ from app.cleanup.targets.base import (
 )
 from app.cleanup.targets.deletion import ClusterTarget, is_half_deleted, why_still_there
 from app.cleanup.targets.dependents import Dependents
-from app.cleanup.verdicts import Keep, LookAgain, Remove, Unknown, Verdict
+from app.cleanup.verdicts import Keep, LookAgain, Protected, Remove, Unknown, Verdict
 from app.common.tasks import Backoff, for_each, in_slices
 from app.common.times import after
 from app.events.event import Actor
 from app.kube.client import KubeClient
 from app.kube.errors import Conflict, KubeError, WriteRefused
-from app.kube.resources import CLAIMS
+from app.kube.resources import CLAIMS, Resource
 
 log = structlog.get_logger()
 
 _ATTEMPTS = 5  # at one object whose requests fail, or which keeps changing
 _STUCK_AFTER = 3.0
+_SLOTS_OF_A_TEAM = 8
+# How old the check of a policy's rights may be.
+_RIGHTS_TO_WATCH, _RIGHTS_TO_SHOW, _RIGHTS_TO_REMOVE = 600.0, 10.0, 1.0
 _NO_WAIT = 0.2  # evidence this young counts as just read
 
 
@@ -78,13 +82,27 @@ class Pipeline:
     @contextlib.asynccontextmanager
     async def opened(self) -> AsyncIterator["Pipeline"]:
         with self.target.exit_stack:
+            await self._require_rights(_RIGHTS_TO_WATCH)
             await self.target.open()
             yield self
+
+    async def _require_rights(self, max_age: float) -> None:
+        if scope := self._dependencies.scope:
+            await scope.require_rights(max_age)
+
+    def _may_name(self, resource: Resource) -> bool:
+        scope, target = self._dependencies.scope, self.target
+        if scope is None or scope.namespace is None:
+            return True
+        return resource in scope.listable or (
+            isinstance(target, ClusterTarget) and resource.name in target.removable
+        )
 
     # Evidence
 
     async def survey(self) -> Survey:
         """Judge everything in scope, or raise `NoEvidence`."""
+        await self._require_rights(_RIGHTS_TO_WATCH)
         await self.target.ready()
         self.target.require_evidence()
         self._sightings.interrupted, self._sightings.resting_on = set(), {}
@@ -98,6 +116,8 @@ class Pipeline:
                 orphaned += isinstance(verdict, Remove) and verdict.compared and bool(item.matched_since)
             if wake_at := _next_change(candidate, verdict, now):
                 survey.look_again(wake_at)
+        if survey.items:
+            await self._require_rights(_RIGHTS_TO_SHOW)
         self.target.require_evidence()
         if self._period or self._rule.doubts_halt_cleanups:
             survey.implausible = self._rule.implausible(orphaned, len(accounted_for), self.target.evidence)
@@ -122,6 +142,11 @@ class Pipeline:
             return
         self.target.require_evidence()
         await self._dependents.cover(each.item() for each in matches)
+        if (scope := self._dependencies.scope) and scope.namespace:
+            along = (entry for match in matches for entry in self.target.graph.dependents(match.subject))
+            await scope.ask_about(
+                {e.resource for e in along if e.resource == CLAIMS or protection.is_marked(e.record)}
+            )
         claims: set[str] = set()
         async for some in in_slices(matches):
             now = self._clock.now()
@@ -130,7 +155,7 @@ class Pipeline:
                     going = self.target.graph.dependents(match.subject, orphan=verdict.orphan)
                     claims.update(each.record.uid for each in going if each.resource == CLAIMS)
                 yield match, verdict, now
-        survey.warnings += self._dependents.warnings(len(claims))
+        survey.warnings += self._dependents.warnings(len(claims) if self._may_name(CLAIMS) else 0)
 
     # Judge
 
@@ -174,6 +199,11 @@ class Pipeline:
             graph.dependents(candidate.subject, orphan=verdict.orphan) if isinstance(verdict, Remove) else []
         )
         found = protection.of_dependents(dependents, now, graph, prune_marks=marks)
+        if found and self._dependencies.namespace:
+            named = [each for each in dependents if self._may_name(each.resource)]
+            found = protection.of_dependents(named, now, graph, prune_marks=marks) or Protected(
+                "A protected object would go with it. That object's kind is not shown to this account."
+            )
         return found or self._dependents.doubt_about(candidate.item)
 
     def _describe(self, candidate: Candidate, verdict: Unknown | LookAgain | Remove, now: datetime) -> Item:
@@ -279,19 +309,24 @@ class Pipeline:
             self._dependencies.taken[cleanup] = self._chosen
             self.target.exit_stack.callback(self._dependencies.taken.pop, cleanup, None)
         if items and isinstance(self.target, ClusterTarget):
+            await self._require_rights(0)
             self.target.require_evidence()
             await self._dependents.cover(items, since=self._surveyed_at)
         shared, own_width = self._dependencies, self.target.own_width
         for _, group in itertools.groupby(sorted(items, key=lambda i: i.stage), lambda i: i.stage):
             stage = list(group)
             # Only part of what is free, so that a batch whose deletes hang leaves room for the others.
-            free = shared.client.bulk_width - shared.slots_in_use
+            in_use, team = shared.slots_in_use, shared.namespace
+            while team and in_use[team] >= _SLOTS_OF_A_TEAM:
+                await self._clock.sleep(0.2)
+            free = shared.client.bulk_width - in_use.total()
+            free = min(free, _SLOTS_OF_A_TEAM - in_use[team]) if team else free
             share = 0 if own_width else min(max(free * 3 // 4, 1), len(stage))
-            shared.slots_in_use += share
+            in_use.update({team: share})
             try:
                 await for_each(stage, remove_one, at_once=share or own_width)
             finally:
-                shared.slots_in_use -= share
+                in_use -= Counter({team: share})
 
     async def _remove_with_retries(self, item: Item, actor: Actor) -> Result:
         backoff = Backoff(0.2, 2)
@@ -317,6 +352,7 @@ class Pipeline:
     async def _remove(self, item: Item) -> Result:
         target = self.target
         for attempt in range(_ATTEMPTS):
+            await self._require_rights(_RIGHTS_TO_REMOVE)
             target.require_evidence()
             candidate = await target.read(item, changed=attempt > 0)
             target.require_evidence()

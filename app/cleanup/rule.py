@@ -73,6 +73,8 @@ class Rule(Input):
 
 
 class KubeRule(Rule):
+    for_teams: ClassVar[bool] = True  # it can run within one namespace, if its rights allow that
+
     namespaces: list[NamespacePattern] = Field(min_length=1, max_length=100)
     """Names or globs; one that begins with `!` excludes. A glob never matches `kube-*` or Caretaker's own namespace."""
     namespace_selector: SelectorText | None = None

@@ -1,18 +1,12 @@
 """The Maintenance CRD. Its schema comes from the models, so that `kubectl apply` refuses what the API refuses."""
 
-from typing import Any
-
-from pydantic import BaseModel
-
 from app.common.models import DNS_SUBDOMAIN
-from app.kube.resources import CRDS, GROUP, manifest
 from app.kube.selectors import LABEL_NAME
 from app.maintenance.config import BUILT_IN_ACTIONS
 from app.maintenance.models import NEEDS_EMPTY_NODE, Maintenance, MaintenanceRequest
 from app.maintenance.status import Condition
 from app.maintenance.store import MAINTENANCES
-
-Schema = dict[str, Any]
+from app.records.schema import Converter, Schema, definition
 
 _KEY = f"(?:{DNS_SUBDOMAIN}/)?{LABEL_NAME}"
 _VALUE = rf"\s*(?:{LABEL_NAME})?\s*"
@@ -56,17 +50,6 @@ _RULES: dict[str, dict[str, str]] = {
         "self == 1": "each node gets a drain of its own, so set maxUnavailable instead"
     },
 }
-_LIMITS = (
-    "enum",
-    "pattern",
-    "minimum",
-    "maximum",
-    "minLength",
-    "maxLength",
-    "minItems",
-    "maxItems",
-    "required",
-)
 _NOT_IN_STATUS = ("id", "request", "replayed", "unreadable")
 _COLUMNS = (
     ("State", "string", ".status.state"),
@@ -78,51 +61,8 @@ _COLUMNS = (
 )
 
 
-class _Converter:
-    """Turns a model's JSON Schema into the structural kind: no references, no unions, and no defaults.
-
-    A default would be written into the spec by the API server. Nothing in a status is limited or pruned, so that
-    a newer release can write it before its CRD is upgraded.
-    """
-
-    def __init__(self, model: type[BaseModel], *, strict: bool) -> None:
-        self.root = model.model_json_schema()
-        self._strict = strict
-
-    def convert(self, schema: Schema, path: str) -> Schema:
-        choices = [each for each in schema.get("anyOf", [schema]) if each.get("type") != "null"]
-        if "$ref" in choices[0]:
-            choices = [self.root["$defs"][choices[0]["$ref"].rpartition("/")[2]]]
-        source = {key: value for each in (*choices, schema) for key, value in each.items()}
-        result: Schema = {"description": _described(source)} if "description" in source else {}
-        result |= {"x-kubernetes-int-or-string": True} if len(choices) > 1 else {"type": source["type"]}
-        if "properties" in source:
-            fields = source["properties"].items()
-            result["properties"] = {name: self.convert(each, f"{path}.{name}") for name, each in fields}
-        if "items" in source:
-            result["items"] = self.convert(source["items"], path)
-        if not self._strict:
-            result |= {"x-kubernetes-preserve-unknown-fields": True} if source["type"] == "object" else {}
-            return result | ({"nullable": True} if "anyOf" in schema else {})
-        result |= {key: source[key] for key in _LIMITS if key in source}
-        if "exclusiveMaximum" in source:
-            result["maximum"] = source["exclusiveMaximum"] - 1
-        if path in _RULES and "items" not in source:
-            result["x-kubernetes-validations"] = [
-                {"rule": rule, "message": message} for rule, message in _RULES[path].items()
-            ]
-        return result
-
-
-def _described(schema: Schema) -> str:
-    text, default = " ".join(schema["description"].split()), schema.get("default")
-    if "default" in text or not isinstance(default, str | int):
-        return text
-    return f"{text} The default is {str(default).lower() if isinstance(default, bool) else default}."
-
-
 def _spec() -> Schema:
-    converter = _Converter(MaintenanceRequest, strict=True)
+    converter = Converter(MaintenanceRequest, strict=True, rules=_RULES)
     spec = converter.convert(converter.root, "spec")
     spec["x-kubernetes-validations"] += [
         {
@@ -137,7 +77,7 @@ def _spec() -> Schema:
 
 
 def _status() -> Schema:
-    converter, conditions = _Converter(Maintenance, strict=False), _Converter(Condition, strict=False)
+    converter, conditions = Converter(Maintenance, strict=False), Converter(Condition, strict=False)
     fields = {key: each for key, each in converter.root["properties"].items() if key not in _NOT_IN_STATUS}
     description = "What GET /v1/maintenances/NAME shows. Only Caretaker writes it."
     status = converter.convert({"type": "object", "description": description, "properties": fields}, "status")
@@ -174,19 +114,4 @@ def crd() -> Schema:
             "status": _status(),
         },
     }
-    version = {
-        "name": MAINTENANCES.version,
-        "served": True,
-        "storage": True,
-        "schema": {"openAPIV3Schema": schema},
-        "subresources": {"status": {}},
-        "additionalPrinterColumns": [{"name": n, "type": t, "jsonPath": path} for n, t, path in _COLUMNS],
-    }
-    names = {
-        "plural": "maintenances",
-        "singular": "maintenance",
-        "kind": "Maintenance",
-        "categories": ["caretaker"],
-    }
-    spec = {"group": GROUP, "scope": "Cluster", "names": names, "versions": [version]}
-    return manifest(CRDS, MAINTENANCES.name, spec=spec)
+    return definition(MAINTENANCES, schema, _COLUMNS)

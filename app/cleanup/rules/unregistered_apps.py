@@ -1,7 +1,7 @@
 """Objects that carry the label of an app that is not registered."""
 
 from datetime import datetime
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
 
@@ -39,6 +39,8 @@ _WORKLOADS = (resources.REPLICA_SETS, resources.DEPLOYMENTS, resources.STATEFUL_
 
 
 class UnregisteredApps(KubeRule):
+    for_teams: ClassVar[bool] = False  # it judges by the registry of the whole cluster
+
     type: Literal["unregisteredApps"]
     selector: Annotated[SelectorText, Field(min_length=1)]
     """Required: other tools use the same app label for things that were never meant to be registered."""

@@ -5,16 +5,18 @@ import contextlib
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any, ClassVar, Generic, TypeVar
 
 from app.cache.cache import Cache, staleness
+from app.cache.confined import ConfinedStore
 from app.cache.graph import OwnerGraph
-from app.cache.records.base import Record
+from app.cache.records.base import R, Record
 from app.cache.store import Store
 from app.cleanup.items import Item, Outcome
 from app.cleanup.limits import Sightings, Survey
+from app.cleanup.scope import Scope
 from app.cleanup.verdicts import Remove, Witness
 from app.cloud.interface import Asset, Cloud
 from app.common.clock import Clock
@@ -22,7 +24,7 @@ from app.common.metrics import Metrics
 from app.common.problems import ProblemError
 from app.events.event import Action, Events
 from app.kube.client import KubeClient
-from app.kube.discovery import Discovery
+from app.kube.discovery import Discovery, UnknownKind
 
 
 class NoEvidence(ProblemError):
@@ -43,12 +45,30 @@ class RuleDependencies:
     read_only: bool
     cloud: Cloud | None
     app_id: Callable[[Record], str | None]  # the app that an object belongs to
-    slots_in_use: int = 0  # of the request slots that all cleanups and reapers share
+    # Of the request slots that all cleanups and reapers share, by the namespace that they are confined to.
+    slots_in_use: Counter[str | None] = field(default_factory=Counter)
     # Only the leader removes, so its memory knows all the work that is under way.
     taken: dict[str, set[str]] = field(default_factory=dict)  # the UIDs that each running cleanup has chosen
     # The idle leases whose objects are being removed.
     leases_in_use: Counter[str] = field(default_factory=Counter)
     releasing_leases: asyncio.Lock = field(default_factory=asyncio.Lock)
+    scope: Scope | None = None  # of a policy, or of a team's cleanup
+
+    def within(self, scope: Scope) -> "RuleDependencies":
+        """Its reads count as bulk work, so that they cannot crowd out access checks and records."""
+        return replace(self, scope=scope, client=self.client.bulk())
+
+    @property
+    def namespace(self) -> str | None:
+        """The one namespace that the rule may see, if it is confined."""
+        return self.scope.namespace if self.scope else None
+
+    def confine(self, store: Store[R]) -> Store[R]:
+        if self.namespace is None:
+            return store
+        if not (resource := store.kind.resource).namespaced:
+            raise UnknownKind(f"{resource.name} are cluster-scoped, and only {self.namespace} can be seen")
+        return ConfinedStore(store, self.namespace)
 
     def taken_by(self, uid: str) -> str | None:
         return next((cleanup for cleanup, uids in self.taken.items() if uid in uids), None)
@@ -131,7 +151,7 @@ class Target(ABC, Generic[C]):
         self.exit_stack = contextlib.ExitStack()
         self.stores: list[Store[Any]] = []  # nothing is removed unless all of these are fresh
         self.evidence: Any = None  # of the last list
-        self.graph = OwnerGraph([])
+        self.graph = OwnerGraph([], dependencies.namespace)
 
     async def open(self) -> None:
         """Start watching what the rule needs."""

@@ -214,7 +214,9 @@ class Dependents:
                             listing.thinned.add(resource)
             except KubeError as error:
                 status = error.status if isinstance(error, Rejected) else None
-                why = f"protected {resource.name} might go too, and listing them failed: {error}"
+                why = f"protected {resource.name} might go too, and listing them failed"
+                # The error can name an object that a team may not see.
+                why += "." if self._dependencies.namespace else f": {error}"
                 if status == 403:
                     self._forbidden[resource.name, namespace] = True
                     listing.forbidden.add(resource.name)

@@ -42,6 +42,7 @@ class ObjectTarget(ClusterTarget):
             )
             for name, kind in kinds.items()
         }
+        stores = {name: dependencies.confine(store) for name, store in stores.items()}
         self.view = self.evidence = View(stores, self.graph, dependencies.app_id)
         self.graph.stores += dict.fromkeys(stores.values())
         self.stores = [stores[name] for name in (*rule.targets(), *rule.evidence())]
