@@ -126,7 +126,7 @@ class Cache:
             await self._started.wait()
             while optional.store is None:
                 try:
-                    await self._client.get(kind.resource.collection(), {"limit": "1"})
+                    await self._client.get(kind.resource.collection(kind.namespace), {"limit": "1"})
                 except KubeError as error:
                     refused = isinstance(error, Rejected) and error.status in (403, 404)
                     if refused:

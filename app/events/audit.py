@@ -6,7 +6,7 @@ import sys
 from app.common.times import utcnow
 from app.events.event import Event
 
-_AUDITED = frozenset({"evict", "delete", "scale", "cordon", "uncordon", "act"})
+_AUDITED = frozenset({"evict", "delete", "scale", "cordon", "uncordon", "act", "restore", "retain"})
 
 
 def write_audit_line(event: Event) -> None:

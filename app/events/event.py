@@ -16,6 +16,8 @@ Action = Literal[
     "cordon",
     "uncordon",
     "act",  # a maintenance's action on a node started or ended
+    "restore",  # a deleted object was created again
+    "retain",  # a volume was kept for an undo, bound again, or given its own policy back
     # News that is not a request.
     "vanish",  # an object is gone, some time after its deletion was accepted
     "warn",  # a reaper gave notice that it is going to delete an object

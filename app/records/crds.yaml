@@ -127,3 +127,25 @@ spec:
         - {name: App, type: string, jsonPath: .spec.id}
         - {name: Last incident, type: string, jsonPath: ".status.incidents[0].reason"}
         - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: restores.caretaker.internal
+spec:
+  group: caretaker.internal
+  scope: Namespaced
+  names: {plural: restores, singular: restore, kind: Restore, categories: [caretaker]}
+  versions:
+    - name: v1
+      served: true
+      storage: true
+      schema:
+        openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}
+      additionalPrinterColumns:
+        - {name: State, type: string, jsonPath: .status.state}
+        - {name: Dry run, type: boolean, jsonPath: .spec.dryRun}
+        - {name: Done, type: integer, jsonPath: .status.progress.done}
+        - {name: Total, type: integer, jsonPath: .status.progress.total}
+        - {name: Requested by, type: string, jsonPath: .spec.requestedBy}
+        - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}

@@ -16,6 +16,8 @@ from app.kube.resources import CRDS, GROUP, LEASES, NAMESPACES, Resource, manife
 
 log = structlog.get_logger()
 
+_OPTIONAL = ("restores",)  # of those in crds.yaml
+
 
 class _Served(msgspec.Struct):
     name: str
@@ -40,13 +42,14 @@ async def install(
 
     `optional` makes, by plural, the CRDs of features that the service can start without.
     """
-    wanted = dict(optional)
+    required = {crd["spec"]["names"]["plural"]: crd for crd in crds()}
+    wanted = {**optional, **{plural: required.pop(plural).copy for plural in _OPTIONAL}}
 
     async def attempt() -> None:
         if await _namespace_is_missing(client, namespace):
             await _create(client, NAMESPACES, manifest(NAMESPACES, namespace))
         served = await _served(client)
-        missing = [crd for crd in crds() if crd["spec"]["names"]["plural"] not in served]
+        missing = [crd for plural, crd in required.items() if plural not in served]
         for crd in missing:
             await _create(client, CRDS, crd)
         for plural in wanted.keys() - served:

@@ -37,6 +37,13 @@ cleanups:
   readKinds: []  # only read: missingParent's parents, idle leases' environments, and kinds that protect their owners
   idleKinds: [deployments, services, horizontalpodautoscalers, pods]  # granted only with the rule idle
 
+# Taking deletions back (docs/using/undo.md).
+restores:
+  # The right to impersonate anyone, so that a restore creates objects as its caller. Restores are off without it.
+  # Whoever controls the service's pods, token or Restore records can then act as a cluster administrator.
+  impersonate: false
+  keepVolumes: true  # the right to patch PersistentVolumes, so that a deleted claim's data lasts as long as its undo
+
 externalApps:
   enabled: false  # the right to write Services and EndpointSlices in every namespace
 

@@ -75,9 +75,26 @@ def test_only_a_reaper_that_gives_notice_may_mark_what_it_deletes(helm):
         "configmaps",
         "secrets",
         "nodes",
+        "persistentvolumes",
         "maintenances.caretaker.internal",
         "maintenances/status.caretaker.internal",
     }
+
+
+def test_the_rights_for_undo_follow_their_values_and_read_only_has_none(helm):
+    def granted(restores, **more):
+        everything = rights(helm.render({"restores": restores, **more})["ClusterRole", "caretaker"])
+        return {
+            name for verb, name in everything if verb == "impersonate" or (verb, name) == ("patch", volumes)
+        }
+
+    volumes, identities = (
+        "persistentvolumes",
+        {"users", "groups", "serviceaccounts", "*.authentication.k8s.io"},
+    )
+    assert granted({}) == {volumes}
+    assert granted({"impersonate": True, "keepVolumes": False}) == identities
+    assert granted({"impersonate": True}, readOnly=True) == set()
 
 
 def test_kinds_may_be_written_as_kubectl_takes_them(helm):

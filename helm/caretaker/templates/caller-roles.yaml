@@ -11,7 +11,7 @@ metadata:
     {{- include "caretaker.labels" $ | nindent 4 }}
 rules:
   - apiGroups: [api.caretaker.internal]
-    resources: [drains, maintenances, cleanups, reapers, nodes, idleleases, apps, status]
+    resources: [drains, maintenances, cleanups, restores, reapers, nodes, idleleases, apps, status]
     verbs: [get, list{{ if eq $role "operator" }}, create, update, delete{{ end }}]
   - apiGroups: [api.caretaker.internal]
     resources: [triggers, blockers]

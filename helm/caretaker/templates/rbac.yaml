@@ -48,6 +48,20 @@ rules:
   {{- include "caretaker.rules" (list $ (default list (get $needs $verb)) (list $verb) "") }}
   {{- end }}
   {{- include "caretaker.rules" (list . (default list $needs.scale) (list "patch") "/scale") }}
+  {{- if dig "keepVolumes" true (default dict .Values.restores) }}
+  - apiGroups: [""]
+    resources: [persistentvolumes]
+    verbs: [patch]
+  {{- end }}
+  {{- if dig "impersonate" false (default dict .Values.restores) }}
+  - apiGroups: [""]
+    resources: [users, groups, serviceaccounts]
+    verbs: [impersonate]
+  # A caller's UID and extra fields. RBAC has no pattern for userextras/KEY.
+  - apiGroups: [authentication.k8s.io]
+    resources: ["*"]
+    verbs: [impersonate]
+  {{- end }}
   {{- end }}
   {{- range .Values.rbac.extraRules }}
   - {{ toJson . }}
@@ -69,7 +83,7 @@ metadata:
   {{- include "caretaker.metadata" . | nindent 2 }}
 rules:
   - apiGroups: [caretaker.internal]
-    resources: [drains, cleanups, reapers, idleleases, registeredapps, apphistories]
+    resources: [drains, cleanups, reapers, idleleases, registeredapps, apphistories, restores]
     verbs: [get, list, watch, create, update, patch, delete]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
