@@ -17,7 +17,7 @@ from app.cache.table import Table
 from app.cache.verifier import Verifier
 from app.common.metrics import Metrics
 from app.common.tasks import Backoff, unless
-from app.kube.client import KubeClient, retry_delay
+from app.kube.client import JSON, KubeClient, retry_delay
 from app.kube.errors import Expired, KubeError, Rejected, Unreachable, rejection
 
 log = structlog.get_logger()
@@ -121,15 +121,16 @@ class Reflector(Generic[R]):
         }
         path = self._kind.resource.collection(self._kind.namespace)
         opened_at = None
+        accept = JSON if self._store.feed.readers else live.accept(self._kind)
         try:
-            async with self._client.watch(path, query, live.accept(self._kind), self._silence) as batches:
+            async with self._client.watch(path, query, accept, self._silence) as batches:
                 opened_at = time.monotonic()
                 self._store.heard()
                 async for lines in batches:
                     if not self._store.fresh:
                         raise TimeoutError  # this process was frozen, and these lines may be old
                     for line in lines:
-                        self._apply(line)
+                        self._apply(line, is_whole=accept == JSON)
                     self._store.heard()
         except TimeoutError:
             raise KubeError(f"its watch was silent for {self._silence:g}s") from None
@@ -142,7 +143,7 @@ class Reflector(Generic[R]):
         if opened_at is None or time.monotonic() - opened_at < _HEALTHY_WATCH or not self._store.fresh:
             raise Unreachable("its watch keeps ending at once")
 
-    def _apply(self, line: bytes) -> None:
+    def _apply(self, line: bytes, *, is_whole: bool) -> None:
         try:
             event = self._decode_event(line)
             change, item = event.type, event.object
@@ -157,7 +158,9 @@ class Reflector(Generic[R]):
         if change in ("ADDED", "MODIFIED"):
             if change == "MODIFIED" and self._store.get(record.namespace, record.name) is None:
                 self._store.suspect(WHOLE_KIND)  # its ADDED never came, so more may be missing
+            self._store.feed.event = line if is_whole else None
             self._store.put(record)
+            self._store.feed.event = None
         elif change == "DELETED":
             self._store.remove(record.namespace, record.name)
         elif change != "BOOKMARK":

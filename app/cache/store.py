@@ -7,6 +7,7 @@ from typing import Generic, TypeVar
 
 import structlog
 
+from app.cache.feed import Feed
 from app.cache.kinds import Kind
 from app.cache.records.base import R
 from app.cache.table import Table
@@ -33,6 +34,7 @@ class Store(Generic[R]):
         # Objects that a live read saw otherwise, each with the revision by which the watch should tell of it.
         self.suspects: dict[Key, int] = {}
         self.suspected = Signal()
+        self.feed = Feed()
         self.failure: str | None = None
         self.fresh_since = utcnow()
         self._silence = silence

@@ -2,7 +2,7 @@
 
 
 def example_of(model, text=None):
-    """Its required fields. One with a format of its own can give a value with `Field(examples=[...])`."""
+    """Its required fields, and those that give a value with `Field(examples=[...])`."""
     schema = model.model_json_schema()
 
     def value(shape, name):
@@ -14,7 +14,11 @@ def example_of(model, text=None):
             case {"anyOf": [first, *_]}:
                 return value(first, name)
             case {"type": "object"}:
-                return {key: value(shape["properties"][key], key) for key in shape.get("required", [])}
+                return {
+                    key: value(field, key)
+                    for key, field in shape["properties"].items()
+                    if key in shape.get("required", []) or "examples" in field
+                }
             case {"type": "array"}:
                 return [value(shape["items"], name)]
             case {"type": "string"}:  # a valid kind, label key and selector, and another for each field

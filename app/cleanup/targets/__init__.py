@@ -4,17 +4,20 @@ from typing import Any
 
 from app.cleanup.cloud_rule import AssetRule
 from app.cleanup.rule import KubeRule, Rule
+from app.cleanup.rules.expression import Expression
 from app.cleanup.rules.idle import Idle
 from app.cleanup.rules.stale_instance import StaleInstance
 from app.cleanup.rules.terminated_nodes import TerminatedNodes
 from app.cleanup.targets.base import Observer, RuleDependencies, Target
 from app.cleanup.targets.cloud import AssetTarget, NodeTarget
+from app.cleanup.targets.expression import ExpressionTarget
 from app.cleanup.targets.idle import IdleTarget
 from app.cleanup.targets.objects import ObjectTarget
 from app.cleanup.targets.orphaning import OrphaningTarget
 
 _TARGETS: dict[type, Any] = {
     KubeRule: ObjectTarget,
+    Expression: ExpressionTarget,
     Idle: IdleTarget,
     StaleInstance: OrphaningTarget,
     AssetRule: AssetTarget,

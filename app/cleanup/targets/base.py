@@ -14,6 +14,7 @@ from app.cache.confined import ConfinedStore
 from app.cache.graph import OwnerGraph
 from app.cache.records.base import R, Record
 from app.cache.store import Store
+from app.cleanup.expressions.evaluator import Evaluator
 from app.cleanup.items import Item, Outcome
 from app.cleanup.limits import Sightings, Survey
 from app.cleanup.scope import Scope
@@ -52,6 +53,7 @@ class RuleDependencies:
     # The idle leases whose objects are being removed.
     leases_in_use: Counter[str] = field(default_factory=Counter)
     releasing_leases: asyncio.Lock = field(default_factory=asyncio.Lock)
+    evaluator: Evaluator = field(default_factory=Evaluator)
     scope: Scope | None = None  # of a policy, or of a team's cleanup
 
     def within(self, scope: Scope) -> "RuleDependencies":

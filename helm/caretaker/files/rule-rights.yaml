@@ -6,6 +6,9 @@ enoSynthesis:
 - {verb: read, kinds: namespaces}
 - {verb: delete, kinds: pods}
 - {verb: mark, warnBefore: 0}
+expression:
+- {verb: delete, field: kinds}
+- {verb: mark, warnBefore: 0}
 finishedJobs:
 - {verb: read, kinds: pods}
 - {verb: delete, kinds: jobs.batch}

@@ -1,0 +1,1 @@
+"""Evaluating the expressions that users write, within limits and away from the event loop."""

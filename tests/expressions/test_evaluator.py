@@ -1,0 +1,33 @@
+"""The limits on an expression's cost, with the real worker processes."""
+
+import asyncio
+
+import msgspec
+import pytest
+
+from app.cleanup.expressions.evaluator import OVER_LIMIT, Demoted, Evaluator
+from app.cleanup.expressions.language import Program
+from app.common.clock import Clock
+from app.kube.resources import CONFIG_MAPS
+
+SMALL, LARGE = (msgspec.json.encode({"metadata": {}, "text": "x" * size}) for size in (1, 3000))
+GREEDY = "object.text.replace('x', object.text).replace('x', object.text).size() > 0"  # 27 GB of LARGE
+
+
+async def answers(session, *bodies):
+    return [each.error or each.matches async for each in session.answers(CONFIG_MAPS, list(bodies))]
+
+
+async def test_a_costly_expression_is_stopped_and_moved_out_of_the_others_way():
+    evaluator = Evaluator()
+    with (
+        evaluator.session(Program(GREEDY), Clock()) as greedy,
+        evaluator.session(Program("object.kind == 'ConfigMap'"), Clock()) as modest,
+    ):
+        with pytest.raises(Demoted):
+            await answers(greedy, SMALL, LARGE)
+        assert greedy.lane is evaluator.slow and modest.lane is evaluator.quick
+
+        both = await asyncio.gather(answers(greedy, LARGE, SMALL), answers(modest, SMALL, LARGE))
+
+    assert both == [[OVER_LIMIT, True], [True, True]]
