@@ -70,11 +70,15 @@ class Pipeline:
         self._sightings = sightings
         self._settling = limits.Settling(rule.settles_for)
         self._has_logged_error = False
-        self.target = target_for(rule, dependencies, Observer(wake, sightings, self._would_remove))
+        self.listing_time = limits.TimeShare()
+        observer = Observer(wake, sightings, self._would_remove, period, self.listing_time)
+        self.target = target_for(rule, dependencies, observer)
         self._dependents = Dependents(
-            self.target.graph, dependencies, lambda record: rule.heeds(record, self.target.evidence)
+            self.target.graph,
+            dependencies,
+            lambda record: rule.heeds(record, self.target.evidence),
+            self.listing_time,
         )
-        self.listing_time = self._dependents.time_share
         self._surveyed_at = self._clock.monotonic()
         self._chosen: set[str] = set()  # by a cleanup
         self.why_wait: Callable[[Candidate], str | None] = lambda _: None  # a reaper's own limits

@@ -12,6 +12,7 @@ from app.cache.kinds import OWN_NAMESPACE
 from app.cleanup.cloud_rule import AssetRule
 from app.cleanup.idle.models import SCALABLE
 from app.cleanup.models import ReaperConfig
+from app.cleanup.references import referrers
 from app.cleanup.rule import KubeRule
 from app.cleanup.rules import RULES
 from app.cloud.config import CloudConfig
@@ -50,6 +51,8 @@ def rights_in_the_code(rule):
     needed = {(verb, name) for name in watched for verb in READ}
     needed |= {(verb, name) for name in names(rule.targets()) for verb in rule.verbs()}
     needed |= {("patch", name) for name in names(rule.targets()) if rule.warn_before}
+    if rule.type == "unused":
+        needed |= {(verb, name) for name in referrers.REQUIRED for verb in READ}
     if rule.type == "idle":
         needed |= {("patch", f"{each.plural}/scale.{each.group}") for each in SCALABLE}
     return needed

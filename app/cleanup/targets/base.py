@@ -16,7 +16,7 @@ from app.cache.records.base import R, Record
 from app.cache.store import Store
 from app.cleanup.expressions.evaluator import Evaluator
 from app.cleanup.items import Item, Outcome
-from app.cleanup.limits import Sightings, Survey
+from app.cleanup.limits import Sightings, Survey, TimeShare
 from app.cleanup.scope import Scope
 from app.cleanup.verdicts import Remove, Witness
 from app.cloud.interface import Asset, Cloud
@@ -138,6 +138,8 @@ class Observer:
     wake: Callable[[], object]
     sightings: Sightings
     would_remove: Callable[[ObjectCandidate], bool]
+    period: float | None  # of a reaper
+    listing_time: TimeShare  # a reaper rests for what is spent of it
 
 
 # The pipeline's last check. It raises `NotRemoved`, or yields the client for the request that removes.

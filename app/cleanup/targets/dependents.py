@@ -69,10 +69,14 @@ class _Listing:
 
 class Dependents:
     def __init__(
-        self, graph: OwnerGraph, dependencies: RuleDependencies, heeds: Callable[[Record], bool]
+        self,
+        graph: OwnerGraph,
+        dependencies: RuleDependencies,
+        heeds: Callable[[Record], bool],
+        time_share: TimeShare,
     ) -> None:
         """`heeds` picks the unprotected dependents that the rule itself must see."""
-        self.time_share = TimeShare()
+        self._time_share = time_share
         self._graph = graph
         self._dependencies = dependencies
         self._heeds = heeds
@@ -99,7 +103,7 @@ class Dependents:
                 for resource in await self._dependencies.discovery.forbidden(self._resources, namespace):
                     self._forbidden[resource.name, namespace] = True
             listing = await self._list(self._dependencies.client, wanted, at_once=4)
-            self.time_share.spend(began, time.monotonic())
+            self._time_share.spend(began, time.monotonic())
         if all(map(listing.doubt_about, places)):
             self._listing = _Listing()  # the next try must ask again
             raise NoEvidence(f"Nothing is deleted, because {listing.doubt_about(min(places))}")

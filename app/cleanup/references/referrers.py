@@ -1,0 +1,359 @@
+"""How each kind of object refers to others. Any kind may do so in its annotations."""
+
+import re
+from typing import Any, ClassVar
+
+import msgspec
+
+from app.cache.records.base import Time, Wire
+from app.cleanup.references import conventions
+from app.cleanup.references.index import (
+    ANYWHERE,
+    BY_KIND,
+    CLAIMS,
+    CONFIG_MAPS,
+    KINDS,
+    SECRETS,
+    References,
+    Referrer,
+    words_of,
+)
+from app.cleanup.references.pods import NOTHING, PodSpec
+from app.kube.resources import GROUP, NAMESPACES, Resource
+
+# These repeat the object itself, or are ours.
+_SILENT_ANNOTATIONS = ("kubectl.kubernetes.io/last-applied-configuration", f"{GROUP}/")
+_PLACEHOLDER = re.compile(r"\$\{[^}]*\}")
+
+
+class _Owner(Wire, frozen=True):
+    uid: str = ""
+
+
+class _Metadata(Wire, frozen=True):
+    name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    annotations: dict[str, str] | None = None
+    owner_references: tuple[_Owner, ...] = ()
+
+    def notes(self) -> list[str]:
+        notes = self.annotations or {}
+        return [value for key, value in notes.items() if not key.startswith(_SILENT_ANNOTATIONS)]
+
+    def referrer(self, resource: Resource) -> Referrer:
+        namespace = self.name if resource == NAMESPACES else self.namespace
+        return Referrer(resource.kind, namespace, self.name, self.uid)
+
+
+class Annotated(Wire, frozen=True):
+    """An object of which only the metadata is read."""
+
+    reaches: ClassVar[tuple[str, ...]] = KINDS  # the kinds that its text can name
+
+    metadata: _Metadata
+
+    def report(self, resource: Resource, found: References) -> None:
+        by, texts = self.metadata.referrer(resource), self.metadata.notes()
+        for owner in self.metadata.owner_references:  # it would be deleted with its owner
+            found.keep(owner.uid, by)
+        self.refer(by, found, texts)
+        if texts:
+            found.mention(by, words_of(" ".join(texts).encode()), self.reaches)
+
+    def refer(self, by: Referrer, found: References, texts: list[str]) -> None:
+        """Reports the fields that name an object, and adds to `texts` whatever else may hold a name."""
+
+
+# Workloads
+
+
+class _Pod(Annotated, frozen=True):
+    spec: PodSpec
+
+    def refer(self, by: Referrer, found: References, texts: list[str]) -> None:
+        self.spec.report(by, found, texts)
+
+
+class _Template(Wire, frozen=True):
+    spec: PodSpec
+    metadata: _Metadata = _Metadata()
+
+    def refer(self, by: Referrer, found: References, texts: list[str]) -> None:
+        texts += self.metadata.notes()
+        self.spec.report(by, found, texts)
+
+
+class _DataSource(Wire, frozen=True):
+    kind: str = ""
+    name: str = ""
+    namespace: str = ""
+
+
+class _ClaimSpec(Wire, frozen=True):
+    data_source: _DataSource | None = None
+    data_source_ref: _DataSource | None = None
+
+    def refer(self, by: Referrer, found: References) -> None:
+        for source in (self.data_source, self.data_source_ref):
+            if source and source.kind in BY_KIND:
+                found.name(by, BY_KIND[source.kind], source.name, source.namespace)
+
+
+class _ClaimTemplate(Wire, frozen=True):
+    metadata: _Metadata = _Metadata()
+    spec: _ClaimSpec = _ClaimSpec()
+
+
+class _WorkloadSpec(Wire, frozen=True):
+    template: _Template | None = None
+    job_template: "_JobTemplate | None" = None
+    volume_claim_templates: tuple[_ClaimTemplate, ...] = ()
+
+    def refer(self, by: Referrer, found: References, texts: list[str]) -> None:
+        if self.template:
+            self.template.refer(by, found, texts)
+        if self.job_template:
+            texts += self.job_template.metadata.notes()
+            self.job_template.spec.refer(by, found, texts)
+        for claim in self.volume_claim_templates:  # with any ordinal, since it may be scaled up again
+            found.numbered_claims(by, f"{claim.metadata.name}-{by.name}")
+            claim.spec.refer(by, found)
+            texts += claim.metadata.notes()
+
+
+class _JobTemplate(Wire, frozen=True):
+    spec: _WorkloadSpec
+    metadata: _Metadata = _Metadata()
+
+
+class _Workload(Annotated, frozen=True):
+    spec: _WorkloadSpec
+
+    def refer(self, by: Referrer, found: References, texts: list[str]) -> None:
+        self.spec.refer(by, found, texts)
+
+
+class _PodTemplate(Annotated, frozen=True):
+    template: _Template
+
+    def refer(self, by: Referrer, found: References, texts: list[str]) -> None:
+        self.template.refer(by, found, texts)
+
+
+class _Revision(Annotated, frozen=True):
+    data: msgspec.Raw = NOTHING
+
+    def refer(self, by: Referrer, found: References, texts: list[str]) -> None:
+        """Kubernetes stores a pod's template here. Other controllers store what they like."""
+        match msgspec.json.decode(self.data or b"null"):
+            case {"spec": {"template": {"spec": {"containers": _}}, **more}} if not more:
+                msgspec.json.decode(self.data, type=_JobTemplate).spec.refer(by, found, texts)
+            case _:
+                found.mention(by, words_of(bytes(self.data)))
+
+
+# Access and traffic
+
+
+class _ServiceAccount(Annotated, frozen=True):
+    secrets: tuple[_DataSource, ...] = ()
+    image_pull_secrets: tuple[_DataSource, ...] = ()
+
+    def refer(self, by: Referrer, found: References, texts: list[str]) -> None:
+        for secret in (*self.secrets, *self.image_pull_secrets):
+            found.name(by, SECRETS, secret.name, secret.namespace)
+
+
+class _Grant(Wire, frozen=True):
+    resources: tuple[str, ...] = ()
+    resource_names: tuple[str, ...] = ()
+
+
+class _Role(Annotated, frozen=True):
+    rules: tuple[_Grant, ...] | None = None
+
+    def refer(self, by: Referrer, found: References, texts: list[str]) -> None:
+        for rule in self.rules or ():
+            for kind in KINDS:
+                for name in rule.resource_names if {kind, "*"} & set(rule.resources) else ():
+                    found.name(by, kind, name)
+
+
+class _Ingress(Annotated, frozen=True):
+    spec: msgspec.Raw = NOTHING
+
+    def refer(self, by: Referrer, found: References, texts: list[str]) -> None:
+        spec = bytes(self.spec)
+        # Some controllers take `namespace/name` here, or the namespace from an annotation.
+        secrets = b" ".join([*re.findall(rb'"secretName":"([^"]*)', spec), *map(str.encode, texts)])
+        found.mention(by, words_of(secrets), (SECRETS,))
+        found.mention(by, words_of(b" ".join(re.findall(rb'"resource":\{[^}]*', spec))))
+
+
+class _Parameterised(Annotated, frozen=True):
+    """An IngressClass, or an admission policy's binding. Either may take its settings from a ConfigMap."""
+
+    spec: msgspec.Raw = NOTHING
+
+    def refer(self, by: Referrer, found: References, texts: list[str]) -> None:
+        spec = bytes(self.spec)
+        names = re.findall(rb'"(?:parameters|paramRef)":\{[^}]*?"name":"([^"]*)', spec)
+        found.mention(by, set(names), (CONFIG_MAPS, SECRETS))
+        found.labels(by, conventions.selected_labels(spec))
+
+
+# Storage
+
+
+class _Volume(Annotated, frozen=True):
+    # A volume names its claim, in `claimRef` and elsewhere, and that is no use of the claim.
+    reaches: ClassVar[tuple[str, ...]] = (CONFIG_MAPS, SECRETS)
+
+    spec: dict[str, msgspec.Raw] = {}
+
+    def refer(self, by: Referrer, found: References, texts: list[str]) -> None:
+        sources = (bytes(value) for key, value in self.spec.items() if key != "claimRef")
+        found.mention(by, words_of(b" ".join(each for each in sources if each[:1] == b"{")), self.reaches)
+
+
+class _StorageClass(Annotated, frozen=True):
+    parameters: dict[str, str] = {}
+
+    def refer(self, by: Referrer, found: References, texts: list[str]) -> None:
+        for key, value in self.parameters.items():
+            if key.endswith("secret-name") and _PLACEHOLDER.search(value):  # such as ${pvc.name}-key
+                namespace = self.parameters.get(f"{key}space", ANYWHERE)
+                place = ANYWHERE if _PLACEHOLDER.search(namespace) else namespace
+                found.pattern(by, SECRETS, _PLACEHOLDER.sub("*", value), place)
+            else:
+                texts.append(value)
+
+
+class _AttachedVolume(Wire, frozen=True):
+    persistent_volume_name: str = ""
+    inline_volume_spec: msgspec.Raw = NOTHING
+
+
+class _AttachmentSpec(Wire, frozen=True):
+    source: _AttachedVolume
+
+
+class _Attachment(Annotated, frozen=True):
+    spec: _AttachmentSpec
+
+    def refer(self, by: Referrer, found: References, texts: list[str]) -> None:
+        if volume := self.spec.source.persistent_volume_name:
+            found.volume(by, volume)
+        found.mention(by, words_of(bytes(self.spec.source.inline_volume_spec)), (SECRETS,))
+
+
+class _Claim(Annotated, frozen=True):
+    spec: _ClaimSpec = _ClaimSpec()
+
+    def refer(self, by: Referrer, found: References, texts: list[str]) -> None:
+        self.spec.refer(by, found)
+
+
+# ConfigMaps and Secrets
+
+
+class _WrittenFields(Wire, frozen=True):
+    data: msgspec.Raw = msgspec.field(default=NOTHING, name="f:data")
+    binary_data: msgspec.Raw = msgspec.field(default=NOTHING, name="f:binaryData")
+
+
+class _Write(Wire, frozen=True):
+    time: Time | None = None
+    fields_v1: _WrittenFields = _WrittenFields()
+
+
+class _WrittenMetadata(_Metadata, frozen=True):
+    managed_fields: tuple[_Write, ...] = ()
+
+
+class _Secret(Annotated, frozen=True):
+    metadata: _WrittenMetadata
+
+    def refer(self, by: Referrer, found: References, texts: list[str]) -> None:
+        if by.uid not in found.searched:
+            return
+        if notes := self.metadata.annotations:
+            found.annotation_keys[by.uid] = tuple(notes)
+        for write in self.metadata.managed_fields:
+            if write.time and (write.fields_v1.data or write.fields_v1.binary_data):
+                found.written_at[by.uid] = max(write.time, found.written_at.get(by.uid, write.time))
+
+
+class _ConfigMap(_Secret, frozen=True):
+    data: dict[str, str] = {}
+
+    def refer(self, by: Referrer, found: References, texts: list[str]) -> None:
+        super().refer(by, found, texts)
+        texts += self.data.values()  # a program's configuration often names its Secrets
+
+
+# Custom resources
+
+
+def report_custom(fields: dict[str, msgspec.Raw], resource: Resource, found: References) -> None:
+    """Any word may be a name, keys included. The status may list objects of any namespace without using them."""
+    metadata = msgspec.json.decode(fields["metadata"], type=_Metadata)
+    Annotated(metadata).report(resource, found)
+    by = metadata.referrer(resource)
+    spec = b" ".join(raw for key, raw in fields.items() if key not in _NOT_THE_SPEC)
+    found.mention(by, words_of(spec))
+    found.mention(by, words_of(bytes(fields.get("status", NOTHING))), across=False)
+    conventions.report_custom(by, resource, spec, found)
+
+
+def report_odd_page(body: bytes, resource: Resource, found: References) -> None:
+    """For a page with an object that cannot be decoded: any word on it may be a name, in any namespace."""
+    found.mention(Referrer(resource.kind, ANYWHERE, "", ""), words_of(body))
+
+
+_NOT_THE_SPEC = {"apiVersion", "kind", "metadata", "status"}
+
+WORKLOADS: dict[str, type[Annotated]] = {
+    "pods": _Pod,
+    "deployments.apps": _Workload,
+    "replicasets.apps": _Workload,
+    "statefulsets.apps": _Workload,
+    "daemonsets.apps": _Workload,
+    "controllerrevisions.apps": _Revision,
+    "replicationcontrollers": _Workload,
+    "jobs.batch": _Workload,
+    "cronjobs.batch": _Workload,
+}
+# The built-in kinds that must be read. Of any other, the annotations are read if the service may list it.
+REQUIRED: dict[str, type[Annotated]] = WORKLOADS | {
+    "podtemplates": _PodTemplate,
+    "serviceaccounts": _ServiceAccount,
+    "roles.rbac.authorization.k8s.io": _Role,
+    "clusterroles.rbac.authorization.k8s.io": _Role,
+    "ingresses.networking.k8s.io": _Ingress,
+    "ingressclasses.networking.k8s.io": _Parameterised,
+    "validatingadmissionpolicybindings.admissionregistration.k8s.io": _Parameterised,
+    "mutatingadmissionpolicybindings.admissionregistration.k8s.io": _Parameterised,
+    "persistentvolumes": _Volume,
+    "storageclasses.storage.k8s.io": _StorageClass,
+    "volumeattachments.storage.k8s.io": _Attachment,
+    CLAIMS: _Claim,
+    CONFIG_MAPS: _ConfigMap,
+    "services": Annotated,
+    "namespaces": Annotated,
+    # On these four, an annotation names the Secret from which cert-manager takes the authority.
+    "mutatingwebhookconfigurations.admissionregistration.k8s.io": Annotated,
+    "validatingwebhookconfigurations.admissionregistration.k8s.io": Annotated,
+    "apiservices.apiregistration.k8s.io": Annotated,
+    "customresourcedefinitions.apiextensions.k8s.io": Annotated,
+}
+CUSTOM = dict[str, msgspec.Raw]
+
+
+def shape_of(resource: Resource) -> Any:
+    return _Secret if resource.name == SECRETS else REQUIRED.get(resource.name, Annotated)
+
+
+def is_metadata(shape: Any) -> bool:
+    return shape in (Annotated, _Secret)

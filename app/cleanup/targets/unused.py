@@ -1,0 +1,115 @@
+"""Objects with live lists of their referrers, for the rule `unused`."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import AsyncIterator
+from datetime import datetime
+
+from app.cache.records.base import Record
+from app.cleanup.items import Item
+from app.cleanup.limits import Survey
+from app.cleanup.references.conventions import SYSTEM_NAMESPACES
+from app.cleanup.references.index import SECRETS, References
+from app.cleanup.rules.unused import Unused, ViewWithReferences
+from app.cleanup.targets.base import Confirmed, ObjectCandidate, Result
+from app.cleanup.targets.objects import ObjectTarget
+from app.cleanup.targets.referrers import Search
+from app.cleanup.verdicts import Remove
+from app.common.tasks import in_slices
+from app.common.times import EARLIEST, after
+from app.kube.client import KubeClient
+from app.kube.errors import Conflict
+
+_SHARED_FOR = 1.0  # or as long as the lists took, so that a large cluster is not listed without end
+_TIME_TO_SEND = 1.0
+
+
+class UnusedTarget(ObjectTarget):
+    rule: Unused
+    view: ViewWithReferences
+
+    async def open(self) -> None:
+        await super().open()
+        stores = {name: self.view[name] for name in self.rule.targets()}
+        self.view = self.evidence = ViewWithReferences(stores, self.graph, self.dependencies.app_id)
+        self._searching = asyncio.Lock()
+        self._warnings: list[str] = []
+        self._next_search = EARLIEST  # for surveys
+        self._confirms_until = float("-inf")  # for deletions
+
+    async def candidates(self, survey: Survey) -> AsyncIterator[list[ObjectCandidate]]:
+        """A reaper wakes for every change of a candidate, and lists again only if it must."""
+        now = self.dependencies.clock.now()
+        if now >= self._next_search or await self._has_newcomers(now):
+            await self._search(self.dependencies.client)
+        self._confirms_until = float("-inf")  # only lists that begin after this survey confirm it
+        survey.look_again(self._next_search)
+        survey.warnings += self._warnings
+        for name in SYSTEM_NAMESPACES:
+            if name in self.rule.namespaces:
+                survey.warnings.append(f"Nothing in {name} is removed: it is used from outside any pod.")
+        async for some in super().candidates(survey):
+            yield some
+
+    async def read(self, item: Item, *, changed: bool = False) -> ObjectCandidate:
+        await self._confirm(self.dependencies.client)  # here it holds no request slot
+        return await super().read(item, changed=changed)
+
+    async def remove(self, candidate: ObjectCandidate, verdict: Remove, confirmed: Confirmed) -> Result:
+        clock = self.dependencies.clock
+
+        @contextlib.asynccontextmanager
+        async def with_recent_lists() -> AsyncIterator[KubeClient]:
+            async with confirmed() as client:
+                await self._confirm(client.paced())  # the wait for the slot may have been long
+                deadline = self._confirms_until + _TIME_TO_SEND
+
+                def require_recent() -> None:
+                    if clock.monotonic() > deadline:
+                        raise Conflict(409, "the lists of its referrers have grown old")
+
+                if not self.observer.would_remove(candidate):
+                    raise Conflict(409, "it must be judged again")
+                yield client.fenced(require_recent)
+
+        return await super().remove(candidate, verdict, with_recent_lists)
+
+    async def _confirm(self, client: KubeClient) -> None:
+        """List again if the lists have grown old. Removals that ask together share the result."""
+        clock = self.dependencies.clock
+        if clock.monotonic() < self._confirms_until:
+            return
+        async with self._searching:
+            if (began := clock.monotonic()) >= self._confirms_until:
+                await self._search(client)
+                ended = clock.monotonic()
+                self._confirms_until = ended + max(_SHARED_FOR, ended - began)
+
+    async def _search(self, client: KubeClient) -> None:
+        found, began, now = References(), time.monotonic(), self.dependencies.clock.now()
+        self._next_search = EARLIEST  # if this search fails, the last one must not hide that
+        async for kind, records in self._selected():
+            for record in records:
+                found.look_for(kind, record)
+        search = Search(self.dependencies, client, found, SECRETS in self.removable)
+        try:
+            if found.searched:
+                await search.run(self.rule.ignore_kinds)
+        finally:
+            self.observer.listing_time.spend(began, time.monotonic())
+        self.view.references, self._warnings = found, search.warnings
+        self._next_search = after(now, self.observer.period or self.rule.default_every)
+
+    async def _has_newcomers(self, now: datetime) -> bool:
+        """Whether the last search left out an object that is old enough to go."""
+        searched, born_by = self.view.references.searched, after(now, -self.rule.min_age)
+        async for _, records in self._selected():
+            if any(each.uid not in searched and each.created_at <= born_by for each in records):
+                return True
+        return False
+
+    async def _selected(self) -> AsyncIterator[tuple[str, list[Record]]]:
+        for kind, store in self.removable.items():
+            async for records in in_slices(self.in_scope(store)):
+                yield kind, [each for each in records if self.selects(each)]

@@ -1,0 +1,90 @@
+"""The live lists of referrers: when they are made, and what follows when one fails."""
+
+from app.sandbox import manifests
+from app.sandbox.manifests import config_map
+from tests.support.cleanups import apply, ended, items, names, outcomes, preview, reaper_config, reaper_where
+from tests.support.proxy import status_body
+from tests.support.unused import found_by, mounting, unused_rule
+
+POD_LISTS = {"method": "GET", "path": "^/api/v1/pods$", "watch": False, "query": {"limit": "40"}}
+
+
+async def test_a_reference_that_appears_after_the_preview_saves_the_object(cluster, proxy, serve):
+    await cluster.create_all(config_map(name) for name in ("near", "far", *(f"stray-{n}" for n in range(40))))
+    api = await serve(kubeconfig=proxy.kubeconfig)
+    previewed = await preview(api, unused_rule(cluster, kinds=["cm"]))
+    assert previewed["counts"] == {"wouldDelete": 42}
+    proxy.silence_watches(path="/(deployments|replicasets)$")
+    await cluster.create(
+        manifests.deployment("late", 0, spec=mounting("near"), workload_spec={"paused": True})
+    )
+    notes = {"source": f"{cluster.namespace}/far"}
+    await cluster.create(config_map("private", namespace=await cluster.add_namespace(), annotations=notes))
+    lists_before = len(proxy.seen(**POD_LISTS))
+
+    applied = await apply(api, previewed)
+
+    assert await names(cluster, "ConfigMap") - {"kube-root-ca.crt"} == {"near", "far"}
+    told = await items(api, applied)
+    assert told["near"]["message"] == "It no longer matches: the Deployment late refers to it."
+    assert told["far"]["message"] == "It no longer matches: something refers to it."
+    assert len(proxy.seen(**POD_LISTS)) - lists_before < 10, "the deletions share their lists"
+
+
+async def test_lists_that_have_grown_old_confirm_no_deletion(cluster, proxy, serve, clock):
+    await cluster.create_all(config_map(name) for name in "ab")
+    api = await serve(kubeconfig=proxy.kubeconfig, clock=clock, max_in_flight=2)  # one delete at a time
+    first = proxy.hold(method="DELETE", path="/configmaps/a$")
+    rule = unused_rule(cluster, kinds=["cm"])
+    cleanup = await api.post("/v1/cleanups", json={"rule": rule, "dryRun": False})
+    await first.reached()
+
+    await cluster.create(manifests.pod("late", spec=mounting("b")))
+    clock.skip(20)
+    first.release()
+
+    assert await outcomes(api, await ended(api, cleanup)) == {"a": "deleted", "b": "kept"}
+
+
+async def test_a_kind_that_cannot_be_read_halts_it_until_it_is_waived(cluster, proxy, serve, clock):
+    group = f"{cluster.id}.example.com"
+    await cluster.run(manifests.crd(group, "Widget"))
+    stray = await cluster.create(config_map("stray"))
+    failing = proxy.answer(500, status_body(500, "cannot convert other/private"), path="/widgets$")
+    rule = unused_rule(cluster, kinds=["cm"], warnBefore=0)
+    api = await serve(kubeconfig=proxy.kubeconfig, config=reaper_config(rule), clock=clock)
+
+    reaper = await reaper_where(api, lambda each: "widgets" in (each["haltReason"] or ""))
+    assert f"widgets.{group} (the API server answered 500)" in reaper["haltReason"]
+    assert "private" not in reaper["haltReason"]
+    assert await cluster.exists(stray)
+
+    failing.remove()
+    refused = proxy.answer(403, path="/widgets$")
+    await reaper_where(api, lambda each: clock.skip(5) or "403" in each["haltReason"])
+    for waiver in (f"widgets.{group}", group):
+        assert await found_by(api, rule | {"ignoreKinds": [waiver]}) == {"stray"}
+    mistyped = await preview(api, rule | {"ignoreKinds": [group, "wigdets"]})
+    assert any("has no effect" in each and "wigdets" in each for each in mistyped["warnings"])
+    assert await cluster.exists(stray)
+
+    refused.remove()
+    await reaper_where(api, lambda each: clock.skip(5) or each["totals"]["deleted"] == 1)
+
+
+async def test_a_reaper_lists_once_a_period_and_watches_no_referrer(cluster, proxy, serve, clock):
+    used, _ = await cluster.create_all([config_map("used"), config_map("stray")])
+    job = await cluster.create(manifests.job("j", spec=mounting("used"), workload_spec={"suspend": True}))
+    config = reaper_config(unused_rule(cluster, kinds=["cm"]), armed=False, every="5m")
+    api = await serve(kubeconfig=proxy.kubeconfig, config=config, clock=clock)
+    before = await reaper_where(api, lambda each: each["counts"] == {"wouldDelete": 1})
+    lists = len(proxy.seen(**POD_LISTS))
+
+    await cluster.delete(job)
+    await cluster.patch(used, {"metadata": {"labels": {"touched": "yes"}}})
+    await reaper_where(api, lambda each: clock.skip(1) or each["lastPassAt"] != before["lastPassAt"])
+    assert len(proxy.seen(**POD_LISTS)) == lists
+    assert len(proxy.watches(path="/pods$")) == 1 and not proxy.watches(path="/cronjobs$")
+
+    clock.skip(300)
+    await reaper_where(api, lambda each: each["counts"] == {"wouldDelete": 2})
