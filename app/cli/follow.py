@@ -5,10 +5,9 @@ import uuid
 from collections.abc import Callable
 from contextlib import aclosing
 
-from app.cli.client import Client, operation_path
+from app.cli.client import Client, operation_path, reference
 from app.cli.errors import CommandError, Json, Unavailable
 from app.cli.output import Output
-from app.cli.progress import progress_view
 
 _FINAL_STATES = {"succeeded", "failed", "cancelled"}
 # Long enough for the service's own pod to be evicted, scheduled elsewhere and started.
@@ -20,8 +19,19 @@ def has_ended(operation: Json) -> bool:
     return operation["state"] in _FINAL_STATES
 
 
+def require_service_unless(wait: bool, client: Client) -> None:
+    if client.local and not wait:
+        raise CommandError("--no-wait needs the service: in local mode the work ends with the command.")
+
+
+def how_to_follow(client: Client, operation: Json) -> str:
+    return f"Follow it: {client.command} status {reference(operation)} --follow"
+
+
 async def start(client: Client, output: Output, path: str, body: Json | None, key: str | None = None) -> Json:
     key = key or str(uuid.uuid4())
+    if client.local:
+        return await client.post(path, body, key=key)
     advice = f"The request may have arrived. To repeat it safely, add --idempotency-key {key}"
     try:
         return await client.post(path, body, key=key)
@@ -34,10 +44,12 @@ async def start(client: Client, output: Output, path: str, body: Json | None, ke
 
 async def follow(client: Client, output: Output, operation: Json) -> Json:
     """As `watch`, and tells a person who stops watching that the work has not stopped."""
+    if client.local:
+        return await watch(client, output, operation)
     advice = (
         f"{operation['id']} goes on in the service.\n"
-        f"  Follow it: caretaker status {operation['id']} --follow\n"
-        f"  Cancel it: caretaker cancel {operation['id']}"
+        f"  {how_to_follow(client, operation)}\n"
+        f"  Cancel it: {client.command} cancel {reference(operation)}"
     )
     try:
         return await watch(client, output, operation)
@@ -52,11 +64,13 @@ async def follow(client: Client, output: Output, operation: Json) -> Json:
 
 async def watch(client: Client, output: Output, operation: Json) -> Json:
     """Shows the operation's progress, and returns its final state."""
+    from app.cli.progress import progress_view  # late, so that --help is quick
+
     with progress_view(output) as show:
         show(operation)
         if has_ended(operation):
             return operation
-        return await _until_ended(client, output, operation["id"], show)
+        return await _until_ended(client, output, reference(operation), show)
 
 
 async def _until_ended(client: Client, output: Output, id: str, show: Callable[[Json], None]) -> Json:

@@ -5,7 +5,9 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 import typer
-from typer.core import TyperCommand, TyperOption
+from typer.core import TyperCommand, TyperGroup, TyperOption
+
+from app.cli.cluster.flags import VALUED_FLAGS
 
 # What Go's strconv.ParseBool takes.
 _TRUE = {"1", "t", "T", "true", "True", "TRUE"}
@@ -20,6 +22,19 @@ class KubectlStyleCommand(TyperCommand):
         switches = [name for option in options if option.secondary_opts for name in option.opts]
         valued = [name for option in options if not option.is_flag for name in option.opts]
         return super().parse_args(ctx, _respell(args, switches, valued))
+
+
+class KubectlStyleGroup(TyperGroup):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        return super().parse_args(ctx, command_first(args))
+
+
+def command_first(args: list[str]) -> list[str]:
+    """The flags that choose the cluster may stand before the command's name, as in an alias."""
+    at = 0
+    while at < len(args) and (name := args[at].partition("=")[0]) in (*VALUED_FLAGS, "--url", "--local"):
+        at += 1 if name == "--local" or "=" in args[at] else 2
+    return [*args[at : at + 1], *args[:at], *args[at + 1 :]]
 
 
 def _respell(args: Sequence[str], switches: Collection[str], valued: Collection[str]) -> list[str]:

@@ -1,15 +1,29 @@
 """The entry point of the `caretaker` command."""
 
+import sys
 from typing import Annotated
 
 import typer
 
 from app import __version__
-from app.cli.commands import apps, blockers, cleanup, demo, drain, nodes, operations, service
-from app.cli.kubectl_flags import KubectlStyleCommand
+from app.cli.commands import (
+    apps,
+    blockers,
+    cleanup,
+    completion,
+    demo,
+    drain,
+    get,
+    maintain,
+    nodes,
+    operations,
+    service,
+)
+from app.cli.kubectl_flags import KubectlStyleCommand, KubectlStyleGroup
 from app.common.clock import Clock
 
 cli = typer.Typer(
+    cls=KubectlStyleGroup,
     no_args_is_help=True,
     add_completion=False,
     rich_markup_mode=None,
@@ -21,14 +35,20 @@ for command in (
     service.serve,
     demo.demo,
     drain.drain,
+    maintain.maintain,
     blockers.blockers,
     cleanup.cleanup,
     apps.apps,
     nodes.cordon,
     nodes.uncordon,
+    get.get,
     operations.status,
     operations.cancel,
+    operations.pause,
+    operations.resume,
+    operations.release,
     service.check_config,
+    completion.completion,
 ):
     cli.command(cls=KubectlStyleCommand)(command)
 
@@ -48,5 +68,8 @@ def _root(
     """Takes things out of a Kubernetes cluster safely."""
 
 
-def main() -> None:
-    cli(prog_name="caretaker")
+def main(program: str = "caretaker") -> None:
+    if sys.argv[1:2] == ["__complete"]:
+        completion.complete(typer.main.get_command(cli), sys.argv[2:], program)
+    else:
+        cli(prog_name=program)

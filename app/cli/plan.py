@@ -1,10 +1,12 @@
 """A drain's forecast, as text for people."""
 
-from app.cli.errors import Json, in_flags
-from app.cli.output import Output, plural
-from app.cli.reports import show_warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 
-_MOST_NAMED = 5  # the table has them all
+from app.cli.errors import CommandError, Json, in_flags
+from app.cli.output import Output, plural
+from app.cli.reports import show_minor_warnings, show_serious_warnings, some
+
 _VERDICTS = {
     "ready": "every eviction will be accepted now",
     "paced": "it will finish, at the speed that budgets and replacements allow",
@@ -24,6 +26,17 @@ def flag_advice(blockers: list[Json]) -> str | None:
     return f"To allow these pods, add {' '.join(flags)}" if flags else None
 
 
+@contextmanager
+def advising_flags() -> Iterator[None]:
+    """Adds to a refusal the flags that would allow its pods."""
+    try:
+        yield
+    except CommandError as error:
+        if advice := flag_advice(error.problem.get("blockers") or []):
+            raise CommandError(f"{error}\n{advice}", problem=error.problem) from error
+        raise
+
+
 def show_plan(output: Output, plan: Json) -> None:
     held: dict[str, list[str]] = {}
     for blocker in plan["blockers"]:
@@ -33,12 +46,32 @@ def show_plan(output: Output, plan: Json) -> None:
         reasons = dict.fromkeys([*pod["reasons"], *held.get(pod["pod"], [])])
         return pod["node"], pod["pod"], pod["action"], ", ".join(reasons)
 
-    output.table(("NODE", "POD", "ACTION", "REASONS"), map(row, plan["pods"]))
-    show_warnings(output, plan)
-    for group in _alike(plan["blockers"]):
+    # The warnings have one line for all the pods of DaemonSets.
+    pods = [pod for pod in plan["pods"] if (pod["action"], pod["reasons"]) != ("skip", ["DaemonSet"])]
+    if pods:
+        output.table(("NODE", "POD", "ACTION", "REASONS"), map(row, pods))
+    _conclude(output, plan, plan["blockers"])
+
+
+def show_maintenance_plan(output: Output, plan: Json) -> None:
+    nodes = plan["nodes"]
+    rows = (
+        (place, node["name"], node["group"] or "-", node["verdict"]) for place, node in enumerate(nodes, 1)
+    )
+    output.table(("ORDER", "NODE", "GROUP", "VERDICT"), rows)
+    output.say(f"At most {plural(plan['maxUnavailable'], 'node')} will be out at once.")
+    if plan["waitingFor"]:
+        output.say(f"It would wait first: {plan['waitingFor']}")
+    _conclude(output, plan, [blocker for node in nodes for blocker in node["blockers"]])
+
+
+def _conclude(output: Output, plan: Json, blockers: list[Json]) -> None:
+    show_minor_warnings(output, plan)
+    for group in _alike(blockers):
         _show_group(output, group)
     output.say()
-    if advice := flag_advice(plan["blockers"]):
+    show_serious_warnings(output, plan)
+    if advice := flag_advice(blockers):
         output.say(advice)
     output.say(f"Verdict: {plan['verdict']} ({_VERDICTS[plan['verdict']]}). Nothing was changed.", "bold")
 
@@ -61,9 +94,3 @@ def _show_group(output: Output, group: list[Json]) -> None:
     if objects := [name for each in group for name in each["objects"]]:
         output.say(f"  Look at {some(objects)}")
     output.say(f"  {in_flags(first['message'])}")
-
-
-def some(names: list[str]) -> str:
-    names = list(dict.fromkeys(names))
-    more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
-    return ", ".join(names[:_MOST_NAMED]) + more

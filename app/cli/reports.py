@@ -1,28 +1,75 @@
 """The API's answers, as text for people."""
 
+import re
+from datetime import datetime
+
 import typer
 
 from app.cli.errors import Json, describe_blocker, describe_problem, in_flags
-from app.cli.output import Output, plural
-from app.cli.progress import describe_node_progress, tally
+from app.cli.output import Output, plural, span
+
+_MOST_NAMED = 5
+_DAEMON_POD = re.compile(r"(\S+) stays, because a DaemonSet runs it\.")
+# Warnings about a loss, or about something that a person must put back. The gravest is last.
+_SERIOUS = (
+    "is not confirmed stopped",
+    "deleted to meet the deadline",
+    "loses its emptyDir data",
+    "will not be recreated",
+    "would lose all its replicas",
+    "Caretaker was refused",
+)
 
 
-def show_items(output: Output, cleanup: Json, items: list[Json]) -> None:
+def some(names: list[str]) -> str:
+    names = list(dict.fromkeys(names))
+    more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
+    return ", ".join(names[:_MOST_NAMED]) + more
+
+
+def tally(progress: Json) -> str:
+    return f"{progress['done']}/{progress['total']}" if progress["total"] else ""
+
+
+def describe_progress(operation: Json) -> str:
+    return f"{operation['id']} {operation['state']} {tally(operation['progress'])}".rstrip()
+
+
+def describe_node_progress(node: Json) -> str:
+    """A drain's node has a count of pods, and a maintenance's a message."""
+    line = f"node/{node['name']} {node['state']}"
+    if "progress" in node:
+        return f"{line} {tally(node['progress'])}".rstrip()
+    return f"{line}: {in_flags(node['message'])}" if node.get("message") else line
+
+
+def show_items(output: Output, cleanup: Json, items: list[Json], now: datetime) -> None:
     if items:
         keys = ("kind", "namespace", "name", "outcome", "reason", "message")
-        output.table(
-            [key.upper() for key in keys], ([item.get(key) or "-" for key in keys] for item in items)
-        )
-    output.say(_counts(cleanup))
+        rows = (_with_due_time(item, now) for item in items)
+        output.table([key.upper() for key in keys], ([row.get(key) or "-" for key in keys] for row in rows))
+    if items or any(cleanup["counts"].values()) or cleanup["remaining"]:
+        output.say(_counts(cleanup))
+
+
+def _with_due_time(item: Json, now: datetime) -> Json:
+    if item.get("outcome") != "pending" or not item.get("dueAt"):
+        return item
+    due = datetime.fromisoformat(item["dueAt"])
+    why = item["message"].removeprefix("It is not due yet.")
+    outcome = f"due in {span(now, due)}" if due > now else "due now"
+    return item | {"outcome": outcome, "reason": None, "message": f"At {due:%Y-%m-%d %H:%M:%S %Z}. {why}"}
 
 
 def show_operation(output: Output, operation: Json) -> None:
-    output.say(f"{operation['id']} {operation['state']} {tally(operation['progress'])}", "bold")
+    output.say(describe_progress(operation), "bold")
     output.say(f"Requested by {operation['requestedBy']} at {operation['createdAt']}")
     if operation["finishedAt"]:
         output.say(f"Ended at {operation['finishedAt']}")
     for node in operation.get("nodes", []):
         output.say(describe_node_progress(node))
+    if why := operation.get("waitingFor"):
+        output.say(f"Waiting: {why}")
     if "counts" in operation:
         output.say(_counts(operation))
     show_warnings(output, operation)
@@ -51,10 +98,30 @@ def show_service(output: Output, status: Json) -> None:
 
 
 def show_warnings(output: Output, document: Json) -> None:
-    for warning in document.get("warnings", []):
-        output.warn(in_flags(warning))
+    show_minor_warnings(output, document)
+    show_serious_warnings(output, document)
+
+
+def show_minor_warnings(output: Output, document: Json) -> None:
+    warnings = [warning for warning in document.get("warnings", []) if not _gravity(warning)]
+    if pods := [found[1] for warning in warnings if (found := _DAEMON_POD.fullmatch(warning))]:
+        output.say(
+            f"{plural(len(pods), 'DaemonSet pod')} {'stays' if len(pods) == 1 else 'stay'}: {some(pods)}"
+        )
+    for warning in warnings:
+        if not _DAEMON_POD.fullmatch(warning):
+            output.warn(in_flags(warning))
     if omitted := document.get("warningsOmitted"):
         output.warn(f"{plural(omitted, 'more warning')} did not fit in the record.")
+
+
+def show_serious_warnings(output: Output, document: Json) -> None:
+    for warning in sorted(filter(_gravity, document.get("warnings", [])), key=_gravity):
+        output.say(f"warning: {in_flags(warning)}", "bold red")
+
+
+def _gravity(warning: str) -> int:
+    return max((rank for rank, words in enumerate(_SERIOUS, 1) if words in warning), default=0)
 
 
 def note_replay(output: Output, answer: Json, key: str | None) -> Json:

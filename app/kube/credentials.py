@@ -30,6 +30,7 @@ log = structlog.get_logger()
 REREAD_AFTER = 60.0  # token files and client certificates rotate without notice
 RETRY_AFTER = 1.0
 PLUGIN_TIMEOUT = 30.0
+BROWSER_LOGIN_TIMEOUT = 300.0
 
 
 @dataclass(frozen=True)
@@ -54,10 +55,21 @@ class _Identity:
     lifetime: float = REREAD_AFTER
 
 
+@dataclass(frozen=True)
+class Person:
+    """Someone at a terminal, with what they gave for kubectl's --context, --as and --as-group."""
+
+    context: str | None = None
+    as_user: str | None = None
+    as_groups: Sequence[str] = ()
+
+
 class Credentials:
     """They are read again when they expire or are refused, but never lead to another cluster."""
 
-    def __init__(self, files: list[Path], strict_tls: bool, clock: Clock) -> None:
+    def __init__(
+        self, files: list[Path], strict_tls: bool, clock: Clock, person: Person | None = None
+    ) -> None:
         self.source = os.pathsep.join(map(str, files)) or "the pod's service account"
         self.server = ""
         self.proxy: str | None = None
@@ -66,7 +78,8 @@ class Credentials:
         self._clock = clock
         self._reloading: asyncio.Task[str | None] | None = None
         self._loaded_at = self._reload_at = -math.inf
-        self._context: str | None = None
+        self._person = person
+        self.context = person.context if person else None
         self._oidc: OidcLogin | None = None
         self._tls_material: object = None
         self._login: Login
@@ -75,9 +88,19 @@ class Credentials:
     async def find(
         cls, path: Path | None, strict_tls: bool = True, clock: Clock | None = None
     ) -> "Credentials":
-        credentials = cls(_kubeconfig_files(path), strict_tls, clock or Clock())
+        credentials = cls(kubeconfig_files(path), strict_tls, clock or Clock())
         if why := await credentials._reload():
             raise StartupError(f"{why}. Check KUBECONFIG, or CARETAKER_KUBECONFIG if it is set.")
+        return credentials
+
+    @classmethod
+    async def of_person(cls, path: Path | None, person: Person) -> "Credentials":
+        """As lenient about certificates as kubectl is."""
+        credentials = cls(kubeconfig_files(path), False, Clock(), person)
+        if person.context and not credentials._files:
+            raise StartupError(f"there is no kubeconfig, and so no context named {person.context!r}")
+        if why := await credentials._reload():
+            raise StartupError(why)
         return credentials
 
     def current(self) -> Login:
@@ -108,13 +131,13 @@ class Credentials:
 
     async def _reload(self) -> str | None:
         """Return why it failed, if it did."""
-        lifetime = RETRY_AFTER
+        lifetime, patience = RETRY_AFTER, BROWSER_LOGIN_TIMEOUT if self._person else PLUGIN_TIMEOUT
         try:
-            async with self._clock.timeout(PLUGIN_TIMEOUT):
+            async with self._clock.timeout(patience):
                 lifetime = max(RETRY_AFTER, await self._load())
         except (ValueError, OSError, RecursionError) as error:
             late = isinstance(error, TimeoutError)
-            cause = f"the login gave no answer in {PLUGIN_TIMEOUT:g}s" if late else str(error).rstrip(".")
+            cause = f"the login gave no answer in {patience:g}s" if late else str(error).rstrip(".")
             why = f"cannot load credentials from {self.source}: {cause}"
             if self.server:
                 log.warning("keeping the credentials in use", why=why)
@@ -126,9 +149,7 @@ class Credentials:
 
     async def _load(self) -> float:
         # The context is pinned: `kubectl config use-context` must not move us to another cluster.
-        choice = (
-            kubeconfig.choose(self._files, self._context) if self._files else kubeconfig.service_account()
-        )
+        choice = kubeconfig.choose(self._files, self.context) if self._files else kubeconfig.service_account()
         cluster, proxy = choice.cluster, proxy_for(choice.cluster)
         if self.server and (cluster.server, proxy) != (self.server, self.proxy):
             raise ValueError(f"it now has another server or proxy than {self.server}; restart to follow it")
@@ -137,6 +158,8 @@ class Credentials:
         encrypted = cluster.server.startswith("https:")
         identity = await self._identify(choice.user, cluster, authority) if encrypted else _Identity()
         user = choice.user
+        if self._person and self._person.as_user:
+            user = User(as_user=self._person.as_user, as_groups=list(self._person.as_groups))
         headers = impersonation(user.as_user, user.as_uid, user.as_groups, user.as_user_extra)
         if identity.authorization:
             headers.append(("Authorization", identity.authorization))
@@ -154,7 +177,7 @@ class Credentials:
         else:
             tls = _tls_context(cluster, authority, identity.certificate, self._strict_tls)
         self._login, self._tls_material = Login(headers, tls), material
-        self.server, self.proxy, self._context = cluster.server, proxy, choice.context
+        self.server, self.proxy, self.context = cluster.server, proxy, choice.context
         return identity.lifetime
 
     async def _identify(self, user: User, cluster: Cluster, authority: bytes) -> _Identity:
@@ -182,7 +205,7 @@ class Credentials:
         return identity
 
 
-def _kubeconfig_files(path: Path | None) -> list[Path]:
+def kubeconfig_files(path: Path | None) -> list[Path]:
     """With no file, the pod's service account is used."""
     named = str(path or os.environ.get("KUBECONFIG", ""))
     files = [Path(name).expanduser() for name in named.split(os.pathsep) if name]

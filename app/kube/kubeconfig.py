@@ -129,6 +129,10 @@ def choose(paths: Sequence[Path], context: str | None = None) -> Choice:
     return Choice(context, cluster, user)
 
 
+def context_names(paths: Sequence[Path]) -> list[str]:
+    return [named.get("name", "") for path in paths if path.exists() for named in _read(path).contexts]
+
+
 class _Loader(yaml.SafeLoader):
     """To kubectl, a date is text."""
 

@@ -11,12 +11,16 @@ from yarl import URL
 
 from app import __version__
 from app.kube.credentials import Credentials, Login
-from app.kube.errors import Unreachable, WriteRefused, rejection
+from app.kube.errors import Rejected, Unreachable, WriteRefused, rejection
 
 FIELD_MANAGER = "caretaker"  # the API server takes it from the user agent
 _USER_AGENT = f"{FIELD_MANAGER}/{__version__}"
 _TLS_CONTEXT = re.compile(r" ssl:(<[^>]*>|\w+)")  # aiohttp puts a Python object in its messages
-_SOCKS_ERRORS = (
+_QUICK_CLOSE = aiohttp.ClientWSTimeout(ws_close=1)
+_CONNECTION_ERRORS = (
+    aiohttp.ClientError,
+    OSError,
+    EOFError,
     aiohttp_socks.ProxyError,
     aiohttp_socks.ProxyConnectionError,
     aiohttp_socks.ProxyTimeoutError,
@@ -86,11 +90,27 @@ class Transport:
                 yield response
         except TimeoutError:
             raise
-        except (aiohttp.ClientError, OSError, EOFError, *_SOCKS_ERRORS) as error:
+        except _CONNECTION_ERRORS as error:
             if isinstance(error.__cause__, WriteRefused):  # aiohttp wraps what a body raises
                 raise error.__cause__ from None
-            why = _TLS_CONTEXT.sub("", str(error)) or type(error).__name__
-            raise Unreachable(f"the connection to the API server failed: {why}") from error
+            raise _unreachable(error) from error
+
+    async def websocket(self, target: str, protocol: str) -> aiohttp.ClientWebSocketResponse:
+        """The caller closes it. A refusal has its status, but aiohttp drops the explanation."""
+        url = URL(self._credentials.server + target, encoded=True)
+        renewed = False
+        while True:
+            login = self._credentials.current()
+            try:
+                return await self._session.ws_connect(
+                    url, protocols=[protocol], headers=login.headers, ssl=login.tls, timeout=_QUICK_CLOSE
+                )
+            except aiohttp.WSServerHandshakeError as error:
+                if error.status != 401 or renewed or not await self._credentials.renew(login):
+                    raise Rejected(error.status, "the connection was not upgraded") from error
+                renewed = True
+            except _CONNECTION_ERRORS as error:
+                raise _unreachable(error) from error
 
     async def _send(
         self,
@@ -111,6 +131,11 @@ class Transport:
             allow_redirects=False,
             ssl=login.tls,
         )
+
+
+def _unreachable(error: Exception) -> Unreachable:
+    why = _TLS_CONTEXT.sub("", str(error)) or type(error).__name__
+    return Unreachable(f"the connection to the API server failed: {why}")
 
 
 def _connector(socks_proxy: str | None) -> aiohttp.BaseConnector:

@@ -106,7 +106,18 @@ def test_only_apply_turns_the_dry_run_off(scripted, flag, dry_run):
         ("drain a --force=maybe", 2, "neither true nor false"),
         ("drain a --dry-run=later", 2, "not none, client or server"),
         ("drain a --dry-run=", 2, "not none, client or server"),
-        ("drain a --context prod", 2, "--context"),
+        ("drain a --context prod --url http://127.0.0.1:1", 2, "a kubeconfig chooses the service"),
+        ("drain a --context=", 2, "is empty"),
+        ("drain a --as-group admins", 2, "needs --as"),
+        ("drain a --as-service-account upgrader", 2, "not NAMESPACE/NAME"),
+        ("cordon -l ''", 1, "would select every node"),
+        ("cleanup finishedPods -A -n ci", 2, "may only exclude"),
+        ("pause old-pods", 2, "not reaper/NAME"),
+        ("release drain-abc a", 2, "not a maintenance's id"),
+        ("maintain a --window Saturday", 2, "Sat 23:00-05:00 Europe/Berlin"),
+        ("maintain a --window 'Sa 23:00-05:00'", 2, "'Sa' is not a day"),
+        ("get drians", 2, "did you mean drains"),
+        ("get reapers --node a", 2, "--node does not go with reapers"),
         ("drain a --idempotency-key é", 2, "ASCII"),
         ("cordon a ../drains", 2, "is not a node's name"),
         ("cleanup", 2, "exactly one"),
@@ -154,7 +165,8 @@ def test_version_is_the_packages(scripted):
     assert scripted.run("--version").stdout == f"caretaker {__version__}\n"
 
 
-def test_client_commands_do_not_import_the_service():
+def test_help_waits_for_no_slow_import():
     code = "import sys, app.cli.main; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], cwd=Path(__file__).parents[2], text=True)
-    assert not {"app.main", "app.sandbox", "fastapi", "kubernetes_asyncio", "pydantic"} & set(modules.split())
+    slow = {"app.main", "app.sandbox", "fastapi", "pydantic", "aiohttp", "httpx", "rich", "yaml"}
+    assert not slow & set(modules.split())

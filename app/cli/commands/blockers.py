@@ -9,7 +9,7 @@ from app.cli.client import Client, Query
 from app.cli.errors import Json, in_flags
 from app.cli.options import Remote, calls_service
 from app.cli.output import Output, plural
-from app.cli.plan import some
+from app.cli.reports import some
 
 
 @calls_service

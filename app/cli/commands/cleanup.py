@@ -8,7 +8,6 @@ from typer import Argument, Option
 
 from app.cli import reports
 from app.cli.client import Client, operation_path
-from app.cli.commands.cleanup_rule import rule_from_file, rule_from_flags
 from app.cli.errors import Json
 from app.cli.follow import follow, start
 from app.cli.options import IdempotencyKey, Remote, calls_service
@@ -22,6 +21,9 @@ def cleanup(
     namespaces: Annotated[
         list[str] | None, Option("--namespace", "-n", help="A name or a glob. Repeat it, or use commas.")
     ] = None,
+    all_namespaces: Annotated[
+        bool, Option("--all-namespaces", "-A", help="Every namespace but kube-* and Caretaker's own.")
+    ] = False,
     selector: Annotated[
         str | None, Option("--selector", "-l", help="Only objects with these labels.")
     ] = None,
@@ -42,8 +44,16 @@ def cleanup(
     idempotency_key: IdempotencyKey = None,
 ) -> None:
     """Preview what a rule would delete, then apply it."""
+    from app.cli.commands.cleanup_rule import rule_from_file, rule_from_flags  # late: YAML is slow to load
+
     if sum(source is not None for source in (type, file, reaper, apply_preview)) != 1:
         raise typer.BadParameter("give exactly one of TYPE, --filename, --reaper and --apply-preview")
+    if all_namespaces:
+        if any(not name.strip().startswith("!") for value in namespaces or () for name in value.split(",")):
+            raise typer.BadParameter(
+                "beside --all-namespaces, --namespace may only exclude, as in -n '!prod'"
+            )
+        namespaces = ["*", *(namespaces or ())]
     if type is None and (namespaces or settings or selector is not None or older_than is not None):
         raise typer.BadParameter("--namespace, --selector, --older-than and --set go only with TYPE")
     if apply_preview is not None and not apply_preview.startswith("cleanup-"):
@@ -59,9 +69,24 @@ def cleanup(
         request = {"reaper": reaper} if file is None else {"rule": rule_from_file(file)}
     # Applying a preview overrides maxDeletions, which only a person who has read it may do.
     # So --apply is one real run, not a preview applied unseen.
-    result = remote.run(_run, "/v1/cleanups", {**request, "dryRun": not apply}, idempotency_key)
-    if not apply and _wants_to_apply(remote.output, result):
-        remote.run(_run, f"{operation_path(result['id'])}/apply", None, None)
+    if apply:
+        remote.run(_run, "/v1/cleanups", {**request, "dryRun": False}, idempotency_key)
+    else:
+        remote.run(_preview, {**request, "dryRun": True}, idempotency_key)
+
+
+async def _preview(client: Client, output: Output, request: Json, key: str | None) -> None:
+    preview = await _run(client, output, "/v1/cleanups", request, key)
+    count = preview["counts"].get("wouldDelete", 0)
+    if not count:
+        output.say("Nothing to delete yet." if preview["counts"].get("pending") else "Nothing to delete.")
+    elif output.can_ask and await output.confirm(f"Delete {plural(count, 'object')}?"):
+        await _run(client, output, f"{operation_path(preview['id'])}/apply", None, None)
+    elif client.local:
+        output.say("Nothing was deleted. To delete what matches, add --apply")
+    else:
+        again = f"{client.command} cleanup --apply-preview {preview['id']}"
+        output.say(f"Nothing was deleted. To apply this preview: {again}")
 
 
 async def _run(client: Client, output: Output, path: str, body: Json | None, key: str | None) -> Json:
@@ -71,23 +96,10 @@ async def _run(client: Client, output: Output, path: str, body: Json | None, key
     items = await client.get_all(f"{operation_path(operation['id'])}/items")
     output.document({**operation, "items": items})
     if not output.is_json:
-        reports.show_items(output, operation, items)
+        reports.show_items(output, operation, items, client.clock.now())
     reports.show_warnings(output, operation)
     reports.require_success(output, operation)
     if operation["counts"].get("failed"):
         output.error(f"{plural(operation['counts']['failed'], 'object')} could not be deleted")
         raise typer.Exit(1)
     return operation
-
-
-def _wants_to_apply(output: Output, preview: Json) -> bool:
-    count = preview["counts"].get("wouldDelete", 0)
-    if not count:
-        output.say("Nothing to delete.")
-        return False
-    if output.can_ask and typer.confirm(f"Delete {plural(count, 'object')}?"):
-        return True
-    output.say(
-        f"Nothing was deleted. To apply this preview: caretaker cleanup --apply-preview {preview['id']}"
-    )
-    return False

@@ -3,80 +3,28 @@
 from typing import Annotated
 
 import typer
-from typer import Argument, Option
+from typer import Option
 
 from app.cli import reports
 from app.cli.client import Client
+from app.cli.commands.drain_flags import DryRun, drain_options, given, node_choice
 from app.cli.errors import CommandError, Json
-from app.cli.follow import follow, has_ended, start
-from app.cli.kubectl_flags import duration, is_dry_run, node_names
-from app.cli.options import IdempotencyKey, Remote, calls_service
+from app.cli.follow import follow, has_ended, how_to_follow, require_service_unless, start
+from app.cli.kubectl_flags import is_dry_run
+from app.cli.options import IdempotencyKey, Remote, calls_service, with_flags
 from app.cli.output import Output, plural
-from app.cli.plan import flag_advice, show_plan
+from app.cli.plan import advising_flags, show_plan
 
 
 @calls_service
+@with_flags("nodes", node_choice)
+@with_flags("options", drain_options)
 def drain(
     remote: Remote,
-    nodes: Annotated[list[str] | None, Argument(metavar="NODE", help="NAME or node/NAME.")] = None,
-    selector: Annotated[
-        str | None, Option("--selector", "-l", help="Drain the nodes with these labels.")
-    ] = None,
-    pod_selector: Annotated[str | None, Option(help="Remove only the pods with these labels.")] = None,
-    force: Annotated[bool | None, Option(help="Allow pods that nothing will recreate.")] = None,
-    ignore_daemonsets: Annotated[
-        bool | None, Option(help="Leave DaemonSet pods in place. On by default, unlike in kubectl.")
-    ] = None,
-    delete_emptydir_data: Annotated[bool | None, Option(help="Allow pods that have an emptyDir.")] = None,
-    grace_period: Annotated[
-        int | None, Option(metavar="SECONDS", help="Time for each pod to stop. Negative: the pod's own.")
-    ] = None,
-    timeout: Annotated[
-        str | None, Option(metavar="DURATION", help="Limit for each node: 1h by default, 0 for none.")
-    ] = None,
-    give_up_after: Annotated[
-        str | None,
-        Option(
-            metavar="DURATION", help="Fail a node that waiting has not helped for this long. Off by default."
-        ),
-    ] = None,
-    disable_eviction: Annotated[
-        bool | None, Option(help="Delete instead of evicting, which bypasses disruption budgets.")
-    ] = None,
-    skip_wait_for_delete_timeout: Annotated[
-        int | None, Option(metavar="SECONDS", help="Stop waiting for a pod this far past its deletion time.")
-    ] = None,
-    dry_run: Annotated[
-        str, Option(metavar="none|client|server", help="Show the plan and change nothing. May stand alone.")
-    ] = "none",
-    # Taken so that kubectl command lines work unchanged; the service pages its own lists.
-    chunk_size: Annotated[int | None, Option(hidden=True)] = None,
-    reason: Annotated[str | None, Option(help="Shown on the node and in its Events.")] = None,
-    uncordon_on_failure: Annotated[bool | None, Option(help="Lift the cordon if the drain fails.")] = None,
+    nodes: Json,
+    options: Json,
     max_parallel_nodes: Annotated[int | None, Option(help="Nodes to drain at once: 1 by default.")] = None,
-    surge: Annotated[
-        bool | None, Option(help="Start a replacement first where a Deployment would block or go down.")
-    ] = None,
-    wait_for_replacements: Annotated[
-        bool | None,
-        Option(help="Move one pod of an owner at a time, the next when its replacement is Ready."),
-    ] = None,
-    wait_for_volume_detach: Annotated[
-        bool | None, Option(help="Wait until the evicted pods' volumes are detached.")
-    ] = None,
-    wait_for_jobs: Annotated[bool | None, Option(help="Let the running pods of Jobs finish.")] = None,
-    wait_for_pods: Annotated[
-        str | None, Option(metavar="SELECTOR", help="Let the running pods with these labels finish.")
-    ] = None,
-    honor_do_not_disrupt: Annotated[
-        bool | None, Option(help="Wait for pods marked do-not-disrupt, safe-to-evict=false or keep.")
-    ] = None,
-    deadline: Annotated[
-        str | None,
-        Option(
-            metavar="DURATION", help="Delete pods in time to be done by then, whatever budgets and marks say."
-        ),
-    ] = None,
+    dry_run: DryRun = "none",
     idempotency_key: IdempotencyKey = None,
     wait: Annotated[bool, Option(help="Follow the drain to its end.")] = True,
 ) -> None:
@@ -84,34 +32,7 @@ def drain(
 
     Takes the flags of kubectl drain as kubectl spells them, --flag=false included.
     """
-    selector = None if nodes and selector == "" else selector  # kubectl reads it as "not set"
-    if bool(nodes) == (selector is not None):
-        raise typer.BadParameter("give either node names or --selector")
-    fields = {
-        "nodes": node_names(nodes) if nodes else None,
-        "nodeSelector": selector,
-        # kubectl reads an empty pod selector, and a skip timeout below 1, as "not set".
-        "podSelector": pod_selector or None,
-        "skipWaitForDeleteTimeout": max(skip_wait_for_delete_timeout or 0, 0) or None,
-        "force": force,
-        "ignoreDaemonSets": ignore_daemonsets,
-        "deleteEmptyDirData": delete_emptydir_data,
-        "gracePeriodSeconds": grace_period,
-        "timeout": duration(timeout),
-        "giveUpAfter": duration(give_up_after),
-        "disableEviction": disable_eviction,
-        "reason": reason,
-        "uncordonOnFailure": uncordon_on_failure,
-        "maxParallelNodes": max_parallel_nodes,
-        "surge": surge,
-        "waitForReplacements": wait_for_replacements,
-        "waitForVolumeDetach": wait_for_volume_detach,
-        "waitForJobs": wait_for_jobs,
-        "waitForPods": wait_for_pods,
-        "honorDoNotDisrupt": honor_do_not_disrupt,
-        "deadline": duration(deadline),
-    }
-    request = {name: value for name, value in fields.items() if value is not None}
+    request = nodes | options | given({"maxParallelNodes": max_parallel_nodes})
     if is_dry_run(dry_run):
         remote.run(_plan, request)
     else:
@@ -128,19 +49,16 @@ async def _plan(client: Client, output: Output, request: Json) -> None:
 
 
 async def _drain(client: Client, output: Output, request: Json, key: str | None, *, wait: bool) -> None:
-    try:
+    require_service_unless(wait, client)
+    with advising_flags():
         operation = await start(client, output, "/v1/drains", request, key)
-    except CommandError as error:
-        if advice := flag_advice(error.problem.get("blockers") or []):
-            raise CommandError(f"{error}\n{advice}", problem=error.problem) from error
-        raise
     replay = reports.note_replay(output, operation, key)
     is_history = bool(replay) and has_ended(operation)
     if wait:
         operation = await follow(client, output, operation) | replay
     output.document(operation)
     if not has_ended(operation):
-        output.say(f"{operation['id']} accepted. Follow it: caretaker status {operation['id']} --follow")
+        output.say(f"{operation['id']} accepted. {how_to_follow(client, operation)}")
         return
     reports.show_warnings(output, operation)
     if is_history:

@@ -62,7 +62,7 @@ async def show_cleanup(client: Client, cluster: AdminClient, output: Output) -> 
     output.say(f"$ caretaker cleanup finishedPods -n {namespace} --older-than 1h", "cyan")
     preview = await _run(client, output, "/v1/cleanups", {"rule": rule})
     path = operation_path(preview["id"])
-    reports.show_items(output, preview, await client.get_all(f"{path}/items"))
+    reports.show_items(output, preview, await client.get_all(f"{path}/items"), client.clock.now())
     _expect(len(await cluster.list("Pod", namespace)) == len(scene.OLD_PODS) + 1, "the preview deleted a pod")
 
     output.say(f"$ caretaker cleanup --apply-preview {preview['id']}", "cyan")

@@ -1,0 +1,1 @@
+"""Reaching Caretaker with nothing but a kubeconfig."""
