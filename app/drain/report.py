@@ -1,7 +1,7 @@
 """A running drain's progress and blockers, as its nodes report them."""
 
 import json
-from itertools import accumulate, chain
+from itertools import accumulate, chain, takewhile
 
 from app.cache.records.pods import Pod
 from app.common.clock import Clock
@@ -59,7 +59,7 @@ class NodeReport:
 def storable(blockers: list[Blocker]) -> list[Blocker]:
     """The first ones, as many as the record has room for."""
     totals = accumulate(map(_stored_size, blockers[:MAX_BLOCKERS]))
-    return blockers[: sum(total <= MAX_BLOCKER_BYTES for total in totals)]
+    return blockers[: len(list(takewhile(lambda total: total <= MAX_BLOCKER_BYTES, totals)))]
 
 
 def _stored_size(blocker: Blocker) -> int:

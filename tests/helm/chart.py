@@ -39,7 +39,7 @@ class Helm:
 
     def render(self, values=None, chart=CHART):
         """By kind and name."""
-        objects = filter(None, yaml.safe_load_all(self.apply("template", values, chart)))
+        objects = filter(None, yaml.load_all(self.apply("template", values, chart), yaml.CSafeLoader))
         return {(obj["kind"], obj["metadata"]["name"]): obj for obj in objects}
 
 
