@@ -5,6 +5,9 @@ ifdef KUBERNETES
 export CARETAKER_SANDBOX_KUBERNETES := $(KUBERNETES)
 endif
 
+# The tests start many processes, and each would compile its modules again.
+unexport PYTHONDONTWRITEBYTECODE
+
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 LOCK := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --generate-hashes --no-header
@@ -21,7 +24,6 @@ demo: $(INSTALLED) ## Tour a local control plane, then keep serving Swagger UI
 	@$(BIN)/caretaker demo $(ARGS)
 
 test: $(INSTALLED) ## Run the tests; ARGS goes to pytest, and KUBERNETES=1.30 picks the control plane
-	@$(BIN)/python -m compileall -q app  # the tests start many processes
 	$(BIN)/python -m tests.browser
 	$(BIN)/pytest -n $(WORKERS) $(ARGS)
 

@@ -4,6 +4,7 @@ import asyncio
 import inspect
 
 import pytest
+import structlog
 
 from app.sandbox.control_plane import Sandbox
 from tests.support import waiting
@@ -14,6 +15,10 @@ from tests.support.service import Services
 from tests.support.webhook import EvictionWebhook
 
 collect_ignore = ["e2e"]  # `make e2e` runs it
+
+# The default traceback shows every local variable, and takes seconds to draw.
+_PLAIN = structlog.dev.ConsoleRenderer(exception_formatter=structlog.dev.plain_traceback)
+structlog.configure([*structlog.get_config()["processors"][:-1], _PLAIN])
 
 
 @pytest.hookimpl(tryfirst=True)  # before `-m` selects

@@ -1,6 +1,5 @@
 """Rules of the repository that neither ruff nor import-linter can hold."""
 
-import ast
 import re
 import sys
 import tomllib
@@ -17,12 +16,14 @@ PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").r
 
 
 def imported_packages(folder):
+    """The formatter puts each import at the start of a line, so no file has to be parsed."""
     for file in (ROOT / folder).rglob("*.py"):
-        for node in ast.walk(ast.parse(file.read_text())):
-            if isinstance(node, ast.Import):
-                yield from (alias.name.partition(".")[0] for alias in node.names)
-            elif isinstance(node, ast.ImportFrom) and not node.level:
-                yield node.module.partition(".")[0]
+        for found in re.finditer(
+            r"^ *(?:from (\w+)[\w.]* import |import (\w+)[\w.]*(?: as \w+)?(?:  #.*)?$)",
+            file.read_text(),
+            re.M,
+        ):
+            yield found[1] or found[2]
 
 
 def declared(*extras):

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from urllib.parse import urlsplit
 
 import structlog
+from anyio import BrokenResourceError
 from starlette.datastructures import MutableHeaders
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -124,6 +125,8 @@ class Envelope:
         except ClientDisconnect:
             pass  # nobody is left to answer
         except Exception as error:
+            if isinstance(error, ExceptionGroup) and error.split(BrokenResourceError)[1] is None:
+                return  # how FastAPI ends a stream whose caller left while an event was waiting
             if isinstance(error, ProblemError):
                 problem = error.problem
             else:

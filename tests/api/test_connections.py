@@ -11,6 +11,7 @@ import pytest
 import uvloop
 from fastapi import FastAPI, Request, Response
 from fastapi.sse import EventSourceResponse
+from structlog.testing import capture_logs
 
 from app.api import server
 from app.api.capacity import Capacity
@@ -74,7 +75,9 @@ async def serving(connections=100, caller_timeout=60, idle_timeout=60, **setting
 
 @pytest.fixture(params=[asyncio.run, uvloop.run], ids=["asyncio", "uvloop"])
 def run(request, caplog):
-    yield request.param
+    with capture_logs() as lines:
+        yield request.param
+    assert not [line for line in lines if line["log_level"] == "error"]
     assert not [record.getMessage() for record in caplog.get_records("call") if record.levelname == "ERROR"]
 
 
