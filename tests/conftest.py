@@ -1,6 +1,7 @@
 """Fixtures for every test. docs/changing/sandbox.md describes them."""
 
 import asyncio
+import gc
 import inspect
 
 import pytest
@@ -19,6 +20,17 @@ collect_ignore = ["e2e"]  # `make e2e` runs it
 # The default traceback shows every local variable, and takes seconds to draw.
 _PLAIN = structlog.dev.ConsoleRenderer(exception_formatter=structlog.dev.plain_traceback)
 structlog.configure([*structlog.get_config()["processors"][:-1], _PLAIN])
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Imported modules stay for good, so the garbage collector need never go through them."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @pytest.hookimpl(tryfirst=True)  # before `-m` selects

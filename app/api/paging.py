@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable
 from typing import Annotated, Generic, TypeVar
 
 from fastapi import Query
+from pydantic import ConfigDict
 
 from app.common.models import Output
 from app.common.problems import Invalid
@@ -23,6 +24,9 @@ _MARK = "after:"
 
 
 class Page(Output, Generic[T]):
+    # pydantic would search the whole stack for the source of each Page[...], which slows the start.
+    model_config = ConfigDict(use_attribute_docstrings=False)
+
     items: list[T]
     next: str | None
 

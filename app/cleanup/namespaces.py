@@ -36,14 +36,18 @@ def check(patterns: list[str]) -> None:
         raise ValueError("these patterns only exclude; add what to include, such as '*'")
 
 
+def _stands_for_any(part: str, characters: str) -> bool:
+    return any(fnmatchcase(each, part) for each in characters) if is_glob(part) else part in characters
+
+
 def _why_impossible(pattern: str) -> str | None:
     parts = _ONE_CHARACTER.findall(pattern.removeprefix("!"))
     if not 0 < len(parts) <= 63:
         return "a name has 1 to 63 characters"
     for part in parts:
-        if not any(fnmatchcase(character, part) for character in f"{_ENDS}-"):
+        if not _stands_for_any(part, f"{_ENDS}-"):
             return f"{part!r} stands for no character of a name"
-    if not all(any(fnmatchcase(character, end) for character in _ENDS) for end in (parts[0], parts[-1])):
+    if not all(_stands_for_any(end, _ENDS) for end in (parts[0], parts[-1])):
         return "a name begins and ends with a letter or a digit"
     if pattern.startswith(_SYSTEM) and is_glob(pattern):
         return f"a glob never matches {_SYSTEM}*, so name each of those namespaces in full"

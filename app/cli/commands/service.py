@@ -1,5 +1,6 @@
 """`caretaker serve` and `caretaker check-config`. They import the service late, to keep the rest quick."""
 
+import gc
 from pathlib import Path
 from typing import Annotated
 
@@ -12,8 +13,10 @@ from app.cli.output import Format, plural
 
 def serve() -> None:
     """Run the service, set up by CARETAKER_* variables."""
+    gc.disable()  # imports make no garbage, and looking for some takes a sixth of their time
     from app.main import serve as run_service
 
+    gc.enable()
     raise typer.Exit(run_service())
 
 
