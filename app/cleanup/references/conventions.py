@@ -123,10 +123,10 @@ def report_custom(by: Referrer, resource: Resource, spec: bytes, found: Referenc
         names = words_of(b" ".join(_ISTIO_CREDENTIALS.findall(spec)))
         names |= {name + b"-cacert" for name in names}
         found.mention(by._replace(namespace=ANYWHERE), names, (SECRETS,))
-    elif resource.group == "getambassador.io":
+    if resource.group == "getambassador.io":
         for name, namespace in _DOTTED_SECRET.findall(spec):
             found.name(by, SECRETS, name.decode(), namespace.decode())
-    elif resource.kind == "ReferenceGrant":  # without a name, it lets other namespaces use all of a kind
+    if resource.kind == "ReferenceGrant":  # without a name, it lets other namespaces use all of a kind
         for target in re.findall(rb"\{[^{}]*\}", spec.partition(b'"to":')[2]):
             for kind, plural in BY_KIND.items():
                 if f'"kind":"{kind}"'.encode() in target and not re.search(rb'"name":"[^"]', target):
