@@ -6,7 +6,18 @@ from pathlib import Path
 
 import uvloop
 
-from tests.benchmarks import blockers, chart, cleanups, drains, failover, forecast, limits, rolls, scale
+from tests.benchmarks import (
+    blockers,
+    chart,
+    cleanups,
+    drains,
+    failover,
+    forecast,
+    limits,
+    rolls,
+    scale,
+    unused,
+)
 
 BENCHMARKS = {
     "forecast": forecast.agreement,
@@ -21,8 +32,9 @@ BENCHMARKS = {
     "limits": limits.run,
     "large": scale.large,
     "blockers": blockers.report,
+    "unused": unused.preview,
 }
-USUAL = [name for name in BENCHMARKS if name not in ("large", "blockers", "roll")]
+USUAL = [name for name in BENCHMARKS if name not in ("large", "blockers", "roll", "unused")]
 
 
 def main():
@@ -32,7 +44,10 @@ def main():
     parser.add_argument("--chart", type=Path, metavar="SVG", help="also draw the comparisons")
     parser.add_argument("--row", action="append", choices=limits.ROWS, help="of limits, run only these")
     parser.add_argument(
-        "--scale", type=float, default=1, help="of limits and blockers, the share of each load to apply"
+        "--scale",
+        type=float,
+        default=1,
+        help="of limits, blockers and unused, the share of each load to apply",
     )
     arguments = parser.parse_args()
     if unknown := set(arguments.names) - set(BENCHMARKS):
@@ -42,6 +57,7 @@ def main():
         print(f"{name} ...", flush=True)
         options = {
             "limits": (arguments.row or limits.ROWS, arguments.scale),
+            "unused": (arguments.repeats, arguments.scale),
             "blockers": (arguments.repeats, arguments.scale),
         }.get(name, (arguments.repeats,))
         rows += uvloop.run(BENCHMARKS[name](*options))

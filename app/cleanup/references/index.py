@@ -3,7 +3,7 @@
 import re
 import string
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from datetime import datetime
 from fnmatch import fnmatchcase
 from typing import NamedTuple
@@ -15,6 +15,7 @@ CONFIG_MAPS, SECRETS, CLAIMS = KINDS = ("configmaps", "secrets", "persistentvolu
 BY_KIND = {"ConfigMap": CONFIG_MAPS, "Secret": SECRETS, "PersistentVolumeClaim": CLAIMS}
 ANYWHERE = ""  # the namespace of a cluster-scoped referrer
 
+_APP_LABELS = ("app.kubernetes.io/instance", "app.kubernetes.io/part-of", "app.kubernetes.io/name", "release")
 _IN_A_NAME = f"{string.ascii_letters}{string.digits}.-".encode()
 _ALL_ELSE_TO_SPACES = bytes(byte if byte in _IN_A_NAME else ord(" ") for byte in range(256))
 _JSON_ESCAPE = re.compile(rb"\\(?:u[0-9a-fA-F]{4}|[nrtbf])")
@@ -44,6 +45,7 @@ class References:
         self._names: dict[str, dict[str, dict[bytes, list[str]]]] = {kind: {} for kind in KINDS}
         self._namespaces: set[bytes] = set()
         self._by_label: dict[bytes, list[str]] = defaultdict(list)
+        self._by_app: dict[tuple[str, str, str, str], list[str]] = defaultdict(list)
         self._by_volume: dict[str, list[str]] = defaultdict(list)
         self._by_stem: dict[tuple[str, str], list[str]] = defaultdict(list)
 
@@ -53,6 +55,8 @@ class References:
         self._namespaces.add(record.namespace.encode())
         for place in (record.namespace, ANYWHERE):
             self._names[kind].setdefault(place, {}).setdefault(record.name.encode(), []).append(uid)
+            for key in record.labels.keys() & _APP_LABELS:
+                self._by_app[kind, place, key, record.labels[key]].append(uid)
         for key in record.labels if kind != CLAIMS else ():
             self._by_label[key.encode()].append(uid)
         if isinstance(record, Claim):
@@ -102,6 +106,10 @@ class References:
         """The keys of labels by which a program may find objects, in any namespace."""
         for key in self._by_label.keys() & keys:
             self._keep_all(by, self._by_label.pop(key))
+
+    def same_app(self, by: Referrer, kind: str, labels: Mapping[str, str]) -> None:
+        for key in labels.keys() & _APP_LABELS:
+            self._keep_all(by, self._by_app.pop((kind, by.namespace, key, labels[key]), ()))
 
     def numbered_claims(self, by: Referrer, stem: str) -> None:
         self._keep_all(by, self._by_stem.pop((by.namespace, stem), ()))

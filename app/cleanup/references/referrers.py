@@ -170,14 +170,23 @@ class _Grant(Wire, frozen=True):
     resource_names: tuple[str, ...] = ()
 
 
+class _LabelledMetadata(_Metadata, frozen=True):
+    labels: dict[str, str] = {}
+
+
 class _Role(Annotated, frozen=True):
+    metadata: _LabelledMetadata
     rules: tuple[_Grant, ...] | None = None
 
     def refer(self, by: Referrer, found: References, texts: list[str]) -> None:
         for rule in self.rules or ():
-            for kind in KINDS:
-                for name in rule.resource_names if {kind, "*"} & set(rule.resources) else ():
+            for kind in KINDS if "*" in rule.resources else set(KINDS).intersection(rule.resources):
+                for name in rule.resource_names:
                     found.name(by, kind, name)
+                if (
+                    not rule.resource_names
+                ):  # an app that may read them all probably reads those that it ships
+                    found.same_app(by, kind, self.metadata.labels)
 
 
 class _Ingress(Annotated, frozen=True):

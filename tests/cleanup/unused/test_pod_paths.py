@@ -11,7 +11,8 @@ SUSPECT = re.compile(r"secret|config ?map|claim|pvc|datasource", re.I)
 NAMES_NOTHING = re.compile(
     r"\.(key|path|kind|apiGroup|namespace|prefix|user|keyring|signerName|userAnnotations)$"
     r"|resourceClaims\.|resources\.claims\.|fileKeyRef\.|volumeClaimTemplate\.(?!spec\.dataSource)"
-    r"|\.(keyPath|certificateChainPath|credentialBundlePath|keyType)$"
+    r"|\.(keyPath|certificateChainPath|credentialBundlePath|keyType|secretFile)$"  # files
+    r"|volumeDevices\.name$|fsGroupChangePolicy$|image\.reference$"
 )
 # What the API server demands beyond the schema's required fields.
 VALID = {

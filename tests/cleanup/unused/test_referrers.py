@@ -25,9 +25,9 @@ def volume(name, **spec):
     return manifest("v1", "PersistentVolume", name, spec=size | spec)
 
 
-def grant(kind, name, resource, *resource_names):
+def grant(kind, name, resource, *resource_names, labels=None):
     rule = {"apiGroups": [""], "resources": [resource], "verbs": ["get"], "resourceNames": resource_names}
-    return manifest(RBAC, kind, name, rules=[rule])
+    return manifest(RBAC, kind, name, rules=[rule], labels=labels)
 
 
 def strays_of(objects):
@@ -49,6 +49,7 @@ async def test_built_in_kinds_keep_what_they_name(cluster, api):
     }
     settings = {"kind": "ConfigMap", "name": "class-settings", "scope": "Namespace", "namespace": here}
     claims = {"volumeClaimTemplates": [{"metadata": {"name": "data"}, "spec": SIZE}]}
+    app = {"app.kubernetes.io/part-of": "rollouts"}
     anchor = await cluster.create(config_map("anchor"))
     hook = {"preStop": {"exec": {"command": ["sh", "-c", "true\nin-hook"]}}}
     referrers = [
@@ -66,6 +67,7 @@ async def test_built_in_kinds_keep_what_they_name(cluster, api):
         grant("Role", "reader", "configmaps", "by-role"),
         grant("Role", "other-kind", "services", "stray-of-another-kind"),
         grant("ClusterRole", unique("reader"), "secrets", "by-cluster-role"),
+        grant("ClusterRole", unique("controller"), "configmaps", labels=app),
         volume(bound, csi=disk, claimRef={"name": "stray-bound", "namespace": here}),
         manifest("storage.k8s.io/v1", "VolumeAttachment", attached, spec=attachment),
         manifest(
@@ -95,6 +97,8 @@ async def test_built_in_kinds_keep_what_they_name(cluster, api):
         *map(config_map, ["error-page", "class-settings", "first", "second", "stray-of-another-kind"]),
         config_map("by-role", {"config.yaml": "accessKeySecret:\n  name: in-configuration"}),
         config_map("stray-self", {"name": "stray-self"}, labels={"app.kubernetes.io/name": "web"}),
+        config_map("read-through-the-api", labels=app),
+        secret("stray-that-it-may-not-read", labels=app),
         config_map("dashboard", labels={"panels": "1"}),
         config_map("rules", labels={"example.com/rules": "on"}),
         *map(claim, ["data-db-0", "data-db-12", "original", "stray-data-db-0"]),
