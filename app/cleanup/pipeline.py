@@ -1,15 +1,14 @@
 """The guard that every removal by a rule passes, in a cluster or a cloud.
 
-The steps are: evidence, judge, protect, limit, confirm, remove, report. `survey` takes everything in scope
-through the first three, and `limit` says what is due. `remove` then takes each due item through all the steps
-from the start, because the survey is old by then.
+The steps are: evidence, judge, protect, limit, archive, confirm, remove, report. `survey` takes everything in
+scope through the first three, and `limit` says what is due. `remove` then takes each due item through all the
+steps from the start, because the survey is old by then.
 """
 
 import asyncio
 import contextlib
 import dataclasses
 import functools
-import itertools
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Mapping
 from datetime import datetime
@@ -35,6 +34,7 @@ from app.cleanup.targets.base import (
 )
 from app.cleanup.targets.deletion import ClusterTarget, is_half_deleted, why_still_there
 from app.cleanup.targets.dependents import Dependents
+from app.cleanup.targets.saving import Saver, effects
 from app.cleanup.verdicts import Keep, LookAgain, Protected, Remove, Unknown, Verdict
 from app.common.tasks import Backoff, for_each, in_slices
 from app.common.times import after
@@ -73,10 +73,11 @@ class Pipeline:
         self.listing_time = limits.TimeShare()
         observer = Observer(wake, sightings, self._would_remove, period, self.listing_time)
         self.target = target_for(rule, dependencies, observer)
+        self._saver = saver = Saver(rule, self.target.graph, dependencies)
         self._dependents = Dependents(
             self.target.graph,
             dependencies,
-            lambda record: rule.heeds(record, self.target.evidence),
+            lambda record: saver.undo_for > 0 or rule.heeds(record, self.target.evidence),
             self.listing_time,
         )
         self._surveyed_at = self._clock.monotonic()
@@ -89,6 +90,10 @@ class Pipeline:
             await self._require_rights(_RIGHTS_TO_WATCH)
             await self.target.open()
             yield self
+        if (
+            not self._period and self._dependencies.archive
+        ):  # so that any replica can restore a cleanup that has ended
+            await self._dependencies.archive.flush()
 
     async def _require_rights(self, max_age: float) -> None:
         if scope := self._dependencies.scope:
@@ -152,14 +157,17 @@ class Pipeline:
                 {e.resource for e in along if e.resource == CLAIMS or protection.is_marked(e.record)}
             )
         claims: set[str] = set()
+        deletions: list[tuple[ObjectCandidate, Remove]] = []
         async for some in in_slices(matches):
             now = self._clock.now()
             for match in some:
                 if isinstance(verdict := self._judge(match, now), Remove) and verdict.scale_to is None:
+                    deletions.append((match, verdict))
                     going = self.target.graph.dependents(match.subject, orphan=verdict.orphan)
                     claims.update(each.record.uid for each in going if each.resource == CLAIMS)
                 yield match, verdict, now
         survey.warnings += self._dependents.warnings(len(claims) if self._may_name(CLAIMS) else 0)
+        survey.warnings += self._saver.warnings(deletions)
 
     # Judge
 
@@ -267,11 +275,26 @@ class Pipeline:
             raise NotRemoved("pending", "It is in its grace.", retry_at=verdict.not_before)
         return verdict
 
+    # Archive
+
+    async def _save_ahead(self, items: list[Item], actor: Actor) -> None:
+        due: list[tuple[ObjectCandidate, Remove]] = []
+
+        async def consider(item: Item) -> None:
+            with contextlib.suppress(NotRemoved, KubeError):  # its removal meets the same, and reports it
+                candidate = await self.target.read(item)
+                verdict = self._require_due(item, candidate)
+                if verdict.scale_to is None and not candidate.subject.terminating:
+                    due.append((candidate, verdict))
+
+        await for_each(items, consider, at_once=min(len(items), _SLOTS_OF_A_TEAM))
+        await self._saver.save_ahead(due, actor)
+
     # Confirm
 
     @contextlib.asynccontextmanager
     async def _confirmed(
-        self, item: Item, candidate: Candidate, verdict: Remove
+        self, item: Item, candidate: Candidate, verdict: Remove, actor: Actor
     ) -> AsyncIterator[KubeClient]:
         """Wait for a request slot first, so that no queue lies between the last checks and the removal."""
         if isinstance(candidate, AssetCandidate):  # the cloud's requests need no slot
@@ -280,6 +303,7 @@ class Pipeline:
         asked_at, requests = self._clock.monotonic(), len(verdict.witnesses) + len(verdict.absent) + 1
         async with self._dependencies.client.bulk().reserved(requests) as client:
             await self._dependents.refresh(client.paced())
+            copy = await self._saver.saved(candidate, verdict, actor, client.paced())
             if self.target.graph.is_namespace(candidate.subject):
                 await self._dependents.confirm_contents(client.paced(), candidate.subject.name)
             if self._clock.monotonic() - asked_at > _NO_WAIT:
@@ -293,7 +317,8 @@ class Pipeline:
                 self.target.require_evidence()
                 why = f"It stays, because a live read to confirm the reason failed: {error}"
                 raise NotRemoved("failed", why[:300], retry=error.passing) from error
-            yield client.fenced(self.target.require_evidence)
+            with self._saver.deleting(copy):
+                yield client.fenced(self.target.require_evidence)
 
     # Remove
 
@@ -306,6 +331,8 @@ class Pipeline:
             item.reason, item.due_at = result.reason or item.reason, result.retry_at
             if result.sent and result.gone:
                 result.gone.add_done_callback(functools.partial(_report_vanished, actor, item))
+            if result.outcome in ("kept", "alreadyGone"):
+                self._saver.release(item.uid)
             done(item, result)
 
         if cleanup := actor.operation:
@@ -317,8 +344,9 @@ class Pipeline:
             self.target.require_evidence()
             await self._dependents.cover(items, since=self._surveyed_at)
         shared, own_width = self._dependencies, self.target.own_width
-        for _, group in itertools.groupby(sorted(items, key=lambda i: i.stage), lambda i: i.stage):
-            stage = list(group)
+        for stage in self._saver.in_turns(items):
+            if self._saver.undo_for:
+                await self._save_ahead(stage, actor)
             # Only part of what is free, so that a batch whose deletes hang leaves room for the others.
             in_use, team = shared.slots_in_use, shared.namespace
             while team and in_use[team] >= _SLOTS_OF_A_TEAM:
@@ -336,7 +364,7 @@ class Pipeline:
         backoff = Backoff(0.2, 2)
         for attempts_left in reversed(range(_ATTEMPTS)):
             try:
-                result = await self._remove(item)
+                result = await self._remove(item, actor)
             except NotRemoved as ending:
                 result = ending.result
             except WriteRefused:
@@ -353,7 +381,7 @@ class Pipeline:
             await self._clock.sleep(backoff.next())
         return result
 
-    async def _remove(self, item: Item) -> Result:
+    async def _remove(self, item: Item, actor: Actor) -> Result:
         target = self.target
         for attempt in range(_ATTEMPTS):
             await self._require_rights(_RIGHTS_TO_REMOVE)
@@ -365,10 +393,12 @@ class Pipeline:
             verdict = self._require_due(item, candidate)
             if scope := target.scope_witnesses(candidate):
                 verdict = dataclasses.replace(verdict, witnesses=verdict.witnesses + scope)
+            node, freed = effects(target.graph, candidate, verdict)
             with contextlib.suppress(Conflict):
-                confirmed = functools.partial(self._confirmed, item, candidate, verdict)
+                confirmed = functools.partial(self._confirmed, item, candidate, verdict, actor)
                 result = await target.remove(candidate, verdict, confirmed)
                 result.reason, result.details = verdict.reason, verdict.details
+                result.node, result.freed = node, freed
                 result.message = result.message or verdict.message
                 return result
         return Result("failed", "It kept changing between the decision and the delete.", retry=True)
@@ -414,6 +444,8 @@ def _report_vanished(actor: Actor, item: Item, gone: asyncio.Future[None]) -> No
 def _report(actor: Actor, item: Item, result: Result, outcome: str) -> None:
     actor.report(
         result.action,
+        result.node,
+        result.freed,
         kind=item.kind,
         namespace=item.namespace,
         name=item.name,

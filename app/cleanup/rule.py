@@ -84,6 +84,8 @@ class KubeRule(Rule):
     """How long before a deletion an armed reaper marks the object and gives notice. A cleanup does not wait."""
     max_deletions_per_hour: PerHour | None = None
     """A reaper halts once it has deleted this many within an hour."""
+    undo_for: Duration = 0
+    """How long a deleted object can be restored. What cannot be saved for that is not deleted."""
 
     @field_validator("namespaces")
     @classmethod

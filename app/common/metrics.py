@@ -33,6 +33,7 @@ class Metrics:
             ["reaper"],
             registry=self.registry,
         )
+        self.history_dropped = self._counter("history_dropped_entries", "Entries that could not be stored.")
         self.cache_lists = self._counter("cache_lists", "Full lists of a cached kind.", "kind")
         self.kube_request_seconds = self._histogram(
             "kube_request", "Requests to the API server, watches aside.", _QUICK, "method", "code"

@@ -7,8 +7,10 @@ from pydantic import ValidationError, ValidationInfo, field_validator, model_val
 from app.apps.config import AppsConfig
 from app.cleanup.cloud_rule import CloudRule
 from app.cleanup.models import ReaperConfig
+from app.cleanup.rule import KubeRule
 from app.cloud.config import CloudConfig
 from app.common.models import Input, suggest
+from app.history.config import HistoryConfig
 from app.maintenance.config import BUILT_IN_ACTIONS, ActionConfig, ActionName, PrometheusConfig
 from app.maintenance.triggers.models import TriggerConfig
 
@@ -26,6 +28,7 @@ class Config(Input):
     """What a maintenance can do to a drained node, by name."""
     prometheus: PrometheusConfig | None = None
     triggers: list[TriggerConfig] = []
+    history: HistoryConfig = HistoryConfig()
 
     @field_validator("reapers", "triggers")
     @classmethod
@@ -45,6 +48,17 @@ class Config(Input):
                 raise _mistake((*place, "action"), f"there is no action {options.action!r}; {hint}")
             if options.pause_while_alerts and not self.prometheus:
                 raise _mistake((*place, "pauseWhileAlerts"), "this needs the section prometheus")
+        return self
+
+    @model_validator(mode="after")
+    def _history_keeps_the_undos(self) -> Self:
+        for index, reaper in enumerate(self.reapers):
+            undo_for = reaper.rule.undo_for if isinstance(reaper.rule, KubeRule) else 0
+            place = ("reapers", index, "rule", "undoFor")
+            if undo_for and not self.history.enabled:
+                raise _mistake(place, "this needs the history; set it to 0, or history.enabled to true")
+            if undo_for > self.history.keep_for:
+                raise _mistake(place, "this is longer than history.keepFor")
         return self
 
     @model_validator(mode="after")

@@ -6,6 +6,8 @@ from typing import Literal
 import msgspec
 import structlog
 
+from app.cache.freed import NOTHING, Freed
+
 log = structlog.get_logger()
 
 Action = Literal[
@@ -40,6 +42,8 @@ class Event(msgspec.Struct, frozen=True, kw_only=True):
     reason: str
     outcome: str
     details: Mapping[str, object]
+    node: str = ""  # that a deleted pod was on
+    freed: Freed = NOTHING
 
 
 Sink = Callable[[Event], None]
@@ -70,6 +74,9 @@ class Actor(msgspec.Struct, frozen=True):
     def report(
         self,
         action: Action,
+        node: str = "",
+        freed: Freed = NOTHING,
+        /,
         *,
         kind: str,
         namespace: str,
@@ -92,5 +99,7 @@ class Actor(msgspec.Struct, frozen=True):
                 reason=reason,
                 outcome=outcome,
                 details=details,
+                node=node,
+                freed=freed,
             )
         )

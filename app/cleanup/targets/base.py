@@ -4,13 +4,14 @@ import asyncio
 import contextlib
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any, ClassVar, Generic, TypeVar
 
 from app.cache.cache import Cache, staleness
 from app.cache.confined import ConfinedStore
+from app.cache.freed import NOTHING, Freed
 from app.cache.graph import OwnerGraph
 from app.cache.records.base import R, Record
 from app.cache.store import Store
@@ -24,6 +25,7 @@ from app.common.clock import Clock
 from app.common.metrics import Metrics
 from app.common.problems import ProblemError
 from app.events.event import Action, Events
+from app.history.recorder import Recorder
 from app.kube.client import KubeClient
 from app.kube.discovery import Discovery, UnknownKind
 
@@ -32,6 +34,10 @@ class NoEvidence(ProblemError):
     """Something that the rule needs to know is unknown, so nothing may be deleted now."""
 
     status, code, title = 503, "evidence-unknown", "The evidence is unknown"
+
+
+class NotSaved(NoEvidence):
+    """The rule promises an undo, and no copy could be saved."""
 
 
 @dataclass
@@ -46,6 +52,9 @@ class RuleDependencies:
     read_only: bool
     cloud: Cloud | None
     app_id: Callable[[Record], str | None]  # the app that an object belongs to
+    archive: Recorder | None = None  # without one, a rule with undoFor deletes nothing
+    # Called with a saved claim that is about to go, and the time until which it can be restored.
+    before_claim_goes: Callable[[KubeClient, dict[str, Any], datetime], Awaitable[None]] | None = None
     # Of the request slots that all cleanups and reapers share, by the namespace that they are confined to.
     slots_in_use: Counter[str | None] = field(default_factory=Counter)
     # Only the leader removes, so its memory knows all the work that is under way.
@@ -122,6 +131,8 @@ class Result:
     gone: asyncio.Future[None] | None = None  # accepted, and done when the object is really gone
     patience: float = 0  # how long a cleanup waits for that
     details: Mapping[str, object] = field(default_factory=dict)
+    node: str = ""
+    freed: Freed = NOTHING
 
 
 class NotRemoved(Exception):

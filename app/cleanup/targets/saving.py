@@ -1,0 +1,284 @@
+"""The pipeline's archive step: with `undoFor`, nothing is deleted unless that very version has been saved."""
+
+import asyncio
+import contextlib
+import itertools
+import textwrap
+from collections.abc import Iterator
+
+from app.cache.freed import NOTHING, Freed, freed_by
+from app.cache.graph import Entry, OwnerGraph
+from app.cache.records.base import revision_of
+from app.cache.records.pods import Pod
+from app.cleanup.items import Item
+from app.cleanup.namespaces import inclusions, is_glob
+from app.cleanup.rule import KubeRule, Rule
+from app.cleanup.targets.base import (
+    Candidate,
+    NoEvidence,
+    NotRemoved,
+    NotSaved,
+    ObjectCandidate,
+    RuleDependencies,
+)
+from app.cleanup.targets.copies import Reader, Whole, is_remade
+from app.cleanup.verdicts import Remove
+from app.common.durations import format_duration
+from app.common.times import after
+from app.events.event import Actor
+from app.history import models
+from app.history.archive import Copy
+from app.history.config import format_size
+from app.history.models import HistoryOff, StoreFailed, StoreFull
+from app.history.recorder import Recorder
+from app.kube.client import KubeClient
+from app.kube.errors import Conflict, KubeError, Rejected, WriteRefused
+from app.kube.resources import GROUP, SERVICES, Resource
+
+_AT_ONCE = 500  # objects that are saved together, shortly before they are deleted
+_BULK_BYTES = 16 << 20
+_LARGEST = 32 << 20  # of one object with all that goes with it
+_NO_COPY = "Nothing is deleted, because no copy can be saved for undoFor."
+_CURE = "Grant the right to list them, or name them in history.skipKinds"
+
+
+def effects(graph: OwnerGraph, candidate: Candidate, verdict: Remove) -> tuple[str, Freed]:
+    """The node that it is on, and what its deletion frees."""
+    if not isinstance(candidate, ObjectCandidate):
+        return "", NOTHING
+    subject = candidate.subject
+    going = [subject, *(each.record for each in graph.dependents(subject, orphan=verdict.orphan))]
+    return subject.node if isinstance(subject, Pod) else "", freed_by(going)
+
+
+class Saver:
+    def __init__(self, rule: Rule, graph: OwnerGraph, dependencies: RuleDependencies) -> None:
+        self.undo_for = rule.undo_for if isinstance(rule, KubeRule) else 0
+        # A glob takes cluster-wide rights. Any other rule may be a team's, which gets only a share of the store.
+        self._has_share = isinstance(rule, KubeRule) and not any(map(is_glob, inclusions(rule.namespaces)))
+        self._graph = graph
+        self._dependencies = dependencies
+        self._one_namespace = asyncio.Lock()  # at a time, since each may fill much memory
+
+    def in_turns(self, items: list[Item]) -> Iterator[list[Item]]:
+        """Stage by stage, and no more at a time than are saved together."""
+        for _, group in itertools.groupby(sorted(items, key=lambda i: i.stage), lambda i: i.stage):
+            while some := list(itertools.islice(group, _AT_ONCE if self.undo_for else None)):
+                yield some
+
+    def warnings(self, matches: list[tuple[ObjectCandidate, Remove]]) -> Iterator[str]:
+        """What a preview can tell of the saves."""
+        if not (self.undo_for and matches):
+            return
+        try:
+            if refusal := self._recorder().space.store.refusal:
+                raise NotSaved(f"{_NO_COPY} {refusal}")
+            for candidate, verdict in matches if self._graph.forbidden else ():
+                self._require_readable(candidate, self._along(candidate, verdict))
+        except NotSaved as error:
+            yield str(error)
+        else:
+            if self._graph.forbidden.difference(self._recorder().config.skip_kinds):
+                yield "If an object owns one of a kind that Caretaker may not list, an undo does not bring that back."
+
+    async def save_ahead(self, due: list[tuple[ObjectCandidate, Remove]], actor: Actor) -> None:
+        """In few requests. What this misses, `saved` saves alone, or names the cause."""
+        recorder, planned = self._recorder(), []
+        for candidate, verdict in due:
+            if not self._graph.is_namespace(candidate.subject):
+                along = self._along(candidate, verdict)
+                self._require_readable(candidate, along)
+                if not _is_current(recorder.copy_of(candidate.uid), candidate, along, self.undo_for):
+                    planned.append((candidate, verdict, along))
+        reader = Reader(self._dependencies.client.bulk(), _BULK_BYTES, at_once=8)
+        with contextlib.suppress(KubeError):
+            await reader.read(e for top, _, along in planned for e in (Entry(top.store, top.subject), *along))
+        shares: dict[str | None, list[Copy]] = {}
+        for candidate, verdict, along in planned:
+            own, uids = reader.found.get(candidate.uid), [each.record.uid for each in along]
+            is_whole = all(uid in reader.found or uid in reader.absent for uid in uids)
+            if own and own.version == candidate.subject.resource_version and is_whole:
+                objects = [own, *(reader.found[uid] for uid in uids if uid in reader.found)]
+                copy = self._copy(candidate, verdict, actor, objects, along)
+                shares.setdefault(self._share(copy), []).append(copy)
+        for share, copies in shares.items():
+            with _as_halt(), contextlib.suppress(StoreFull):  # some of them may still fit
+                await recorder.save(copies, share)
+
+    async def saved(
+        self, candidate: ObjectCandidate, verdict: Remove, actor: Actor, client: KubeClient
+    ) -> Copy | None:
+        """The stored copy of exactly this version, if one is needed. `Conflict` means that the object has changed."""
+        if not self.undo_for or verdict.scale_to is not None:
+            return None
+        along = self._along(candidate, verdict)
+        self._require_readable(candidate, along)
+        copy = self._recorder().copy_of(candidate.uid)
+        if self._graph.is_namespace(candidate.subject):
+            async with self._one_namespace:
+                copy = await self._save(candidate, verdict, actor, client, along)
+        elif not (copy and _is_current(copy, candidate, along, self.undo_for)):
+            copy = await self._save(candidate, verdict, actor, client, along)
+        if hook := self._dependencies.before_claim_goes:
+            for claim in copy.claims:
+                await hook(client, claim, copy.kept_until)
+        return copy
+
+    def deleting(self, copy: Copy | None) -> contextlib.AbstractContextManager[None]:
+        if copy is None:
+            return contextlib.nullcontext()
+        if self._recorder().copy_of(copy.entry.uid) is not copy:
+            raise NotRemoved("pending", "Its saved copy was replaced at the last moment.", retry=True)
+        return self._recorder().deleting(copy, _is_refusal)
+
+    def release(self, uid: str) -> None:
+        if self.undo_for and self._dependencies.archive:
+            self._dependencies.archive.release(uid)
+
+    async def _save(
+        self,
+        candidate: ObjectCandidate,
+        verdict: Remove,
+        actor: Actor,
+        client: KubeClient,
+        along: list[Entry],
+    ) -> Copy:
+        subject, reader, recorder = candidate.subject, Reader(client, _LARGEST), self._recorder()
+        is_namespace = self._graph.is_namespace(subject)
+        outside = [each for each in along if not (is_namespace and each.record.namespace == subject.name)]
+        try:
+            await reader.read([Entry(candidate.store, subject), *outside])
+        except KubeError as error:
+            raise NotSaved(
+                f"Nothing is deleted, because {candidate.item()} cannot be saved: {error}"
+            ) from error
+        if is_namespace:
+            await self._read_contents(reader, subject.name)
+        if reader.is_full:
+            why = f"With what goes with it, it is larger than the {format_size(_LARGEST)} that can be saved."
+            raise NotRemoved("failed", why)
+        own = reader.found.pop(candidate.uid, None)
+        if own is None or own.version != subject.resource_version:
+            raise Conflict(409, "it changed before it was saved")
+        copy = self._copy(candidate, verdict, actor, [own, *reader.found.values()], along)
+        earlier = recorder.copy_of(candidate.uid)
+        if earlier and (earlier.versions, earlier.undo_for) == (copy.versions, copy.undo_for):
+            return earlier
+        with _as_halt():
+            await recorder.save([copy], self._share(copy))
+        return copy
+
+    async def _read_contents(self, reader: Reader, namespace: str) -> None:
+        what, selecting = "the kinds", set[str]()
+        try:
+            served, unavailable = await self._dependencies.discovery.deletable()
+            if unavailable:
+                raise KubeError(f"these APIs are unavailable: {', '.join(unavailable)}")
+            for resource in sorted(filter(self._is_content, served), key=lambda each: each != SERVICES):
+                what = resource.name
+                if not reader.is_full:
+                    await reader.read_namespace(resource, namespace, selecting)
+        except KubeError as error:
+            cure = f". {_CURE}." if isinstance(error, Rejected) and error.status == 403 else ""
+            raise NotSaved(
+                f"Nothing is deleted, because {what} in the Namespace {namespace} cannot be saved: {error}{cure}"
+            ) from error
+
+    def _is_content(self, resource: Resource) -> bool:
+        is_record = resource.group == GROUP and resource.plural != "reaperpolicies"
+        skipped = resource.plural == "events" or resource.name in self._recorder().config.skip_kinds
+        return resource.namespaced and not (is_record or skipped)
+
+    def _along(self, candidate: ObjectCandidate, verdict: Remove) -> list[Entry]:
+        """What goes with it, and would not be made again. Of two versions, the later."""
+        found = self._graph.dependents(candidate.subject, orphan=verdict.orphan)
+        latest = {each.record.uid: each for each in sorted(found, key=lambda each: each.record.revision)}
+        return [
+            each
+            for each in latest.values()
+            if each.resource.name not in self._recorder().config.skip_kinds
+            and not is_remade(each.resource, each.record.controller.kind if each.record.controller else None)
+        ]
+
+    def _require_readable(self, candidate: ObjectCandidate, along: list[Entry]) -> None:
+        """An object that is not seen to own anything worth saving does not wait for the right to read everything."""
+        graph = self._graph
+        unread = graph.forbidden.difference(self._recorder().config.skip_kinds)
+        if unread and (along or graph.is_namespace(candidate.subject)):
+            names = textwrap.shorten(", ".join(sorted(unread)), 1200, break_on_hyphens=False)
+            raise NotSaved(
+                f"Nothing is deleted, because what goes with {candidate.item()} cannot all be saved: "
+                f"Caretaker may not list {names}. {_CURE}."
+            )
+
+    def _copy(
+        self,
+        candidate: ObjectCandidate,
+        verdict: Remove,
+        actor: Actor,
+        objects: list[Whole],
+        along: list[Entry],
+    ) -> Copy:
+        subject, resource, now = (
+            candidate.subject,
+            candidate.store.kind.resource,
+            self._dependencies.clock.now(),
+        )
+        node, freed = effects(self._graph, candidate, verdict)
+        entry = models.Entry(
+            time=now,
+            kind=resource.kind,
+            namespace=subject.namespace,
+            name=subject.name,
+            uid=subject.uid,
+            reason=verdict.reason,
+            rule=actor.rule,
+            requested_by=actor.requested_by,
+            operation=actor.operation,
+            node=node,
+            freed=freed,
+            undo_until=after(now, self.undo_for),
+            along=len(objects) - 1,
+        )
+        versions = {each.record.uid: each.record.resource_version for each in along}  # some may have gone
+        versions |= {each.uid: each.version for each in objects}
+        claims = [each.claim for each in objects if each.claim]
+        return Copy(entry, resource, self.undo_for, versions, [each.saved for each in objects], claims)
+
+    def _share(self, copy: Copy) -> str | None:
+        return copy.entry.place if self._has_share else None
+
+    def _recorder(self) -> Recorder:
+        recorder = self._dependencies.archive
+        if recorder is None:
+            raise NotSaved("Nothing is deleted, because the rule has undoFor and the history is off.")
+        if self.undo_for > recorder.config.keep_for:
+            longest = format_duration(recorder.config.keep_for)
+            raise NotSaved(f"Nothing is deleted, because undoFor is longer than history.keepFor ({longest}).")
+        return recorder
+
+
+def _is_current(copy: Copy | None, candidate: ObjectCandidate, along: list[Entry], undo_for: float) -> bool:
+    if not copy or copy.undo_for != undo_for:
+        return False
+    versions = copy.versions
+    return versions.get(candidate.uid) == candidate.subject.resource_version and all(
+        record.uid in versions and revision_of(versions[record.uid]) >= record.revision for _, record in along
+    )
+
+
+def _is_refusal(error: BaseException) -> bool:
+    """Whether a delete that ended so is sure to have deleted nothing."""
+    return (
+        not error.result.retry
+        if isinstance(error, NotRemoved)
+        else isinstance(error, Conflict | WriteRefused | NoEvidence)
+    )
+
+
+@contextlib.contextmanager
+def _as_halt() -> Iterator[None]:
+    try:
+        yield
+    except (StoreFailed, HistoryOff) as error:
+        raise NotSaved(f"{_NO_COPY} {error}") from error

@@ -1,0 +1,1 @@
+"""What was removed, and the saved copies that let it be restored."""
