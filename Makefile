@@ -10,6 +10,9 @@ unexport PYTHONDONTWRITEBYTECODE
 
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
+PIP := $(BIN)/pip install --quiet --disable-pip-version-check
+UV_PIP := $(BIN)/uv pip install --python $(BIN)/python --quiet
+DEMO_INSTALLED := $(VENV)/.demo-installed
 LOCK := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --generate-hashes --no-header
 
 .DEFAULT_GOAL := help
@@ -20,7 +23,7 @@ help: ## List the targets
 
 setup: $(INSTALLED) ## Create the virtualenv from the lock file
 
-demo: $(INSTALLED) ## Tour a local control plane, then keep serving Swagger UI
+demo: $(DEMO_INSTALLED) ## Tour a local control plane, then keep serving Swagger UI
 	@$(BIN)/caretaker demo $(ARGS)
 
 test: $(INSTALLED) ## Run the tests; ARGS goes to pytest, and KUBERNETES=1.30 picks the control plane
@@ -70,6 +73,7 @@ lock: | $(BIN)/uv ## Rewrite the lock files from pyproject.toml; ARGS=--upgrade 
 	for extra in archive aws azure notify; do \
 		$(LOCK) $(ARGS) --no-annotate --extra $$extra pyproject.toml -c requirements/dev.txt -o requirements/$$extra.txt; \
 	done
+	$(LOCK) $(ARGS) --no-annotate --extra sandbox pyproject.toml requirements/tools.in -c requirements/dev.txt -o requirements/demo.txt
 	$(LOCK) $(ARGS) --no-annotate requirements/build.in -c requirements/dev.txt -o requirements/build.txt
 
 $(BIN)/uv:
@@ -80,10 +84,19 @@ $(BIN)/pip:
 		|| { echo "Python 3.11 or newer is needed. Name one: make PYTHON=python3.12 ..." >&2; exit 1; }
 	$(PYTHON) -m venv $(VENV)
 
+# uv installs in a tenth of pip's time. It does not read pip's settings, so pip takes over if it fails.
+$(DEMO_INSTALLED): requirements/demo.txt pyproject.toml | $(BIN)/pip
+	@echo "Installing what the demo needs into $(VENV) ..."
+	@sed -n '/^uv==/,/[^\\]$$/p' requirements/demo.txt > $(VENV)/uv.txt
+	@$(PIP) --require-hashes -r $(VENV)/uv.txt
+	@$(UV_PIP) --require-hashes -r requirements/demo.txt || $(PIP) --require-hashes -r requirements/demo.txt
+	@$(UV_PIP) --no-deps --no-build-isolation -e .
+	@touch $@
+
 $(INSTALLED): requirements/dev.txt pyproject.toml | $(BIN)/pip
 	@echo "Installing dependencies into $(VENV) ..."
-	@$(BIN)/pip install --quiet --disable-pip-version-check --require-hashes -r requirements/dev.txt
-	@$(BIN)/pip install --quiet --disable-pip-version-check --no-deps --no-build-isolation -e .
+	@$(PIP) --require-hashes -r requirements/dev.txt
+	@$(PIP) --no-deps --no-build-isolation -e .
 	@$(BIN)/pip check > /dev/null \
 		|| { $(BIN)/pip check; echo "The lock file does not satisfy pyproject.toml: run 'make lock'." >&2; exit 1; }
-	@touch $@
+	@touch $@ $(DEMO_INSTALLED)
