@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from app.api.capacity import Capacity, FreezeDetector
@@ -20,6 +21,8 @@ from app.cache.cache import staleness
 from app.cleanup.executor import CleanupExecutor
 from app.cleanup.idle.service import IdleLeases
 from app.cleanup.models import Cleanup, ReaperConfig
+from app.cleanup.policies.crd import POLICY_CRDS
+from app.cleanup.policies.service import Policies
 from app.cleanup.reapers.notices import withdraw_abandoned
 from app.cleanup.reapers.reaper import Reaper
 from app.cleanup.reapers.records import ReaperRecords
@@ -118,12 +121,17 @@ class Assembly(Engine):
         for name, reaper in reapers.items():
             self.tasks.supervise(f"reaper {name}", reaper.run)
             self.leadership.add_duty(f"reaper {name} totals", reaper.on_duty)
+        self.policies = Policies(reapers, dependencies, records, self.leadership, self.client, settings)
+        self.tasks.supervise("policies", self.policies.run)
         if not settings.read_only:
+            self.leadership.add_duty("policies", self.policies.on_duty)
             self.leadership.add_duty("old notices", lambda: withdraw_abandoned(dependencies, records))
         self.execute(store, CleanupExecutor(store, dependencies, reapers, settings.max_cleanup_items))
         return CleanupService(store, dependencies, reapers, records, self.metrics)
 
-    def apps(self, config: AppsConfig, reapers: list[ReaperConfig], connector: Connector) -> AppService:
+    def apps(
+        self, config: AppsConfig, reapers: Callable[[], Iterable[ReaperConfig]], connector: Connector
+    ) -> AppService:
         index = AppIndex(self.cache, config, self.settings.namespace)
         recorder = Recorder(index, self.cache, self.record_client, self.settings.retention)
         rights = UnregisterRights(reapers, config.id_label, self.client, self.settings.namespace)
@@ -170,10 +178,13 @@ class Assembly(Engine):
             maintenances=maintenances,
             triggers=self.triggers(config, cluster, maintenances),
             cleanups=cleanups,
-            apps=self.apps(config.apps, config.reapers, connector) if config.apps.enabled else None,
+            apps=self.apps(config.apps, cleanups.reaper_configs, connector) if config.apps.enabled else None,
             idle_leases=IdleLeases(self.cache, self.client, self.discovery, settings.namespace, self.clock),
             disabled_features=lambda: (
-                drains.disabled_features() | maintenances.disabled_features() | misapplied.disabled_features()
+                drains.disabled_features()
+                | self.policies.disabled_features()
+                | maintenances.disabled_features()
+                | misapplied.disabled_features()
             ),
             # It stays ready through an outage, so that callers get an explanation instead of no connection.
             why_not_ready=lambda: staleness(*(store for store in core if not store.lists)),
@@ -181,9 +192,10 @@ class Assembly(Engine):
 
     async def start(self, workers: Tasks) -> StartupError | None:
         try:
-            await install(self.client, self.settings.namespace, {MAINTENANCES.plural: crd})
+            await install(self.client, self.settings.namespace, {MAINTENANCES.plural: crd} | POLICY_CRDS)
         except StartupError as error:
             return error
+        await self.policies.install()
         self.cache.start()
         workers.supervise("leadership", self.leadership.run)
         workers.supervise("abandoned finalizers", self.finalizers.run)

@@ -56,6 +56,11 @@ class Settings(BaseSettings):
     retention_count: PositiveInt = 1000
     retention_bytes: Annotated[ByteSize, Field(gt=0)] = ByteSize(64 * 2**20)
 
+    policy_kinds: str = "*"  # each as plural.group, with commas between
+    check_policy_authors: bool = True
+    max_policies: PositiveInt = 2000
+    max_policies_per_namespace: PositiveInt = 20
+
     log_level: Annotated[Literal["debug", "info", "warning", "error"], _lower_case] = "info"
     log_format: Annotated[Literal["json", "text"], _lower_case] = "json"
 

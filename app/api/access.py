@@ -3,11 +3,12 @@
 import asyncio
 import contextlib
 import functools
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, TypeVar, cast
 
 from fastapi import APIRouter, Request, Response
 from fastapi.routing import APIRoute
+from msgspec.structs import replace
 from starlette.background import BackgroundTask
 
 from app.api.capacity import NO_ANSWER, read_deadline
@@ -16,12 +17,14 @@ from app.api.internals import query_parameters, takes_body
 from app.api.problems import documented, respond
 from app.api.reviewer import Caller
 from app.api.services import services
-from app.common.problems import ProblemError, ReadOnly, Unavailable
+from app.common.problems import Forbidden, ProblemError, ReadOnly, Unavailable
 from app.kube.errors import KubeError
 from app.kube.reviews import API_GROUP, Authorize, PathRight, Right
 
 F = TypeVar("F")
+Locate = Callable[[Request], Awaitable[str | None]]
 _UNHURRIED: set[object] = set()
+_FOR_TEAMS: dict[object, Locate | None] = {}
 
 
 def needs(verb: str, resource: str, *, errors: tuple[int, ...] = ()) -> dict[str, Any]:
@@ -38,6 +41,41 @@ def sets_own_deadlines(endpoint: F) -> F:
     return endpoint
 
 
+def open_to_teams(locate: Locate | None = None) -> Callable[[F], F]:
+    """The route's right is also enough in one namespace: that of `?namespace=`, or the one that `locate` finds.
+
+    The route must then keep to that namespace, which `team_of` gives it.
+    """
+
+    def note(endpoint: F) -> F:
+        _FOR_TEAMS[endpoint] = locate
+        return endpoint
+
+    return note
+
+
+def team_of(request: Request) -> str | None:
+    return request.scope.get("team")
+
+
+async def _require_of_team(
+    request: Request, right: Right, namespace: str | None, locate: Locate | None
+) -> None:
+    if namespace:
+        await require(request, replace(right, namespace=namespace[:64]))
+        request.scope["team"] = namespace
+        return None
+    try:
+        await require(request, right)
+    except Forbidden as refusal:
+        with contextlib.suppress(Forbidden):
+            if locate and (found := await locate(request)):
+                return await _require_of_team(request, right, found, None)
+        # The same whatever was found, or it would show what exists in other namespaces.
+        hint = "for what is confined to that namespace" if locate else "with ?namespace="
+        raise Forbidden(f"{refusal} The right in one namespace is enough only {hint}.") from None
+
+
 class _GuardedRoute(APIRoute):
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()
@@ -52,7 +90,12 @@ class _GuardedRoute(APIRoute):
                 request.query_params.get("tenant", "") if "tenant" in parameters else ""
             )
             # It has not been validated yet, and no namespace has a name this long.
-            await require(request, Right(verb, API_GROUP, resource, namespace=tenant[:64]))
+            right = Right(verb, API_GROUP, resource, namespace=tenant[:64])
+            if self.endpoint in _FOR_TEAMS:
+                namespace = request.query_params.get("namespace") if "namespace" in parameters else None
+                await _require_of_team(request, right, namespace, _FOR_TEAMS[self.endpoint])
+            else:
+                await require(request, right)
             body = b"" if request.method == "GET" else await request.body()
             await service.capacity.turn()
             check_input(request, parameters, body, takes_body=has_body)

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
+from weakref import WeakValueDictionary
 
 from app.cleanup import limits
 from app.cleanup.items import (
@@ -25,6 +26,7 @@ from app.cleanup.limits import Sightings, Survey
 from app.cleanup.models import Cleanup, ItemsFailed
 from app.cleanup.pipeline import Pipeline
 from app.cleanup.reapers.reaper import Reaper
+from app.cleanup.scope import Scope
 from app.cleanup.targets.base import NoEvidence, Result, RuleDependencies
 from app.cleanup.targets.idle import release_leases
 from app.common.tasks import Backoff, in_slices
@@ -49,7 +51,10 @@ class CleanupExecutor:
     dependencies: RuleDependencies
     reapers: Mapping[str, Reaper]
     most_listed: int
-    turns: dict[str, asyncio.Semaphore] = field(default_factory=dict)  # by type of rule
+    # By type of rule and by team, so that a team's cleanups hold up nobody else's.
+    turns: WeakValueDictionary[tuple[str, str | None], asyncio.Semaphore] = field(
+        default_factory=WeakValueDictionary
+    )
 
     def may_start(self, operation: Cleanup) -> bool:
         return operation.dry_run or not self.dependencies.read_only
@@ -91,11 +96,14 @@ class _Work:
         self._run = run
         self._cleanup = run.operation
         self._store = executor.store
-        self._dependencies = executor.dependencies
+        shared, team = executor.dependencies, run.operation.team
+        self._dependencies = shared.within(Scope(team)) if team else shared
         self._clock = executor.dependencies.clock
         self._sightings = sightings
         self._match_for = max(match_for, run.operation.rule.match_for)
-        self._turn = executor.turns.setdefault(run.operation.rule.type, asyncio.Semaphore(SURVEYS_AT_ONCE))
+        self._turn = executor.turns.setdefault(
+            (run.operation.rule.type, team), asyncio.Semaphore(SURVEYS_AT_ONCE)
+        )
         self._most_listed = executor.most_listed
         self._items = ItemList()
         self._accepted: dict[str, _Accepted] = {}

@@ -1,7 +1,7 @@
 """What cleanups and reapers are asked, and what they report."""
 
 from datetime import datetime
-from typing import ClassVar, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 import msgspec
 from pydantic import StrictBool, model_validator
@@ -10,15 +10,26 @@ from app.cleanup.items import Item, Outcome
 from app.cleanup.rule import KubeRule
 from app.cleanup.rules import AnyRule
 from app.common.durations import PositiveDuration
-from app.common.models import Input, Output, ShortName
+from app.common.models import DNS_LABEL, Input, Output, ShortName, matching
 from app.common.problems import ProblemError
 from app.operations.models import Operation
+
+ReaperName = Annotated[
+    str,
+    matching(rf"{DNS_LABEL}(?:\.{DNS_LABEL})?", 127, "a reaper's name, or NAMESPACE.NAME of a ReaperPolicy"),
+]
+
+
+def namespace_of_reaper(name: str) -> str | None:
+    """Only a ReaperPolicy's has one."""
+    namespace, dot, _ = name.partition(".")
+    return namespace if dot else None
 
 
 class CleanupRequest(Input):
     rule: AnyRule | None = None
-    reaper: ShortName | None = None
-    """Run this configured reaper's rule, instead of `rule`."""
+    reaper: ReaperName | None = None
+    """Run this reaper's rule, instead of `rule`."""
     dry_run: StrictBool = True
     """Nothing is deleted unless this is set to false."""
 
@@ -30,7 +41,7 @@ class CleanupRequest(Input):
 
 
 class Cleanup(Operation):
-    INTENT: ClassVar[frozenset[str]] = Operation.INTENT | {"rule", "dry_run", "preview"}
+    INTENT: ClassVar[frozenset[str]] = Operation.INTENT | {"rule", "dry_run", "preview", "namespace"}
 
     request: CleanupRequest
     rule: AnyRule
@@ -38,6 +49,8 @@ class Cleanup(Operation):
     dry_run: bool
     preview: str | None = None
     """The preview that this cleanup applies."""
+    namespace: str | None = None
+    """For a team's cleanup, the namespace to which it is confined. Rights there are enough to read it."""
     counts: dict[Outcome, int] = {}
     unlisted: int = 0
     """Objects that it acts on and counts, but that are beyond the 10,000 items that it lists."""
@@ -49,6 +62,10 @@ class Cleanup(Operation):
     @property
     def may_need_rollback(self) -> bool:
         return not self.dry_run  # it may claim idle leases
+
+    @property
+    def team(self) -> str | None:
+        return self.namespace
 
     @property
     def depends_on(self) -> str | None:
@@ -100,8 +117,16 @@ class ReaperTotals(Output):
     failed: int = 0
 
 
+class PolicyReference(Output):
+    kind: Literal["ReaperPolicy", "ClusterReaperPolicy"]
+    namespace: str | None
+    name: str
+
+
 class ReaperView(Output):
     name: str
+    policy: PolicyReference | None
+    """The resource that defines it. Without one, it is from the configuration file."""
     rule: AnyRule
     every: float
     armed: bool

@@ -7,9 +7,18 @@ from collections.abc import AsyncIterator, Mapping
 from app.cache.cache import require_fresh
 from app.cleanup.items import BATCH_SIZE, Item, unpack
 from app.cleanup.limits import OVERRIDE
-from app.cleanup.models import Cleanup, CleanupRequest, NotAPreview, PreviewOutdated, ReaperView
+from app.cleanup.models import (
+    Cleanup,
+    CleanupRequest,
+    NotAPreview,
+    PreviewOutdated,
+    ReaperConfig,
+    ReaperView,
+    namespace_of_reaper,
+)
 from app.cleanup.reapers.reaper import Reaper
-from app.cleanup.reapers.records import ReaperRecords
+from app.cleanup.reapers.records import ReaperRecord, ReaperRecords
+from app.cleanup.scope import scoped_rights
 from app.cleanup.targets.base import RuleDependencies
 from app.common.metrics import Metrics
 from app.common.problems import Busy, Invalid, NotFound, ReadOnly
@@ -36,20 +45,32 @@ class CleanupService:
         self._reapers = reapers
         self._records = records
         self._long_reads = asyncio.Semaphore(LONG_READS_AT_ONCE)
-        for reaper in reapers.values():
-            records.store.follow(reaper.on_record_change)
+        records.store.follow(self._on_record_change)
         metrics.computed(
             "reaper_halted",
             "Whether a limit or unknown evidence keeps a reaper from deleting.",
             ["reaper"],
-            lambda: [([name], reaper.why_halted is not None) for name, reaper in reapers.items()],
+            lambda: [
+                ([name], reaper.why_halted is not None)
+                for name, reaper in reapers.items()
+                if not namespace_of_reaper(name)  # teams must not choose labels
+            ],
         )
 
+    def _on_record_change(self, old: ReaperRecord | None, new: ReaperRecord | None) -> None:
+        if (record := new or old) and (reaper := self._reapers.get(record.name)):
+            reaper.on_record_change(old, new)
+
     async def start(
-        self, request: CleanupRequest, user: str, key: str | None, authorize: Authorize
+        self,
+        request: CleanupRequest,
+        user: str,
+        key: str | None,
+        authorize: Authorize,
+        team: str | None = None,
     ) -> Cleanup:
         async def build(cleanup_id: str) -> Cleanup:
-            return await self._authorized(cleanup_id, request, None, user, authorize)
+            return await self._authorized(cleanup_id, request, None, user, authorize, team)
 
         return await self.store.accept(user, key, lambda c: (c.request, c.preview) == (request, None), build)
 
@@ -57,7 +78,7 @@ class CleanupService:
         async def build(cleanup_id: str) -> Cleanup:
             preview = await self._applicable(preview_id)
             request = preview.request.model_copy(update={"dry_run": False})
-            return await self._authorized(cleanup_id, request, preview, user, authorize)
+            return await self._authorized(cleanup_id, request, preview, user, authorize, preview.namespace)
 
         return await self.store.accept(user, key, lambda cleanup: cleanup.preview == preview_id, build)
 
@@ -80,14 +101,18 @@ class CleanupService:
         preview: Cleanup | None,
         user: str,
         authorize: Authorize,
+        team: str | None,
     ) -> Cleanup:
         """The cleanup to store, if the caller's own rights cover it."""
         rule = request.rule or self._reaper(request.reaper or "").config.rule
         if self._dependencies.read_only and not request.dry_run:
             raise ReadOnly
-        if request.reaper is None:
+        # A policy's account lends its rights to nobody, so naming a policy is like sending its rule.
+        if request.reaper is None or self._reapers[request.reaper].policy:
+            discovery = self._dependencies.discovery
             try:
-                await authorize(await rule.rights(self._dependencies.discovery))
+                rights = await rule.rights(discovery)
+                await authorize(await scoped_rights(rule, rights, team, discovery) if team else rights)
             except UnknownKind as error:
                 raise Invalid(f"The rule cannot run: {error}.") from error
         elif not request.dry_run and self._overrides_reaper(request.reaper, preview):
@@ -98,6 +123,7 @@ class CleanupService:
             rule=rule,
             dry_run=request.dry_run,
             preview=preview.id if preview else None,
+            namespace=team,
             requested_by=user,
         )
 
@@ -136,15 +162,25 @@ class CleanupService:
         finally:
             self._long_reads.release()
 
-    async def reapers(self) -> list[ReaperView]:
-        return [await self.reaper(name) for name in sorted(self._reapers)]
+    def reaper_configs(self) -> list[ReaperConfig]:
+        return [reaper.config for reaper in self._reapers.values()]
+
+    async def reapers(self, namespace: str | None = None) -> list[Reaper]:
+        if self._reapers:
+            await self._until_records_are_known()
+        return [
+            each for name, each in self._reapers.items() if namespace in (None, namespace_of_reaper(name))
+        ]
 
     async def reaper(self, name: str) -> ReaperView:
         reaper = self._reaper(name)
+        await self._until_records_are_known()
+        return reaper.view()
+
+    async def _until_records_are_known(self) -> None:
         # Once synced it answers through any outage: that is when people need to know why it is halted.
         if not self._records.store.lists:
             await require_fresh(self._records.store)
-        return reaper.view()
 
     async def set_paused(self, name: str, user: str | None) -> ReaperView:
         reaper = self._reaper(name)
@@ -152,6 +188,12 @@ class CleanupService:
         return reaper.view()
 
     def _reaper(self, name: str) -> Reaper:
-        if name not in self._reapers:
-            raise NotFound(f"There is no reaper {name}. Configured: {', '.join(self._reapers) or 'none'}.")
-        return self._reapers[name]
+        if name in self._reapers:
+            return self._reapers[name]
+        if namespace := namespace_of_reaper(name):
+            advice = (
+                f"If the policy exists, `kubectl get reaperpolicies -n {namespace}` says why it is not run."
+            )
+            raise NotFound(f"There is no reaper {name}. {advice}")
+        configured = [each for each in self._reapers if not namespace_of_reaper(each)]
+        raise NotFound(f"There is no reaper {name}. Configured: {', '.join(configured) or 'none'}.")

@@ -1,6 +1,6 @@
 """Unregistering an app hands its objects to the armed `unregisteredApps` reapers that cover them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable
 
 from app.cache import live
 from app.cache.kinds import Kind
@@ -15,19 +15,24 @@ from app.kube.reviews import Right
 
 class UnregisterRights:
     def __init__(
-        self, reapers: Sequence[ReaperConfig], id_label: str, client: KubeClient, own_namespace: str
+        self,
+        reapers: Callable[[], Iterable[ReaperConfig]],
+        id_label: str,
+        client: KubeClient,
+        own_namespace: str,
     ) -> None:
-        # A paused or halted reaper counts too: it deletes the objects once it runs again.
-        self._rules = [r.rule for r in reapers if r.armed and isinstance(r.rule, UnregisteredApps)]
+        self._reapers = reapers
         self._id_label = id_label
         self._client = client
         self._own_namespace = own_namespace
 
     async def __call__(self, tenant: str, app_id: str) -> list[Right]:
         """The right to delete each kind of which a reaper would then delete something."""
+        # A paused or halted reaper counts too: it deletes the objects once it runs again.
+        rules = [r.rule for r in self._reapers() if r.armed and isinstance(r.rule, UnregisteredApps)]
         return [
             Right("delete", kind.resource.group, kind.resource.plural, namespace=tenant)
-            for rule in self._rules
+            for rule in rules
             if covers(rule.namespaces, tenant, self._own_namespace)
             for kind in rule.targets()
             if isinstance(kind, Kind)

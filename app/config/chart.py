@@ -10,6 +10,9 @@ import yaml
 from pydantic import BaseModel
 
 from app.cache.kinds import OWN_NAMESPACE
+from app.cleanup.policies.admission import admission_binding, admission_policy
+from app.cleanup.policies.crd import POLICY_CRDS
+from app.cleanup.policies.models import SPECS
 from app.cleanup.rule import KubeRule, Rule
 from app.cleanup.rules import RULES
 from app.config.kinds import BUILT_IN
@@ -135,17 +138,28 @@ def _values_schema(schema: Any) -> str:
     reaper = values["config"]["properties"]["reapers"]["items"]
     reaper["properties"]["rule"]["properties"] = dict(sorted(fields.items()))
     on_request = [name for name, model in RULES.items() if issubclass(model, KubeRule)]
-    values["cleanups"]["properties"]["rules"]["items"]["enum"] = on_request
+    for section in ("cleanups", "policies"):
+        values[section]["properties"]["rules"]["items"]["enum"] = on_request
     return json.dumps(schema, indent=2) + "\n"
 
 
 def generated_files(chart: Path) -> dict[Path, str]:
     rights = {name: list(_grants(model)) for name, model in RULES.items()}
     schema = chart / "values.schema.json"
+    crds = [
+        crds_text(),
+        _as_yaml(crd(), "app/maintenance/crd.py"),
+        *(_as_yaml(make(), "app/cleanup/policies/crd.py") for make in POLICY_CRDS.values()),
+    ]
     return {
         chart / "files" / "rule-rights.yaml": _as_yaml(rights, "each rule's service_rights()"),
         chart / "files" / "kinds.yaml": _as_yaml(BUILT_IN, "app/config/kinds.py"),
-        chart / "files" / "crds.yaml": f"{crds_text()}---\n{_as_yaml(crd(), 'app/maintenance/crd.py')}",
+        chart / "files" / "crds.yaml": "---\n".join(crds),
+        chart / "files" / "policy-admission.yaml": "---\n".join(
+            _as_yaml(make(each), "app/cleanup/policies/admission.py")
+            for each in SPECS
+            for make in (admission_policy, admission_binding)
+        ),
         chart / "files" / "maintenance-policy.yaml": "---\n".join(
             _as_yaml(each, "app/maintenance/policy.py") for each in (policy(), binding())
         ),

@@ -9,16 +9,14 @@ import msgspec
 from app.cache.records.base import Time, Wire
 from app.kube.client import KubeClient, decode
 from app.kube.errors import Conflict, ObjectMissing, Rejected
-from app.kube.resources import GROUP, Resource, manifest
+from app.kube.resources import ADMISSION_BINDINGS, ADMISSION_POLICIES, GROUP, manifest
 from app.kube.reviews import API_GROUP
 from app.maintenance.config import BUILT_IN_ACTIONS
 from app.maintenance.store import MAINTENANCES, OWN_NAME
 from app.operations.finalizer import FINALIZER
 
 NAME = MAINTENANCES.name
-_ADMISSION = "admissionregistration.k8s.io"
-POLICIES = Resource(_ADMISSION, "v1", "validatingadmissionpolicies", "ValidatingAdmissionPolicy", False)
-BINDINGS = Resource(_ADMISSION, "v1", "validatingadmissionpolicybindings", f"{POLICIES.kind}Binding", False)
+POLICIES, BINDINGS = ADMISSION_POLICIES, ADMISSION_BINDINGS
 
 # API servers load policies once a second, and creation times are cut to whole seconds.
 TAKES_EFFECT = timedelta(seconds=3)

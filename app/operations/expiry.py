@@ -1,6 +1,7 @@
 """Deleting finished operations by age, count and size, because etcd is shared and small."""
 
 import contextlib
+from collections import defaultdict
 from collections.abc import Collection, Iterable
 from datetime import datetime
 from typing import Any, NamedTuple
@@ -15,6 +16,8 @@ from app.operations.store import OperationStore, Summary
 from app.records.documents import DROPPED
 
 log = structlog.get_logger()
+
+MOST_RECORDS_OF_A_TEAM = 20  # so that one team's records do not push out everybody's
 
 
 class Retention(NamedTuple):
@@ -32,6 +35,14 @@ def expired(
     )
     staying = [due for due, _ in newest_first[:count] if due > now]
     return [name for _, name in newest_first[len(staying) :]], min(staying, default=None)
+
+
+def beyond_their_share(summaries: Iterable[Summary]) -> list[str]:
+    by_team = defaultdict(list)
+    for summary in summaries:
+        if summary.team and summary.finished_at:
+            by_team[summary.team].append((summary.finished_at, summary.id))
+    return [name for own in by_team.values() for _, name in sorted(own)[:-MOST_RECORDS_OF_A_TEAM]]
 
 
 def too_large(summaries: Collection[Summary], most_bytes: int) -> tuple[list[str], list[str]]:
@@ -62,11 +73,12 @@ async def expire(store: OperationStore[Any], client: KubeClient, retention: Rete
             summaries = {
                 name: each for name, each in store.summaries.items() if each.expires and name not in needed
             }
+            surplus = [summaries.pop(name).id for name in beyond_their_share(summaries.values())]
             old, next_at = expired(summaries.values(), retention.seconds, retention.most_records, clock.now())
             rest = [summaries[name] for name in summaries.keys() - old]
             trimmed, large = too_large(rest, retention.most_bytes)
             pause = clock.seconds_until(next_at) if next_at else None
-            for name in [*old, *large, *trimmed]:
+            for name in [*surplus, *old, *large, *trimmed]:
                 if (document := records.get(name)) is None or document.terminating:
                     continue
                 try:

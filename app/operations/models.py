@@ -58,6 +58,11 @@ class Operation(Output):
         return True
 
     @property
+    def team(self) -> str | None:
+        """The namespace to which it is confined, and in which rights are enough to read it."""
+        return None
+
+    @property
     def depends_on(self) -> str | None:
         """Another operation whose record must stay whole until this one ends."""
         return None

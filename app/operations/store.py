@@ -18,6 +18,7 @@ from app.common.problems import Busy, Invalid, NotFound, ProblemError
 from app.common.tasks import Signal
 from app.kube.client import KubeClient, decode
 from app.kube.errors import Conflict, ObjectMissing
+from app.kube.resources import is_addressable
 from app.operations import stored
 from app.operations.models import Op, Operation, State
 from app.records.documents import DROPPED, Document
@@ -26,6 +27,7 @@ from app.records.store import RecordStore
 
 log = structlog.get_logger()
 
+MOST_UNFINISHED_OF_A_TEAM = 5
 _LAG_PATIENCE = 15.0  # long enough for a watch that has fallen behind to be found out and replaced
 
 
@@ -51,6 +53,7 @@ class Summary(NamedTuple):
     attachment_size: int = 0
     listed: bool = True  # false if too little of it can be read to give it the API's shape
     expires: bool = True
+    team: str | None = None
 
 
 class _Attached(msgspec.Struct):
@@ -77,6 +80,7 @@ class OperationStore(Generic[Op]):
         self.clock = clock
         self._max_unfinished = max_unfinished
         self._arriving: list[str] = []
+        self._teams_arriving: dict[str, str] = {}
         self.documents.follow(self._on_change)
 
     def document(self, operation_id: str) -> Document | None:
@@ -136,6 +140,12 @@ class OperationStore(Generic[Op]):
 
     async def show(self, operation_id: str) -> Op:
         return self.parse(await self._find(operation_id))
+
+    async def team_of(self, operation_id: str) -> str | None:
+        if summary := self.summaries.get(operation_id):
+            return summary.team
+        document = await self.records.find(operation_id[:253]) if is_addressable(operation_id) else None
+        return self.read(document).team if document else None
 
     async def wait(self, operation_id: str, timeout: float) -> Op:
         """Return the operation when it has ended, or when the time is up."""
@@ -232,8 +242,25 @@ class OperationStore(Generic[Op]):
             yield
         finally:
             self._arriving.remove(operation_id)
+            self._teams_arriving.pop(operation_id, None)
+
+    def _take_place_of_team(self, operation_id: str, team: str) -> None:
+        """No team can use up the others' places, and all teams together only half of them."""
+        teams = {
+            name: each.team for name, each in self.unfinished.items() if each.team
+        } | self._teams_arriving
+        teams.pop(operation_id, None)
+        if (own := list(teams.values()).count(team)) >= MOST_UNFINISHED_OF_A_TEAM:
+            raise Busy(
+                f"{own} {self.noun}s of the namespace {team} are unfinished. Wait for some, or cancel them."
+            )
+        if 2 * len(teams) >= self._max_unfinished:
+            raise Busy(f"Too many {self.noun}s of teams are unfinished. Try again shortly.")
+        self._teams_arriving[operation_id] = team
 
     async def _create(self, operation: Op) -> Op:
+        if operation.team:
+            self._take_place_of_team(operation.id, operation.team)
         operation.created_at = self.clock.now()
         await self._put_new(operation)
         # A cache that shows it also shows every operation stored before it, with which it may conflict.
@@ -273,7 +300,14 @@ class OperationStore(Generic[Op]):
         listed = isinstance(operation, self._model)
         sizes = new.size, new.attachment_size
         self.summaries[new.name] = Summary(
-            operation.created_at, new.name, operation.state, ended_at, *sizes, listed, operation.expires
+            operation.created_at,
+            new.name,
+            operation.state,
+            ended_at,
+            *sizes,
+            listed,
+            operation.expires,
+            operation.team,
         )
         if isinstance(operation, self._model) and not operation.finished:
             self.unfinished[new.name] = operation

@@ -44,6 +44,17 @@ restores:
   impersonate: false
   keepVolumes: true  # the right to patch PersistentVolumes, so that a deleted claim's data lasts as long as its undo
 
+# ReaperPolicy and ClusterReaperPolicy (docs/using/policies.md).
+policies:
+  enabled: true
+  kinds: [pods, jobs, replicasets]  # all that policies may delete: built-in kinds, or plural.group
+  patchKinds: []  # those that they may also annotate, which warnBefore and staleInstance need
+  rules: [finishedPods, finishedJobs, stuckPods, oldReplicaSets]  # the right to read what these rules look at
+  readKinds: []  # more to read, such as missingParent's parents
+  # Installed with the CRDs. Without it, whoever may write a policy can use any ServiceAccount of its namespace.
+  admissionPolicy: true
+  aggregateToEdit: false  # give the role NAME-team to everyone who has Kubernetes' role edit or admin
+
 externalApps:
   enabled: false  # the right to write Services and EndpointSlices in every namespace
 

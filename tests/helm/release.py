@@ -48,6 +48,8 @@ class Release:
             namespace=NAMESPACE,
             config=config,
             read_only=settings["CARETAKER_READ_ONLY"],
+            policy_kinds=settings.get("CARETAKER_POLICY_KINDS", "*"),
+            check_policy_authors=settings.get("CARETAKER_CHECK_POLICY_AUTHORS", True),
             metrics_auth=settings.get("CARETAKER_METRICS_AUTH", "none"),
         )
         return self._api

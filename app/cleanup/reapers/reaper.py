@@ -12,7 +12,7 @@ import structlog
 from app.cleanup import limits
 from app.cleanup.items import Item, Outcome, in_order
 from app.cleanup.limits import Sightings, Survey
-from app.cleanup.models import CleanupItem, ReaperConfig, ReaperTotals, ReaperView
+from app.cleanup.models import CleanupItem, PolicyReference, ReaperConfig, ReaperTotals, ReaperView
 from app.cleanup.pipeline import Pipeline
 from app.cleanup.reapers.hourly import HourlyLimit
 from app.cleanup.reapers.notices import Notices, Stores
@@ -41,22 +41,27 @@ class Reaper:
         dependencies: RuleDependencies,
         records: ReaperRecords,
         leadership: Leadership,
+        policy: PolicyReference | None = None,
     ) -> None:
         self.config = config
+        self.policy = policy
+        self.on_result: Callable[[], object] = lambda: None  # called when it may have something new to show
         self.sightings = Sightings()
         self.halt_reason: str | None = None
         self._dependencies = dependencies
         self._clock = dependencies.clock
         self._records = records
         self._leadership = leadership
-        described = f"{config.model_dump_json(exclude_defaults=True)} {dependencies.read_only}"
-        leadership.reapers[config.name] = hashlib.sha256(described.encode()).hexdigest()[:8]
+        if policy is None:  # every replica reads the same policies, but each has its own configuration file
+            described = f"{config.model_dump_json(exclude_defaults=True)} {dependencies.read_only}"
+            leadership.reapers[config.name] = hashlib.sha256(described.encode()).hexdigest()[:8]
         self._actor = Actor(dependencies.events, f"reaper:{config.name}", config.rule.type)
         name, wait = config.name, config.warn_before if config.armed and not dependencies.read_only else 0
         self._notices = Notices(name, wait, dependencies, records, self._actor)
         self._hourly = HourlyLimit(name, config.max_deletions_per_hour, dependencies, records)
-        self._pass_seconds = dependencies.metrics.reaper_pass_seconds.labels(config.name)
-        self._last_success = dependencies.metrics.reaper_last_success.labels(config.name)
+        label = policy.kind if policy else config.name  # the series of a policy would outlast it
+        self._pass_seconds = dependencies.metrics.reaper_pass_seconds.labels(label)
+        self._last_success = dependencies.metrics.reaper_last_success.labels(label)
         self._woken, self._totals_changed = Signal(), Signal()
         self._unstored = ReaperTotals()
         self._backoff = Backoff(0.5, config.period if config.rule.polls else min(10, config.period))
@@ -79,13 +84,20 @@ class Reaper:
     def why_halted(self) -> str | None:
         """For callers: `halt_reason` is only what this replica's own passes found."""
         name = self.config.name
-        return self._leadership.why_not_run(name) or self._records.why_unreadable(name) or self.halt_reason
+        not_run = None if self.policy else self._leadership.why_not_run(name)
+        return not_run or self._records.why_unreadable(name) or self.halt_reason
+
+    @property
+    def view_bytes(self) -> int:
+        """Roughly, so that a page of reapers can be cut before their views are made."""
+        return 600 + 350 * len(self._candidates) + sum(map(len, self._warnings))
 
     def view(self) -> ReaperView:
         config = self.config
         paused_by = self._records.paused_by(config.name)
         return ReaperView(
             name=config.name,
+            policy=self.policy,
             rule=config.rule,
             every=config.period,
             armed=config.armed,
@@ -121,7 +133,9 @@ class Reaper:
                     self._halt("Its first lists are under way.", quietly=True)
                     await pipeline.target.ready()
                     await self._run_passes(pipeline)
-            except (KubeError, NoEvidence) as error:
+            except NoEvidence as error:
+                self._halt(str(error))
+            except KubeError as error:
                 self._halt(f"Nothing is deleted, because {error}.")
             except Exception as error:
                 self._halt(f"An unexpected {type(error).__name__} stopped it; the log has the details.")
@@ -266,8 +280,11 @@ class Reaper:
         self._counts = Counter(item.outcome for item in survey.items)
         self._candidates = in_order(survey.items)[:MAX_CANDIDATES]
         self._warnings = survey.warnings[:MAX_CANDIDATES]
+        self.on_result()
 
     def _halt(self, why: str | None, *, quietly: bool = False) -> None:
         if why and why != self.halt_reason and not quietly:
             log.warning("reaper halted", reaper=self.config.name, why=why)
         self.halt_reason = why
+        if not quietly:
+            self.on_result()

@@ -126,6 +126,10 @@ class ReaperRecords:
             except Conflict:
                 await self._records.patch(name, patch)
 
+    async def forget(self, client: KubeClient, record: ReaperRecord) -> bool:
+        """Return False while it must stay, because its notices say which marks are still to be taken off."""
+        return not record.notices and await self._records.using(client).delete(record, catch_up=0)
+
     def earliest_due(self, uid: str) -> int | None:
         """The earliest time that any reaper's notice names for the object."""
         times = (record.notices[uid].due for record in self.store.indexed("notice", uid))

@@ -38,11 +38,20 @@
   {{- end -}}
 {{- end -}}
 
+{{- $policies := include "caretaker.policies" . | fromJson -}}
+{{- $read = concat $read $policies.readKinds -}}
+{{- $delete = concat $delete $policies.kinds -}}
+{{- $patch = concat $patch $policies.patchKinds -}}
+
 {{- $rules := list -}}
 {{- range $values.cleanups.rules }}{{ $rules = append $rules (dict "type" . "includeSecrets" false "warnBefore" 0) }}{{ end -}}
 {{- range $values.config.reapers }}{{ $rules = append $rules .rule }}{{ end -}}
 {{- $table := .Files.Get "files/rule-rights.yaml" | fromYaml -}}
 {{- $kinds := dict "read" $read "patch" $patch "delete" $delete "scale" $scale -}}
+{{- /* Only policies.kinds says what policies may delete, so their rules add only what they read. */ -}}
+{{- range $type := $policies.rules }}{{ range get $table $type }}{{ if eq .verb "read" -}}
+  {{- $_ := set $kinds "read" (concat $kinds.read (include "caretaker.granted" (list . dict) | fromJsonArray)) -}}
+{{- end }}{{ end }}{{ end -}}
 {{- range $rule := $rules -}}
   {{- $own := dict "read" list "patch" list "delete" list "scale" list -}}
   {{- $marks := false -}}

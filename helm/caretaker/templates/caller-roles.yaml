@@ -20,6 +20,9 @@ rules:
   - apiGroups: [caretaker.internal]
     resources: [maintenances]
     verbs: [get, list, watch{{ if eq $role "operator" }}, create, update, patch, delete{{ end }}]
+  - apiGroups: [caretaker.internal]
+    resources: [reaperpolicies, clusterreaperpolicies]
+    verbs: [get, list, watch]
 {{- with $subjects }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

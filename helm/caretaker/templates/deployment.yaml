@@ -65,11 +65,12 @@ spec:
             {{- if (.Values.metrics).requireToken }}
             - {name: CARETAKER_METRICS_AUTH, value: kubernetes}
             {{- end }}
+            {{- include "caretaker.policyEnv" . | nindent 12 }}
             {{- range .Values.env }}
             {{- if eq .name "CARETAKER_METRICS_AUTH" }}
             {{- fail "env: set metrics.requireToken in place of CARETAKER_METRICS_AUTH, so that Prometheus gets a token" }}
             {{- end }}
-            {{- if regexMatch "^CARETAKER_(LISTEN|CONFIG|READ_ONLY|NAMESPACE|POD_NAME|TLS_.*)$" .name }}
+            {{- if regexMatch "^CARETAKER_(LISTEN|CONFIG|READ_ONLY|NAMESPACE|POD_NAME|POLICY_KINDS|CHECK_POLICY_AUTHORS|TLS_.*)$" .name }}
             {{- fail (printf "env: the chart sets %s itself, and the rights and probes rely on that" .name) }}
             {{- end }}
             - {{ toJson . }}

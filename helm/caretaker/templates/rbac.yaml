@@ -63,6 +63,7 @@ rules:
     verbs: [impersonate]
   {{- end }}
   {{- end }}
+  {{- include "caretaker.policyRules" . }}
   {{- range .Values.rbac.extraRules }}
   - {{ toJson . }}
   {{- end }}

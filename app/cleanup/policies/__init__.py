@@ -1,0 +1,1 @@
+"""Reapers that people apply as ReaperPolicy and ClusterReaperPolicy resources."""
