@@ -54,7 +54,9 @@ class DeadEndDetector:
             self._reviewed_at = self._clock.monotonic()
             # Until its turn, another node of this drain can still take a replacement.
             foreseen = forecast({self._node.name}).blockers.values()
-            self._dead_ends = {each.pod: each for each in foreseen if not each.waiting_helps}
+            # A pod's budget looks hopeless until the replacement that the pod waits for has been created.
+            not_yet = {each.pod for each in blockers if each.reason == "ReplacementNotReady"}
+            self._dead_ends = {e.pod: e for e in foreseen if not e.waiting_helps and e.pod not in not_yet}
 
     def _refined(self, blocker: Blocker, pod: Pod) -> Blocker:
         if blocker.reason == "DisruptionBudget":
