@@ -239,6 +239,10 @@ class Plan(Output):
     """The pods that the deadline is expected to delete, as `namespace/name`."""
 
 
+class CordonRequest(Input):
+    reason: Line | None = None
+
+
 class NodeView(Output):
     name: str
     ready: bool

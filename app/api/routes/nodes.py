@@ -7,17 +7,13 @@ from fastapi import Body, Path, Request
 from app.api.access import caller, guarded_router, needs, refuse_if_read_only
 from app.api.paging import DEFAULT_LIMIT, Cursor, Limit, Page, cut
 from app.api.services import services
-from app.common.models import Input, Line, Name
-from app.drain.models import NodeView
+from app.common.models import Name
+from app.drain.models import CordonRequest, NodeView
 from app.kube.selectors import SelectorText
 
 router = guarded_router("Nodes")
 
 NodeName = Annotated[Name, Path(openapi_examples={"demo": {"value": "worker-2"}})]
-
-
-class CordonRequest(Input):
-    reason: Line | None = None
 
 
 @router.get("/nodes", **needs("list", "nodes"))

@@ -1,0 +1,139 @@
+"""Undoing what a killed run left, as its cancel would have, from its notes on the nodes."""
+
+import contextlib
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass
+
+from pydantic import ValidationError
+
+from app.cache import kinds, live
+from app.cache.records.nodes import Node
+from app.common.clock import Clock
+from app.common.tasks import for_each
+from app.drain.cluster import Cluster
+from app.drain.cordon import CORDON_DRAIN, change_node, cordon_note, set_cordon, set_taint
+from app.drain.models import Drain, DrainRequest, Surge, listed
+from app.drain.rollback import AT_ONCE
+from app.drain.run_notes import notes_on
+from app.drain.surge.scaling import Scaler
+from app.events.event import Actor, Events
+from app.kube.client import KubeClient
+from app.kube.errors import KubeError, ObjectMissing, Rejected
+from app.kube.managed_fields import read_object
+from app.kube.resources import NODES
+from app.local.notes import MOST_NAMED, UNDO_NOTE, Undo, erasing
+from app.local.service_holds import read_service_holds
+from app.operations.run import Run
+from app.operations.store import OperationStore
+
+
+@dataclass
+class Leftovers:
+    client: KubeClient
+    cluster: Cluster
+    store: OperationStore[Drain]
+    clock: Clock
+    say: Callable[[str], None]
+
+    def killed_on(self, names: Iterable[str]) -> dict[str, set[str]]:
+        """The operations whose command is gone, each with those of these nodes that have its note."""
+        killed: dict[str, set[str]] = {}
+        for node in filter(None, (self.cluster.nodes.get("", name) for name in names)):
+            for operation, note in notes_on(node).items():
+                if not note.is_live(self.clock.now()):
+                    killed.setdefault(operation, set()).add(node.name)
+        return killed
+
+    async def undo(self, killed: dict[str, set[str]], *, keep: Collection[str] = ()) -> None:
+        """On all their nodes. The cordons of `keep` stay, with their notes."""
+        for operation, names in killed.items():
+            if nodes := await self._nodes_of(operation, names):
+                await self._undo_run(operation, nodes, keep)
+
+    async def _nodes_of(self, operation: str, known: set[str]) -> list[Node]:
+        """Read live. There are none if the run has come back to life."""
+        names = {*known, *(await self._read_undo(operation, min(known))).nodes}
+        nodes: dict[str, Node] = {}
+        if len(names) >= MOST_NAMED:
+            with contextlib.suppress(Rejected):
+                nodes = {node.name: node for node in (await live.read_all(self.client, kinds.NODES))[0]}
+
+        async def read(name: str) -> None:
+            if node := await live.read_one(self.client, kinds.NODES, "", name):
+                nodes[name] = node
+
+        await for_each(names - nodes.keys(), read, at_once=AT_ONCE)
+        noted = [node for node in nodes.values() if operation in notes_on(node)]
+        return [] if any(notes_on(node)[operation].is_live(self.clock.now()) for node in noted) else noted
+
+    async def _undo_run(self, operation: str, nodes: list[Node], keep: Collection[str]) -> None:
+        service, now = await read_service_holds(self.client), self.clock.now()
+        by = notes_on(nodes[0])[operation].by
+        actor = Actor(Events(), by, "drain", operation)
+        done: dict[str, list[str]] = {
+            "scaled back": [],
+            "uncordoned": [],
+            "untainted": [],
+            "left cordoned": [],
+        }
+
+        async def undo(node: Node) -> None:
+            name, notes = node.name, notes_on(node)
+            lifts, undo = notes[operation].lifts, await self._read_undo(operation, name)
+            left = [each for each in undo.surges if not await self._restore(operation, by, each)]
+            done["scaled back"] += [f"{s.namespace}/{s.name}" for s in undo.surges if s not in left]
+            if any(taint.value == operation for taint in node.taints):
+                await set_taint(self.client, name, operation, present=False, guess=node)
+                done["untainted"].append(name)
+
+            def is_its_cordon(latest: Node) -> bool:
+                return bool(lifts) and (cordon_note(latest, CORDON_DRAIN) or "").startswith(lifts)
+
+            is_needed = service.refusal(node) or any(n.holds and n.is_live(now) for n in notes.values())
+            if is_its_cordon(node) and name not in keep and not is_needed:
+                await set_cordon(self.client, name, actor, None, cordoned=False, when=is_its_cordon)
+                done["uncordoned"].append(name)
+            elif node.cordoned and not lifts and notes[operation].holds and name not in keep:
+                done["left cordoned"].append(name)
+            annotations = erasing(operation)
+            if left or (is_its_cordon(node) and name in keep):
+                annotations = {UNDO_NOTE + operation: Undo(surges=left).model_dump_json()}
+            await change_node(self.client, name, lambda _: {"metadata": {"annotations": annotations}})
+
+        await for_each(nodes, undo, at_once=AT_ONCE)
+        if steps := [f"{verb} {listed(sorted(names), 5)}" for verb, names in done.items() if names]:
+            self.say(f"{operation} of {by} was cut off. Caretaker has {'; '.join(steps)}.")
+
+    async def _restore(self, operation: str, by: str, surge: Surge) -> bool:
+        """A surge that this person may not undo stays on its note, for someone who may."""
+        drain = Drain(id=operation, requested_by=by, request=DrainRequest(nodes=[surge.node]), nodes=[])
+        try:
+            await Scaler(
+                self.client, self.cluster, Run(drain, "", self.store, self.client, Events())
+            ).restore(surge)
+        except ObjectMissing:
+            pass
+        except KubeError as error:
+            if error.passing:
+                raise
+            drain.warnings.append(
+                f"{operation} left Deployment {surge.namespace}/{surge.name} at {surge.surged_to} replicas "
+                f"instead of {surge.replicas}, and that cannot be undone, because {error}"
+            )
+            return False
+        finally:
+            for warning in drain.warnings:
+                self.say(warning)
+        return True
+
+    async def _read_undo(self, operation: str, name: str) -> Undo:
+        try:
+            annotations = (await read_object(self.client, NODES.path("", name)))["metadata"].get(
+                "annotations", {}
+            )
+            return Undo.model_validate_json(annotations.get(UNDO_NOTE + operation, "{}"))
+        except ObjectMissing:
+            return Undo()
+        except ValidationError:
+            self.say(f"The note of {operation} on {name} cannot be read, so a surge of it may be left.")
+            return Undo()
