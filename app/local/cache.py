@@ -185,6 +185,7 @@ class LocalCache(Cache):
         if selection.node:
             kind = replace(kind, field_selector=f"spec.nodeName={selection.node}")
         store = Store(kind, self._silence)
+        store.feed = union.feed
         verifier = Verifier(self._client, store, self._verify_every, self._clock, self._verifying)
         part: Part[R] = Part(
             selection,

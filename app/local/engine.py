@@ -58,7 +58,9 @@ class NoElection(Leadership):
 
 
 class LocalEngine(Engine):
-    client_type, cache_type, leadership_type = LocalClient, LocalCache, NoElection
+    client_type = LocalClient
+    cache_type = LocalCache
+    leadership_type = NoElection
     client: LocalClient
     cache: LocalCache
     leadership: NoElection

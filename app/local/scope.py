@@ -121,8 +121,9 @@ class Scope:
             return pod.node in wanted and daemon_set_of(pod) is None
 
         def on_pod_change(old: Pod | None, new: Pod | None) -> None:
-            for kind in _NUMEROUS if new and not old and may_leave(new) else ():
-                cache.read(kind, [Selection(new and new.namespace)])
+            if new and not old and may_leave(new):
+                for kind in _NUMEROUS:
+                    cache.read(kind, [Selection(new.namespace)])
 
         namespaces = {pod.namespace for pod in pods if may_leave(pod)}
         if not 0 < len(namespaces) <= _FEW_NAMESPACES:

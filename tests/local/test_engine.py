@@ -1,0 +1,142 @@
+"""The engine inside a command, where a test can move its clock and stand between it and the cluster."""
+
+import contextlib
+import subprocess
+import sys
+from types import SimpleNamespace
+
+import httpx
+import pytest
+
+from app.cli.errors import CommandError
+from app.cli.local.program import parse_program
+from app.common.clock import Clock
+from app.kube.credentials import Credentials
+from app.kube.transport import Transport
+from app.local.api import local_api
+from app.sandbox import manifests
+from tests.support import drains
+from tests.support.local import leftovers
+from tests.support.surges import deploy, fewest_ready
+from tests.support.waiting import eventually
+
+
+@contextlib.asynccontextmanager
+async def command(kubeconfig, clock=None):
+    transport, losses = Transport(await Credentials.find(kubeconfig)), []
+    try:
+        async with local_api(transport, clock or Clock(), print, losses.append) as api:
+            async with httpx.AsyncClient(transport=api, base_url="http://local") as client:
+                yield SimpleNamespace(post=client.post, get=client.get, losses=losses)
+            await api.stop()
+    finally:
+        await transport.close()
+
+
+async def start(run, *nodes, **options):
+    answer = await run.post("/v1/drains", json={"nodes": nodes, **options})
+    assert answer.is_success, answer.text
+    return answer.json()
+
+
+async def until(run, drain, holds):
+    async def check():
+        latest = (await run.get(f"/v1/drains/{drain['id']}")).json()
+        assert holds(latest), latest
+        return latest
+
+    return await eventually(check)
+
+
+async def test_in_a_large_cluster_it_reads_only_what_the_drain_needs(cluster, proxy):
+    count = {"metadata": {"continue": "more", "remainingItemCount": 15_000}}
+    proxy.answer(200, count, path="^/api/v1/pods$", query={"limit": "1"})
+    app = await deploy(cluster, "web")
+    stuck = await deploy(cluster, "stuck", budget=1, start_seconds=0.05)
+
+    def whole_lists():
+        return {
+            each.path.rpartition("/")[2]
+            for each in proxy.seen(method="GET", watch=False)
+            if "limit" in each.query and each.query["limit"] != "1"
+            if "fieldSelector" not in each.query and "/namespaces/" not in each.path
+        } & {"pods", "deployments", "replicasets"}
+
+    async with command(proxy.kubeconfig) as run, fewest_ready(cluster) as fewest:
+        drain = await start(run, app.node, surge=True)
+        await until(run, drain, lambda latest: latest["state"] == "succeeded")
+    assert fewest["web"] == 1
+    await app.assert_as_before()
+
+    async with command(proxy.kubeconfig) as run:
+        drain = await start(run, stuck.node)
+        assert whole_lists() == set()
+        # Only the forecast can tell that waiting will not help, so it has read the rest by then.
+        blocked = await until(
+            run, drain, lambda latest: [b["waitingHelps"] for b in latest["blockers"]] == [False]
+        )
+        assert "large cluster" in blocked["warnings"][0]
+    assert await leftovers(cluster, stuck.node) == []
+
+
+async def test_a_command_that_slept_goes_on_unless_its_node_was_taken_over(cluster, proxy, clock):
+    app = await deploy(cluster, "web", budget=1, start_seconds=0.05)
+
+    async def notes():
+        annotations = (await cluster.refresh(manifests.node(app.node)))["metadata"]["annotations"]
+        return {key: value for key, value in annotations.items() if "/run." in key}
+
+    async with command(proxy.kubeconfig, clock) as run:
+        await until(run, await start(run, app.node), lambda latest: latest["blockers"])
+        before = await notes()
+        clock.skip(120)
+
+        async def renewed():
+            return await notes() != before
+
+        await eventually(renewed)
+        assert run.losses == []
+
+        await cluster.patch(manifests.node(app.node), {"metadata": {"annotations": dict.fromkeys(before)}})
+        clock.skip(120)
+        await eventually(lambda: run.losses)
+    assert await drains.is_cordoned(cluster, app.node)
+    assert await notes() == {}
+
+
+async def test_a_note_holds_a_node_only_while_it_is_renewed(cluster, sandbox):
+    def noted(until):
+        note = f'{{"by":"ada","host":"elsewhere","pid":1,"until":"{until}-01-01T00:00:00Z","holds":true}}'
+        return cluster.add_node(annotations={"caretaker.internal/run.drain-1": note})
+
+    live, dead, free = await noted(2999), await noted(2020), await cluster.add_node()
+    async with command(sandbox.kubeconfig_for("admin")) as run:
+        refusal = await run.post("/v1/drains", json={"nodes": [free, live]})
+        assert (refusal.status_code, refusal.json()["drain"]) == (409, "drain-1")
+        await until(run, await start(run, dead), lambda latest: latest["state"] == "succeeded")
+
+        invalid = await run.post("/v1/drains", json={"nodes": [free], "timeout": "soon"})
+        assert (invalid.status_code, invalid.json()["errors"][0]["field"]) == (422, "timeout")
+        rule = {"type": "unregisteredApps", "namespaces": [cluster.namespace]}
+        assert (await run.post("/v1/cleanups", json={"rule": rule})).status_code == 501
+    assert (await leftovers(cluster, free), await leftovers(cluster, dead)) == ([], ["cordon"])
+
+
+def test_a_drain_imports_no_other_feature():
+    heavy = ["fastapi", "app.api", "app.apps", "app.cleanup", "app.maintenance"]
+    script = f"import sys, app.cli.local.session; print([name for name in {heavy} if name in sys.modules])"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("", "needs a program"),
+        ("sh -c 'true", "no closing quotation"),
+        ("true && false", "uses no shell"),
+        ("no-such-program {node}", "no program 'no-such-program'"),
+    ],
+)
+def test_a_program_that_cannot_run_is_refused_before_any_drain(text, cause):
+    with pytest.raises(CommandError, match=cause):
+        parse_program(text)
