@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import json
 import re
 from typing import Any
 
@@ -31,8 +32,8 @@ from app.maintenance.config import BUILT_IN_ACTIONS
 from app.maintenance.models import IN_PROGRESS, Maintenance, MaintenanceNode, MaintenanceRequest
 from app.operations.models import Operation
 
-# These judge an object by its own namespace alone. Any other rule is shown the whole cluster.
-_STAY_IN_NAMESPACE = {"finishedPods", "finishedJobs", "oldReplicaSets", "stuckPods", "ttl"}
+# These find their evidence in an object's own namespace. Any other rule's may be anywhere.
+_STAY_IN_NAMESPACE = {"finishedPods", "finishedJobs", "oldReplicaSets", "stuckPods"}
 _RECORDS_NEEDED = {"idle": "idle leases", "unregisteredApps": "registry of apps"}
 
 
@@ -70,12 +71,12 @@ class LocalAssembly(LocalEngine, Assembly):
         """Read what the route will look at."""
         match request.url.path.split("/")[2:]:
             case ["cleanups"]:
-                self._prepare_cleanup(CleanupRequest.model_validate_json(request.content))
+                self._prepare_cleanup(CleanupRequest.model_validate(json.loads(request.content)))
             case ["cleanups", preview, "apply"]:
                 self._require_no_undo((await self._services.cleanups.store.get(preview)).rule)
             case ["maintenances"] | ["maintenances", "plan"] as parts:
                 await self._prepare_roll(
-                    MaintenanceRequest.model_validate_json(request.content), len(parts) > 1
+                    MaintenanceRequest.model_validate(json.loads(request.content)), len(parts) > 1
                 )
             case ["blockers"]:
                 await self.scope.everything()
@@ -101,7 +102,10 @@ class LocalAssembly(LocalEngine, Assembly):
             self._require_no_undo(rule)
         elif why := _why_no_undo(rule):
             self.around.say(why)
-        if rule.type in _STAY_IN_NAMESPACE and "" not in rule.places():
+        looks_elsewhere = (
+            rule.evidence() or rule.optional_evidence()
+        ) and rule.type not in _STAY_IN_NAMESPACE
+        if not looks_elsewhere and "" not in rule.places():
             self.cache.namespaces = rule.places()
 
     def _require_no_undo(self, rule: Rule) -> None:

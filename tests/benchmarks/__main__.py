@@ -10,6 +10,7 @@ from tests.benchmarks import (
     blockers,
     chart,
     cleanups,
+    commands,
     drains,
     failover,
     forecast,
@@ -22,6 +23,8 @@ from tests.benchmarks import (
 BENCHMARKS = {
     "forecast": forecast.agreement,
     "drain": drains.full_node,
+    "command": commands.beside_kubectl,
+    "first-eviction": commands.first_eviction,
     "budget": drains.under_a_budget,
     "nodes": drains.many_nodes,
     "roll": rolls.hundred_nodes,
@@ -34,7 +37,7 @@ BENCHMARKS = {
     "blockers": blockers.report,
     "unused": unused.preview,
 }
-USUAL = [name for name in BENCHMARKS if name not in ("large", "blockers", "roll", "unused")]
+USUAL = [name for name in BENCHMARKS if name not in ("large", "first-eviction", "blockers", "roll", "unused")]
 
 
 def main():
@@ -47,7 +50,7 @@ def main():
         "--scale",
         type=float,
         default=1,
-        help="of limits, blockers and unused, the share of each load to apply",
+        help="of the benchmarks that take one, the share of each load to apply",
     )
     arguments = parser.parse_args()
     if unknown := set(arguments.names) - set(BENCHMARKS):
@@ -58,6 +61,8 @@ def main():
         options = {
             "limits": (arguments.row or limits.ROWS, arguments.scale),
             "unused": (arguments.repeats, arguments.scale),
+            "command": (arguments.repeats, arguments.scale),
+            "first-eviction": (arguments.repeats, arguments.scale),
             "blockers": (arguments.repeats, arguments.scale),
         }.get(name, (arguments.repeats,))
         rows += uvloop.run(BENCHMARKS[name](*options))

@@ -68,7 +68,7 @@ async def first_eviction(repeats, scale=1):
     """Nothing runs the pods of this cluster, so each drain is stopped after its first eviction."""
     pods = max(1, round(LARGE * scale / 300)) * 300
     row = Row(f"From the command's start to its first eviction, among {pods} pods")
-    with Sandbox(controllers=False) as sandbox:
+    with Sandbox(scheduler=False, controllers=False, kubelets=False) as sandbox:
         people = population.Population(sandbox)
         async with sandbox.client() as client:
             await people.prepare(client)

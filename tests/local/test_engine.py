@@ -117,7 +117,7 @@ async def test_a_note_holds_a_node_only_while_it_is_renewed(cluster, sandbox):
 
         invalid = await run.post("/v1/drains", json={"nodes": [free], "timeout": "soon"})
         assert (invalid.status_code, invalid.json()["errors"][0]["field"]) == (422, "timeout")
-        rule = {"type": "unregisteredApps", "namespaces": [cluster.namespace]}
+        rule = {"type": "unregisteredApps", "namespaces": [cluster.namespace], "selector": "app"}
         assert (await run.post("/v1/cleanups", json={"rule": rule})).status_code == 501
     assert (await leftovers(cluster, free), await leftovers(cluster, dead)) == ([], ["cordon"])
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import gc
 import sys
 from collections.abc import AsyncIterator
 from pathlib import Path
@@ -86,7 +87,13 @@ async def list_names(flags: ClusterFlags, plural: str) -> list[str]:
 def _local(
     credentials: Credentials, output: Output, clock: Clock
 ) -> contextlib.AbstractAsyncContextManager[httpx.AsyncBaseTransport]:
-    raise CommandError("This command needs the service.")
+    gc.disable()  # imports make no garbage, and looking for it would delay the first eviction
+    try:
+        from app.cli.local.session import local_session
+    finally:
+        gc.freeze()
+        gc.enable()
+    return local_session(credentials, output, clock)
 
 
 def _refuse_service_account(flags: ClusterFlags) -> None:

@@ -9,9 +9,10 @@ from typer import Option
 from app.cli import reports
 from app.cli.client import Client, reference
 from app.cli.commands.drain_flags import DryRun, drain_options, given, node_choice
-from app.cli.errors import Json
+from app.cli.errors import CommandError, Json
 from app.cli.follow import follow, has_ended, how_to_follow, require_service_unless, start
 from app.cli.kubectl_flags import duration, is_dry_run
+from app.cli.local.program import follow_with_program, parse_program
 from app.cli.options import IdempotencyKey, Remote, calls_service, with_flags
 from app.cli.output import Output
 from app.cli.plan import advising_flags, show_maintenance_plan
@@ -45,6 +46,10 @@ def maintain(
             metavar="NAME", help="For each drained node: manual (the default), none, or a configured one."
         ),
     ] = None,
+    program: Annotated[
+        str | None,
+        Option("--exec", metavar="PROGRAM", help="Run this here for each drained {node}, with no shell."),
+    ] = None,
     return_timeout: Annotated[
         str | None, Option(metavar="DURATION", help="Time for a node to be Ready again: 1h by default.")
     ] = None,
@@ -63,6 +68,9 @@ def maintain(
 
     Takes a drain's flags too. --wait-for-jobs and --honor-do-not-disrupt are on by default here.
     """
+    if program is not None and (action is not None or not wait):
+        raise typer.BadParameter("it goes with neither --action nor --no-wait", param_hint="--exec")
+    words = None if program is None else parse_program(program)
     is_count = re.fullmatch("[0-9]{1,9}", max_unavailable or "")
     fields = {
         "by": by,
@@ -78,7 +86,7 @@ def maintain(
     if is_dry_run(dry_run):
         remote.run(_plan, request)
     else:
-        remote.run(_maintain, request, idempotency_key, wait=wait)
+        remote.run(_maintain, request, idempotency_key, words, wait=wait)
 
 
 def _window(text: str) -> Json:
@@ -120,14 +128,21 @@ async def _plan(client: Client, output: Output, request: Json) -> None:
         raise typer.Exit(1)
 
 
-async def _maintain(client: Client, output: Output, request: Json, key: str | None, *, wait: bool) -> None:
+async def _maintain(
+    client: Client, output: Output, request: Json, key: str | None, program: list[str] | None, *, wait: bool
+) -> None:
     require_service_unless(wait, client)
+    is_by_hand = request.get("action", "manual") == "manual" and program is None
+    if is_by_hand and client.local:
+        raise CommandError("To release nodes by hand needs the service. Give --exec, or --action none.")
     with advising_flags():
         maintenance = await start(client, output, "/v1/maintenances", request, key)
     replay = reports.note_replay(output, maintenance, key)
-    if request.get("action", "manual") == "manual" and not has_ended(maintenance):
+    if is_by_hand and not has_ended(maintenance):
         output.say(f"Each drained node waits for you: {client.command} release {reference(maintenance)} NODE")
-    if wait:
+    if program:
+        maintenance = await follow_with_program(client, output, maintenance, program) | replay
+    elif wait:
         maintenance = await follow(client, output, maintenance) | replay
     output.document(maintenance)
     if not has_ended(maintenance):

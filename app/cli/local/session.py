@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import gc
 import os
 import signal
 import sys
@@ -32,7 +31,6 @@ async def local_session(
         wrapper_class=structlog.make_filtering_bound_logger("error"),
         logger_factory=structlog.PrintLoggerFactory(sys.stderr),
     )
-    gc.freeze()
     task, loop, causes = asyncio.current_task(), asyncio.get_running_loop(), list[Exception]()
 
     def interrupt(cause: Exception) -> None:
