@@ -160,7 +160,8 @@ async def test_reports_are_answered_and_what_needs_the_service_says_so(caretaker
 
 async def test_a_program_releases_each_node_by_its_exit_status(caretaker, cluster, local):
     good, bad = await cluster.add_node("good"), await cluster.add_node("bad")
-    program = f"""{sys.executable} -c 'import sys; print(sys.argv[1:]); sys.exit("bad" in sys.argv[1])' {{node}} $HOME"""
+    script = 'import sys; print(sys.argv[1:]); sys.exit("-bad-" in sys.argv[1])'
+    program = f"{sys.executable} -c '{script}' {{node}} $HOME"
 
     roll = await caretaker(
         "maintain", good, bad, "--max-unavailable", "2", "--max-failures", "1", "--exec", program, *local
