@@ -29,9 +29,9 @@ from app.settings import Settings
 
 class Engine:
     # Local mode has its own of these three, and everything else is the same.
-    client_type = KubeClient
-    cache_type = Cache
-    leadership_type = Leadership
+    client_type: type[KubeClient] = KubeClient
+    cache_type: type[Cache] = Cache
+    leadership_type: type[Leadership] = Leadership
 
     def __init__(
         self, settings: Settings, transport: Transport, lease_transport: Transport, tasks: Tasks, clock: Clock

@@ -141,7 +141,7 @@ class LocalAssembly(LocalEngine, Assembly):
 
 
 def _why_no_undo(rule: Rule) -> str | None:
-    if not getattr(rule, "undo_for", 0):
+    if not (isinstance(rule, KubeRule) and rule.undo_for):
         return None
     return (
         "This rule promises an undo (undoFor), and local mode has nowhere to save what it deletes. "
