@@ -28,7 +28,7 @@ class Connection:
 
 
 def operation_path(operation_id: str) -> str:
-    if match := re.fullmatch(r"(drain|cleanup|maintenance)-[a-z0-9-]+", operation_id):
+    if match := re.fullmatch(r"(drain|cleanup|maintenance|restore)-[a-z0-9-]+", operation_id):
         return f"/v1/{match[1]}s/{operation_id}"
     if match := re.fullmatch(r"maintenances?/([a-z0-9][a-z0-9.-]*)", operation_id):
         return f"/v1/maintenances/{match[1]}"

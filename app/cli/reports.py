@@ -45,10 +45,11 @@ def describe_node_progress(node: Json) -> str:
 
 def show_items(output: Output, cleanup: Json, items: list[Json], now: datetime) -> None:
     if items:
-        keys = ("kind", "namespace", "name", "outcome", "reason", "message")
+        known = ("kind", "namespace", "name", "outcome", "reason", "message")
+        keys = [key for key in known if key in items[0]]  # a restore's have no reason
         rows = (_with_due_time(item, now) for item in items)
         output.table([key.upper() for key in keys], ([row.get(key) or "-" for key in keys] for row in rows))
-    if items or any(cleanup["counts"].values()) or cleanup["remaining"]:
+    if items or any(cleanup["counts"].values()) or cleanup.get("remaining"):
         output.say(_counts(cleanup))
 
 
@@ -155,6 +156,6 @@ def _counts(cleanup: Json) -> str:
     counts = ", ".join(f"{count} {outcome}" for outcome, count in cleanup["counts"].items() if count)
     if cleanup.get("unlisted"):
         counts += f"; {cleanup['unlisted']} of these are not listed"
-    if cleanup["remaining"]:
+    if cleanup.get("remaining"):
         return f"{counts}; {plural(cleanup['remaining'], 'object')} left for another cleanup"
     return counts or "No items."

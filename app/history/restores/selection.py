@@ -1,0 +1,41 @@
+"""Which entries of the history a restore is about."""
+
+from collections.abc import AsyncGenerator
+
+from app.common.problems import NotFound
+from app.common.times import format_time
+from app.history.models import Entry, Filter
+from app.history.restores.models import Restore
+from app.history.service import History
+
+
+async def select(history: History, restore: Restore) -> AsyncGenerator[Entry, None]:
+    """What a reaper deletes after the restore was accepted is left out, so that every leader finds the same."""
+    request, namespace = restore.request, restore.namespace
+    where = f" in the namespace {namespace}" if namespace else ""
+    if request.entries:
+        found = await history.get(request.entries)
+        # One of another namespace gets the same answer as one that does not exist.
+        entries = {id: entry for id, entry in found.items() if namespace in (None, entry.place)}
+        if missing := [id for id in request.entries if id not in entries]:
+            raise NotFound(f"entries: the history has no entry {missing[0]}{where}. It may have expired.")
+        for entry in entries.values():
+            yield entry
+        return
+    until = request.until or (restore.created_at if request.reaper else None)
+    wanted = Filter(
+        namespace=namespace,
+        reaper=request.reaper,
+        operation=request.operation,
+        since=request.since,
+        until=until,
+    )
+    is_empty = True
+    async for entry in history.find(wanted):
+        is_empty = False
+        yield entry
+    if is_empty:
+        since = f" since {format_time(request.since)}" if request.since else ""
+        raise NotFound(
+            f"The history has nothing that {request.operation or request.reaper} deleted{where}{since}."
+        )
