@@ -11,6 +11,7 @@ from typing import NamedTuple, TypeVar
 from weakref import WeakValueDictionary
 
 from app.cleanup import limits
+from app.cleanup.hints import hints
 from app.cleanup.items import (
     UNKNOWN,
     Batch,
@@ -30,6 +31,7 @@ from app.cleanup.scope import Scope
 from app.cleanup.targets.base import NoEvidence, Result, RuleDependencies
 from app.cleanup.targets.idle import release_leases
 from app.common.tasks import Backoff, in_slices
+from app.common.text import plural
 from app.common.times import format_time
 from app.events.event import Actor
 from app.kube.discovery import UnknownKind
@@ -146,6 +148,7 @@ class _Work:
                 if not cleanup.dry_run:
                     raise limits.Halted(halt)
                 self._run.warn(halt)
+            survey.warnings += await hints(pipeline.target, survey)
         for warning in survey.warnings:
             self._run.warn(warning)
         found = in_order(survey.items)
@@ -194,7 +197,9 @@ class _Work:
             )
         if lost:
             cleanup.unlisted, cleanup.remaining = cleanup.unlisted - lost, cleanup.remaining + lost
-            self._run.warn(f"The leader changed, and {lost} objects did not fit in the record. They stay.")
+            self._run.warn(
+                f"The leader changed, and {plural(lost, 'object')} did not fit in the record. They stay."
+            )
         total = cleanup.progress.total - lost
         cleanup.progress = Progress(total=total, done=total - items.chosen)
         return items

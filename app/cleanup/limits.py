@@ -103,7 +103,8 @@ def mostly_orphaned(orphaned: int, accounted_for: int, empty: str | None) -> str
 def halt_reason(survey: Survey, max_deletions: int) -> str | None:
     why = survey.implausible
     if (matched := sum(item.matched_since is not None for item in survey.items)) > max_deletions:
-        why = f"{matched} objects match, which is more than maxDeletions ({max_deletions})"
+        count = "1 object matches" if matched == 1 else f"{matched} objects match"
+        why = f"{count}, which is more than maxDeletions ({max_deletions})"
     return why and f"{why}. {OVERRIDE}"
 
 

@@ -7,8 +7,10 @@ import sys
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 from enum import StrEnum
+from typing import TextIO
 
 from app.common.text import escaped
+from app.common.text import plural as plural
 
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 
@@ -23,10 +25,6 @@ def plain(text: object) -> str:
     return escaped(_CONTROL_CHARACTERS.sub(" ", str(text)))
 
 
-def plural(count: int, noun: str) -> str:
-    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
-
-
 def span(start: datetime, end: datetime) -> str:
     """To the nearest whole unit, such as 45s, 12m, 3h or 5d."""
     seconds = max(0.0, (end - start).total_seconds())
@@ -39,12 +37,12 @@ def span(start: datetime, end: datetime) -> str:
 class Output:
     """Text for people goes to stdout, unless JSON was asked for: then it moves to stderr."""
 
-    def __init__(self, format: Format = Format.TEXT) -> None:
+    def __init__(self, format: Format = Format.TEXT, stdout: TextIO | None = None) -> None:
         from rich.console import Console  # late, so that --help is quick
 
         self.is_json = format is Format.JSON
         # Taken now, since the demo later points sys.stdout at the service's log.
-        self._stdout = sys.stdout
+        self._stdout = stdout or sys.stdout
         self._errors = Console(stderr=True)
         self.console = self._errors if self.is_json else Console(file=self._stdout)
 
@@ -81,6 +79,16 @@ class Output:
         """The command's one result, for programs."""
         if self.is_json:
             print(json.dumps(value, indent=2), file=self._stdout, flush=True)
+
+    def yaml(self, value: object, *, start: bool = False) -> None:
+        import yaml
+
+        print(
+            yaml.safe_dump(value, sort_keys=False, explicit_start=start),
+            end="",
+            file=self._stdout,
+            flush=True,
+        )
 
     def table(
         self, headings: Sequence[str], rows: Iterable[Sequence[object]], widths: Sequence[int] = ()

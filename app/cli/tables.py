@@ -6,7 +6,7 @@ from datetime import datetime
 
 from app.cli.errors import Json
 from app.cli.output import span
-from app.cli.reports import some, tally
+from app.cli.reports import tally
 
 Columns = dict[str, Callable[[Json], object]]
 
@@ -51,12 +51,8 @@ def _counts(item: Json) -> list[str]:
 
 
 def _nodes(operation: Json) -> str:
-    return (
-        some([node["name"] for node in operation["nodes"]])
-        .replace(", ", ",")
-        .replace(" and ", "+")
-        .removesuffix(" more")
-    )
+    names = [node["name"] for node in operation["nodes"]]
+    return ",".join(names[:3]) + (f",+{len(names) - 3}" if len(names) > 3 else "")
 
 
 def _maintenance_state(item: Json) -> str:

@@ -1,6 +1,5 @@
 """The base of every shape that callers send or receive, and the checked strings in them."""
 
-import difflib
 import itertools
 import re
 from collections.abc import Container, Iterable, Mapping
@@ -10,6 +9,9 @@ from pydantic import BaseModel, ConfigDict, GetPydanticSchema, WithJsonSchema, m
 from pydantic.alias_generators import to_camel
 from pydantic_core import InitErrorDetails, PydanticCustomError, ValidationError, core_schema
 
+from app.common.text import nearest
+
+_MOST_LISTED = 10
 DNS_LABEL = r"[a-z0-9](?:[-a-z0-9]*[a-z0-9])?"
 DNS_SUBDOMAIN = rf"{DNS_LABEL}(?:\.{DNS_LABEL})*"
 
@@ -70,9 +72,12 @@ class Input(BaseModel):
 
 
 def suggest(wrong: object, known: Iterable[str]) -> str:
-    by_lower_case = {name.lower(): name for name in known}
-    nearest = difflib.get_close_matches(str(wrong)[:40].lower(), by_lower_case, n=1, cutoff=0)
-    return f"the nearest valid one is {by_lower_case[nearest[0]]!r}" if nearest else "none is expected here"
+    names = sorted(known)
+    if near := nearest(str(wrong), names):
+        return f"the nearest valid one is {near!r}"
+    if len(names) > _MOST_LISTED:
+        return "no valid one is like it"
+    return f"the valid ones are {', '.join(names)}" if names else "none is expected here"
 
 
 def explain(detail: Mapping[str, Any], union_tags: Container[object] = ()) -> tuple[str, str]:

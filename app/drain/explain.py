@@ -8,6 +8,7 @@ from typing import NamedTuple
 from app.cache.records.budgets import Budget
 from app.cache.records.nodes import Node
 from app.cache.records.pods import Pod
+from app.common.text import plural
 from app.common.times import after, format_time
 from app.drain.cluster import Cluster
 from app.drain.health import is_starting
@@ -22,6 +23,12 @@ _MOST_NAMED = 3
 _ADMISSION = re.compile(
     r"""(?:admission webhook|failed calling webhook|ValidatingAdmissionPolicy) ["']([^"']+)"""
 )
+# A 403 names the missing right only in its message.
+_CHART_VALUES = {
+    'cannot delete resource "pods"': "drains.disableEviction",
+    'cannot patch resource "deployments/scale"': "drains.surge",
+    'cannot patch resource "horizontalpodautoscalers"': "drains.surge",
+}
 # A budget with too many unconfirmed evictions answers 403. In Kubernetes 1.34 only the message says so.
 _BUDGET_FORBIDS = re.compile(r'poddisruptionbudgets?\.policy "([^"]+)" is forbidden: (?!User )')
 
@@ -55,7 +62,7 @@ def several_budgets(pod: Pod, budgets: Sequence[Budget]) -> Blocker:
 def closed_budget(pod: Pod, budget: Budget) -> Blocker:
     """A plain wait. The forecast tells whether it will ever end."""
     message = (
-        f"The budget {budget.name} needs {budget.desired_healthy} healthy pods of {budget.expected}. "
+        f"The budget {budget.name} needs {plural(budget.desired_healthy, 'healthy pod')} of {budget.expected}. "
         "This pod goes when enough replacements are Ready."
         if budget.observed
         else f"Kubernetes has not yet computed the budget {budget.name}, and evicts none of its pods until it has."
@@ -242,6 +249,10 @@ def failed_request(node: str, pod: str | None, error: KubeError) -> Blocker:
             reason, helps = "Forbidden", False
             advice = "; check the service's RBAC" if error.status == 403 else ""
             message = f"The API server refuses Caretaker's request{advice}. {error.message}"
+            if value := next(
+                (value for right, value in _CHART_VALUES.items() if right in error.message), None
+            ):
+                message += f". An installed service gets that right from the chart's value {value}."
     return Blocker(
         node=node, pod=pod, reason=reason, objects=objects, waiting_helps=helps, message=message[:600]
     )

@@ -64,6 +64,7 @@ rbac:
   # Subjects to bind to the roles NAME-viewer and NAME-operator, cluster-wide.
   viewers: []
   operators: []
+  portForward: true  # viewers and operators may port-forward in this namespace, as kubectl caretaker does
   actionUsers: {}  # the same for NAME-use-ACTION, by action: {reboot: [{kind: Group, name: platform}]}
   metricsReaders: []  # the same for NAME-metrics, which exists with metrics.requireToken
 

@@ -1,4 +1,6 @@
 import asyncio
+import functools
+import io
 import itertools
 import json
 import os
@@ -14,6 +16,7 @@ import pytest
 from typer.testing import CliRunner
 
 from app.cli.main import cli
+from app.cli.output import Output
 from tests.support.clock import SkippingClock
 from tests.support.waiting import eventually
 
@@ -123,6 +126,22 @@ def caretaker(launch):
 
     async def run(*args, status=0, **options):
         return await (await launch(*args, **options)).ends(status)
+
+    return run
+
+
+@pytest.fixture
+def here(monkeypatch):
+    """Runs the command in a thread, which spares the start of a process. Returns its stdout."""
+
+    async def run(api, *args, status=0):
+        printed = io.StringIO()
+        monkeypatch.setattr("app.cli.options.Output", functools.partial(Output, stdout=printed))
+        token = api.headers["Authorization"].removeprefix("Bearer ")
+        words = [*args, "--url", api.url, "--token", token]
+        code = await asyncio.to_thread(cli, words, prog_name="caretaker", standalone_mode=False)
+        assert (code or 0) == status, printed.getvalue()
+        return printed.getvalue()
 
     return run
 

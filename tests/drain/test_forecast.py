@@ -49,7 +49,7 @@ CASES = {
         Case([1, 2], TWO, "ready", unready=[1, 0]),
         Case([1, 2], TWO, "blocked", [STUCK], "neither Ready nor starting", unready=[1, 1]),
         Case([1, 2], TWO | {"unhealthy_policy": "AlwaysAllow"}, "ready", unready=[1, 1]),
-        Case([1, 2], TWO, "blocked", [STUCK], "Repair those", unready=[0, 1]),
+        Case([1, 2], TWO, "blocked", [STUCK], "Repair that", unready=[0, 1]),
         Case([2, 1], TWO, "paced", [WAITS], unready=[1, 0]),
         Case([1, 0], ONE, "blocked", [STUCK], "needs 1 healthy", unready=[1, 0]),
         Case([1, 1, 1], TWO, "paced", [WAITS], unready=[0, 1, 0], drained=2),

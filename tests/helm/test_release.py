@@ -16,6 +16,7 @@ from app.sandbox import manifests
 from app.sandbox.client import ApiError
 from tests.helm import scenes
 from tests.helm.chart import CHART, NAMESPACE, READ, container, rights, variables
+from tests.helm.plugin import assert_only_callers_reach_it
 from tests.support import applied, cleanups, drains, idle, surges
 from tests.support.cluster import is_ready
 from tests.support.rule_examples import example_of
@@ -79,7 +80,7 @@ async def test_install_drain_of_its_own_node_upgrade_uninstall_and_reinstall(clu
     assert not (await api.get("/v1/reapers/pods")).json()["armed"]
 
 
-async def test_drains_cleanups_apps_and_caller_roles_work_with_the_default_rights(cluster, release):
+async def test_drains_cleanups_apps_and_caller_roles_work_with_the_default_rights(cluster, release, tmp_path):
     callers = {f"{user}s": [{"kind": "User", "name": user}] for user in ("viewer", "operator")}
     _, plain, scaled, (node, attachment), finished = await gather(
         release.apply("install", {"rbac": callers}),
@@ -127,6 +128,7 @@ async def test_drains_cleanups_apps_and_caller_roles_work_with_the_default_right
     assert await statuses("nobody") == [{403}, {403}, {403}]
     assert await statuses("viewer") == [{"ok"}, {403}, {403}]
     assert await statuses("operator") == [{"ok"}, {"ok"}, {403}]
+    await assert_only_callers_reach_it(cluster, api, tmp_path)
     await release.assert_rights_sufficed()
 
 

@@ -144,6 +144,10 @@ class _Volume(Wire, frozen=True):
     persistent_volume_claim: _ClaimSource | None = None
 
 
+class _Spread(Wire, frozen=True):
+    when_unsatisfiable: str = ""
+
+
 class _Spec(Wire, frozen=True):
     node_name: str = ""
     priority: int = 0
@@ -157,7 +161,7 @@ class _Spec(Wire, frozen=True):
     node_selector: msgspec.Raw = _EMPTY
     affinity: msgspec.Raw = _EMPTY
     tolerations: msgspec.Raw = msgspec.Raw(b"[]")
-    topology_spread_constraints: tuple[Wire, ...] = ()
+    topology_spread_constraints: tuple[_Spread, ...] = ()
     readiness_gates: tuple[Wire, ...] = ()
 
 
@@ -225,7 +229,7 @@ class WirePod(WireObject[Pod], frozen=True):
                 bytes(spec.node_selector),
                 bytes(spec.affinity),
                 bytes(spec.tolerations),
-                bool(spec.topology_spread_constraints),
+                any(each.when_unsatisfiable != "ScheduleAnyway" for each in spec.topology_spread_constraints),
             ),
             ip=status.pod_ip,
             scheduled_at=scheduled_at,

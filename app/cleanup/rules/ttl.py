@@ -94,6 +94,15 @@ class Ttl(KubeRule):
             due, now, Remove("Expired", f"By {key}, it expired at {format_time(due)}.", orphan=orphan)
         )
 
+    def unread_markers(self, record: Record) -> dict[str, Format]:
+        """Those that it has, and that `formats` leaves out."""
+        return {
+            marker.key: marker.format
+            for marker in _MARKERS
+            if marker.format not in self.formats
+            and marker.key in (record.labels if marker.is_label else record.annotations)
+        }
+
     def _markers(self, record: Record) -> Iterator[tuple[_Marker, str]]:
         for marker in _MARKERS:
             value = (record.labels if marker.is_label else record.annotations).get(marker.key)

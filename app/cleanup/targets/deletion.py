@@ -1,6 +1,7 @@
 """The one place where a rule's DELETE is sent, and where accepted is told apart from gone."""
 
 import asyncio
+import re
 from collections.abc import Awaitable
 from datetime import datetime
 
@@ -12,6 +13,7 @@ from app.cache.store import Store
 from app.cleanup.items import Item
 from app.cleanup.targets.base import (
     Confirmed,
+    NoEvidence,
     NotRemoved,
     ObjectCandidate,
     Observer,
@@ -25,6 +27,7 @@ from app.kube.client import decode
 from app.kube.errors import Conflict, KubeError, ObjectMissing, WriteRefused
 from app.kube.resources import NAMESPACES, Resource
 
+_RBAC_REFUSAL = re.compile(r"answered 403: .* is forbidden: User ")  # and not an admission webhook's
 _FINALIZER_PATIENCE = 3.0
 _CASCADE_PATIENCE = 30.0  # for what Kubernetes' own controllers are sure to finish
 _LONGEST_GRACE = 60.0
@@ -78,6 +81,21 @@ class ClusterTarget(Target[ObjectCandidate]):
         self.removable: dict[str, Store[Record]] = {}  # by the resource's name
         self._awaited: dict[str, asyncio.Future[None]] = {}
 
+    def require_evidence(self) -> None:
+        try:
+            super().require_evidence()
+        except NoEvidence as error:
+            stale = next(store for store in self.stores if not store.fresh)
+            raise NoEvidence(f"{error}{self._chart_advice(stale, str(error))}") from None
+
+    def _chart_advice(self, store: Store[Record], failure: str) -> str:
+        """A confined rule has its own account's rights, which are checked beforehand."""
+        if self.dependencies.scope or not _RBAC_REFUSAL.search(failure):
+            return ""
+        name = store.kind.resource.name
+        value = "cleanups.kinds" if name in self.removable else "cleanups.readKinds"
+        return f" To give an installed service that right, add {name} to the chart's value {value}."
+
     def notice_gone(self, old: Record | None, new: Record | None) -> None:
         if old and new is None and (gone := self._awaited.pop(old.uid, None)) and not gone.done():
             gone.set_result(None)
@@ -87,9 +105,13 @@ class ClusterTarget(Target[ObjectCandidate]):
         path = store.kind.resource.path(record.namespace, record.name)
         policy = "Orphan" if verdict.orphan else "Background"
         async with confirmed() as client:
-            body = await send(
-                client.delete(path, record.uid, record.resource_version, propagationPolicy=policy)
-            )
+            try:
+                body = await send(
+                    client.delete(path, record.uid, record.resource_version, propagationPolicy=policy)
+                )
+            except NotRemoved as refusal:
+                refusal.result.message += self._chart_advice(store, refusal.result.message)
+                raise
         answer = decode(body, _Answer)
         meta = answer.metadata
         lingers = meta.finalizers or meta.deletion_grace_period_seconds or answer.kind == NAMESPACES.kind

@@ -1,6 +1,5 @@
 """`caretaker get`"""
 
-import difflib
 import re
 import sys
 from datetime import datetime
@@ -15,6 +14,7 @@ from app.cli.errors import CommandError, Json, Unavailable
 from app.cli.options import Remote, calls_service
 from app.cli.output import Output
 from app.cli.tables import TABLES, Table
+from app.common.text import nearest
 
 _WATCH_SECONDS = 2
 
@@ -45,8 +45,8 @@ def get(
         raise typer.BadParameter(f"{name!r} is not a name", param_hint="NAME")
     given = {"node": node, "state": state, "selector": selector, "watch": "" if watch else None}
     filters: Query = {flag: value for flag, value in given.items() if value is not None}
-    for flag in filters.keys() - table.flags:
-        raise typer.BadParameter(f"--{flag} does not go with {table.plural}")
+    if misplaced := filters.keys() - table.flags:
+        raise typer.BadParameter(f"--{min(misplaced)} does not go with {table.plural}")
     if name and filters.keys() - {"watch"}:
         raise typer.BadParameter("--node, --state and --selector go only without NAME")
     printer = _Printer(remote.output, table, format, name)
@@ -60,8 +60,8 @@ def get(
 def _table(written: str) -> Table:
     if table := TABLES.get(written.lower().removesuffix("s") + "s"):
         return table
-    near = difflib.get_close_matches(written.lower(), TABLES, n=1, cutoff=0.7)
-    hint = f"did you mean {near[0]}?" if near else f"choose from {', '.join(TABLES)}"
+    near = nearest(written, TABLES)
+    hint = f"did you mean {near}?" if near else f"choose from {', '.join(TABLES)}"
     raise typer.BadParameter(f"there is no type {written!r}; {hint}", param_hint="TYPE")
 
 
@@ -111,9 +111,7 @@ class _Printer:
         if self._format is Listing.JSON:
             self._output.document(value)
         else:
-            import yaml
-
-            print(yaml.safe_dump(value, sort_keys=False, explicit_start=start), end="", flush=True)
+            self._output.yaml(value, start=start)
 
 
 async def _list(

@@ -5,6 +5,7 @@ from datetime import datetime
 
 from app.cache.records.budgets import Budget
 from app.cache.records.pods import Pod
+from app.common.text import plural
 from app.drain import explain
 from app.drain.cluster import Cluster
 from app.drain.forecast.operators import operator_of
@@ -96,19 +97,23 @@ class BudgetModel:
             cause = "counts no pod, because none has a controller with a replica count. Use a number in minAvailable."
         elif self.expected <= self.desired:
             cause = (
-                f"needs {self.desired} healthy pods of {self.expected}, so it can never allow a disruption. "
+                f"needs {plural(self.desired, 'healthy pod')} of {self.expected}, so it can never allow a disruption. "
                 f"{self._cures(pod, surge_helps)}"
             )
         elif self._unready:
             objects += [f"Pod {each.full_name}" for each in self._unready]
             cause = (  # even a budget that needs none stays closed until one pod is healthy
-                f"needs {max(self.desired, 1)} healthy pods, and {len(self._unready)} are neither Ready nor starting. "
-                "Repair those"
+                f"needs {plural(max(self.desired, 1), 'healthy pod')}, and {len(self._unready)} "
+                f"{'is' if len(self._unready) == 1 else 'are'} neither Ready nor starting. "
+                f"Repair {'that' if len(self._unready) == 1 else 'those'}"
             )
             may_be_freed = not pod.ready and not budget.always_allow_unready
             cause += ", or set its unhealthyPodEvictionPolicy to AlwaysAllow." if may_be_freed else "."
         else:
-            cause = f"needs {self.desired} healthy pods, and nothing will replace those that go. Relax the budget."
+            cause = (
+                f"needs {plural(self.desired, 'healthy pod')}, and nothing will replace those that go. "
+                "Relax the budget."
+            )
         return explain.blocked(
             pod, "DisruptionBudget", f"The budget {budget.name} {cause}", objects, helps=False
         )

@@ -16,6 +16,11 @@ rules:
   - apiGroups: [api.caretaker.internal]
     resources: [triggers, blockers]
     verbs: [get, list]
+  # It tells kubectl caretaker the service's namespace. The Role NAME-connect has the rest of what that needs.
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    resourceNames: [drains.caretaker.internal]
+    verbs: [get]
   # For kubectl.
   - apiGroups: [caretaker.internal]
     resources: [maintenances]
