@@ -4,14 +4,17 @@ import json
 from contextlib import asynccontextmanager
 
 import pytest
+import structlog
 
 from app.cli.client import Client, Connection
+from app.cli.cluster.finding import find_service
 from app.cli.cluster.flags import ClusterFlags
 from app.cli.cluster.remote import OwnToken
 from app.cli.cluster.session import log_in
 from app.cli.errors import CommandError
 from app.cli.options import Remote
 from app.cli.output import Output
+from app.kube.transport import Transport
 from app.sandbox import manifests
 from app.sandbox.processes import free_ports
 from tests.support.callers import API, Caller
@@ -21,25 +24,40 @@ from tests.support.plugin import PortForwards, finished, start_kubectl
 LABELS = {"app.kubernetes.io/name": "caretaker"}
 
 
+@pytest.fixture(autouse=True)
+def _logs_as_before():
+    was_configured = structlog.is_configured()
+    yield
+    if not was_configured:
+        structlog.reset_defaults()
+
+
 @pytest.fixture
 async def node(cluster):
     return await cluster.add_node()
 
 
-@pytest.fixture
-async def forwards(cluster, node, api):
-    """An installation in the test's namespace, with its one pod on `node`."""
+async def install(cluster, scheme):
+    """A Service and one pod, in the test's namespace."""
     container = {"name": "main", "image": manifests.IMAGE, "ports": [{"name": "api", "containerPort": 8080}]}
     await cluster.run(manifests.deployment("caretaker", labels=LABELS, spec={"containers": [container]}))
-    spec = {"selector": LABELS, "ports": [{"name": "api", "port": 80, "targetPort": "api"}]}
+    spec = {
+        "selector": LABELS,
+        "ports": [{"name": "api", "port": 80, "targetPort": "api", "appProtocol": scheme}],
+    }
     await cluster.create(manifests.manifest("v1", "Service", "caretaker", labels=LABELS, spec=spec))
+
+
+@pytest.fixture
+async def forwards(cluster, node, api):
+    await install(cluster, "http")
     async with PortForwards(cluster, api.url).on(node, await cluster.add_node()) as forwards:
         yield forwards
 
 
 @asynccontextmanager
-async def connected(kubeconfig, clock, **flags):
-    remote = Remote(Connection("", clock=clock), Output(), ClusterFlags(str(kubeconfig), **flags))
+async def connected(kubeconfig, clock, ca_file=None, **flags):
+    remote = Remote(Connection("", None, ca_file, clock), Output(), ClusterFlags(str(kubeconfig), **flags))
     async with remote.connect() as connection, Client(connection) as client:
         yield client
 
@@ -74,7 +92,7 @@ async def test_a_drain_is_followed_through_the_loss_of_the_pod_that_it_reached(
 
 
 async def test_whoever_cannot_reach_it_is_told_why_and_never_falls_back(
-    cluster, sandbox, node, api, forwards, clock, capsys, tmp_path
+    cluster, sandbox, node, forwards, clock, capsys
 ):
     here, caller = {"service_namespace": cluster.namespace}, await Caller.new(cluster)
     theirs = sandbox.kubeconfig_for("person", token=caller.headers["Authorization"].removeprefix("Bearer "))
@@ -116,6 +134,27 @@ async def test_whoever_cannot_reach_it_is_told_why_and_never_falls_back(
         assert (await client.get("/v1/status"))["version"]
     await cluster.wait_ready(await cluster.patch(deployment, {"spec": {"replicas": 0}}))
     assert "has no ready pod" in await refusal(sandbox.kubeconfig, clock, **here)
+
+    # The CRDs that an uninstall leaves are not taken for an installation.
+    await cluster.delete(await cluster.get("Service", "caretaker"))
+    transport = Transport(await log_in(ClusterFlags(str(sandbox.kubeconfig))))
+    try:
+        assert await find_service(transport, None) is None
+    finally:
+        await transport.close()
+
+
+async def test_a_service_with_tls_is_reached_and_checked_on_request(cluster, sandbox, node, serve, clock):
+    api = await serve(tls_cert_file=sandbox.ca_file, tls_key_file=sandbox.key_file)
+    await install(cluster, "https")
+    here = {"service_namespace": cluster.namespace}
+    async with PortForwards(cluster, api.url).on(node):
+        async with connected(sandbox.kubeconfig, clock, **here) as client:
+            assert (await client.get("/v1/status"))["version"]
+        # The sandbox's certificate is not made out to the Service's name.
+        with pytest.raises(CommandError, match=f"caretaker.{cluster.namespace}.svc is not trusted"):
+            async with connected(sandbox.kubeconfig, clock, sandbox.ca_file, **here) as client:
+                await client.get("/v1/status")
 
 
 @pytest.mark.parametrize("local", [False, True])

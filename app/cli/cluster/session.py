@@ -28,7 +28,7 @@ from app.kube.transport import Transport
 async def connect(flags: ClusterFlags, base: Connection, output: Output) -> AsyncIterator[Connection]:
     """Of `base`, the address and the token are not used: they may be another cluster's."""
     if not structlog.is_configured():  # by default it would write among the results
-        structlog.configure(logger_factory=structlog.PrintLoggerFactory(sys.stderr))
+        structlog.configure(logger_factory=lambda *_: structlog.PrintLogger(sys.stderr))
     credentials = await log_in(flags)
     context = f"context {credentials.context}" if credentials.context else "the pod's own cluster"
     heading = context[0].upper() + context[1:]
