@@ -20,6 +20,10 @@ class Scope:
     async def require_rights(self, max_age: float) -> None:
         """Raise `NoEvidence` unless the rights held at most `max_age` seconds ago."""
 
+    def rest_after(self, cpu_seconds: float) -> float:
+        """How long to wait after a pass, so that a team's policies together keep to their share of the core."""
+        return 0
+
     async def ask_about(self, resources: Iterable[Resource]) -> None:
         """Bring `listable` up to date for these kinds."""
 

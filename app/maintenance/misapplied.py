@@ -25,7 +25,7 @@ log = structlog.get_logger()
 
 _ADVICE = {
     DRAINS: "Apply a Maintenance with `action: none` instead, or send POST /v1/drains.",
-    REAPERS: "Define the reaper under `reapers` in Caretaker's configuration file instead.",
+    REAPERS: "Apply a ReaperPolicy, or define the reaper under `reapers` in Caretaker's configuration file instead.",
 }
 _RETRY_AFTER = 30.0
 

@@ -15,6 +15,7 @@ from tests.benchmarks import (
     failover,
     forecast,
     limits,
+    policies,
     rolls,
     scale,
     unused,
@@ -36,8 +37,13 @@ BENCHMARKS = {
     "large": scale.large,
     "blockers": blockers.report,
     "unused": unused.preview,
+    "policies": policies.thousand,
 }
-USUAL = [name for name in BENCHMARKS if name not in ("large", "first-eviction", "blockers", "roll", "unused")]
+USUAL = [
+    name
+    for name in BENCHMARKS
+    if name not in ("large", "first-eviction", "blockers", "roll", "unused", "policies")
+]
 
 
 def main():
@@ -60,6 +66,7 @@ def main():
         print(f"{name} ...", flush=True)
         options = {
             "limits": (arguments.row or limits.ROWS, arguments.scale),
+            "policies": (arguments.scale,),
             "unused": (arguments.repeats, arguments.scale),
             "command": (arguments.repeats, arguments.scale),
             "first-eviction": (arguments.repeats, arguments.scale),

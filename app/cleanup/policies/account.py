@@ -1,6 +1,7 @@
 """Whether a policy may run: by its ServiceAccount's rights, and by the service's own."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable, Hashable, Iterable
 from typing import Any, TypeVar, cast
 
@@ -9,6 +10,7 @@ from msgspec.structs import replace
 
 from app.cache.kinds import OWN_NAMESPACE
 from app.cache.store import Store
+from app.cleanup.limits import TimeShare
 from app.cleanup.policies.admission import why_authors_are_unchecked
 from app.cleanup.policies.models import ClusterPolicySpec, Policy, PolicySpec, Refusal
 from app.cleanup.rule import KubeRule
@@ -134,7 +136,12 @@ class Account(Scope):
     """One policy's rights, as last checked."""
 
     def __init__(
-        self, policy: Policy, spec: PolicySpec, policies: Store[Policy], checker: RightsChecker
+        self,
+        policy: Policy,
+        spec: PolicySpec,
+        policies: Store[Policy],
+        checker: RightsChecker,
+        share: TimeShare,
     ) -> None:
         super().__init__(policy.namespace or None)
         self.refusal: Refusal | None = None
@@ -143,6 +150,7 @@ class Account(Scope):
         self._rule = cast(KubeRule, spec.rule)
         self._policies = policies
         self._checker = checker
+        self._share = share
         self._user = _user_of(spec, policy.namespace or checker.settings.namespace)
         self._checking = asyncio.Lock()
         # It is quick at first, since a policy is often applied just before its RoleBinding.
@@ -158,6 +166,11 @@ class Account(Scope):
                 await self._check()
         if self.refusal:
             raise NoEvidence(self.refusal.message)
+
+    def rest_after(self, cpu_seconds: float) -> float:
+        now = time.monotonic()
+        self._share.spend(now - cpu_seconds, now)
+        return self._share.rest(now)
 
     async def ask_about(self, resources: Iterable[Resource]) -> None:
         await self.require_rights(_SHARED_FOR)

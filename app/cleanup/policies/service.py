@@ -2,11 +2,13 @@
 
 import asyncio
 import functools
+import time
 from collections import Counter
 from collections.abc import Iterator
 
 import structlog
 
+from app.cleanup.limits import TimeShare
 from app.cleanup.models import PolicyReference, ReaperConfig
 from app.cleanup.policies.account import Account, RightsChecker
 from app.cleanup.policies.admission import install_admission
@@ -26,6 +28,7 @@ log = structlog.get_logger()
 
 _LAST_TOTALS = 3.0  # how long a stopped reaper has to store its totals
 _SWEEP_AGAIN_AFTER = 30.0
+_COST_OF_A_START = 0.1  # it may list a kind anew, so a team that keeps changing its policies must be slowed
 
 
 class Policies:
@@ -53,6 +56,7 @@ class Policies:
         self._applied: dict[str, Applied] = {}  # by the name of its reaper, like the two below
         self._passes: dict[str, asyncio.Task[None]] = {}
         self._duties: dict[str, asyncio.Task[None]] = {}
+        self._shares: dict[str, TimeShare] = {}  # of the core, by team
         self._term: Tasks | None = None
         self._changed, self._may_have_leftovers = Signal(), Signal()
         for watch in self._watches.values():
@@ -82,8 +86,10 @@ class Policies:
         try:
             async with Tasks() as tasks:
                 while True:
+                    began = time.monotonic()
                     await self._admit(tasks)
-                    await self._clock.sleep(0.2)  # many are often applied at once
+                    # Many are often applied at once.
+                    await self._clock.sleep(min(0.2 + 10 * (time.monotonic() - began), 2))
                     await self._changed.wait()
         finally:
             for name in list(self._applied):
@@ -125,6 +131,8 @@ class Policies:
     async def _admit(self, tasks: Tasks) -> None:
         """The oldest come first, so every replica runs the same ones, and a new policy pushes out none."""
         ours = [each for watch in self._watches.values() for each in watch.eventual if self._is_ours(each)]
+        long_ago, teams = time.monotonic() - 60, {_team_of(each) for each in ours}
+        self._shares = {team: s for team, s in self._shares.items() if team in teams or s.rest(long_ago)}
         in_namespace, running = Counter[str](), 0
         async for some in in_slices(sorted(ours, key=lambda each: (each.created_at, each.reaper)), 50):
             for listed in some:
@@ -158,7 +166,8 @@ class Policies:
             self._on_result(applied)
             return
         config = ReaperConfig.model_construct(name=name, every=spec.every, armed=spec.armed, rule=spec.rule)
-        applied.account = Account(policy, spec, self._watches[policy.resource].eventual, self._checker)
+        share = self._shares.setdefault(_team_of(policy), TimeShare())
+        applied.account = Account(policy, spec, self._watches[policy.resource].eventual, self._checker, share)
         dependencies = self._dependencies.within(applied.account)
         source = PolicyReference.model_validate(
             {"kind": policy.resource.kind, "namespace": policy.namespace or None, "name": policy.name}
@@ -166,8 +175,15 @@ class Policies:
         applied.reaper = Reaper(config, dependencies, self._records, self._leadership, source)
         self._reapers[name] = applied.reaper
         applied.reaper.on_result = functools.partial(self._on_result, applied)
-        self._passes[name] = tasks.supervise(f"reaper {name}", applied.reaper.run)
+        self._passes[name] = tasks.supervise(
+            f"reaper {name}", functools.partial(self._run, applied.reaper, applied.account)
+        )
         self._begin_duty(applied)
+
+    async def _run(self, reaper: Reaper, account: Account) -> None:
+        await self._clock.sleep(account.rest_after(0))
+        account.rest_after(_COST_OF_A_START)
+        await reaper.run()
 
     def _on_result(self, applied: Applied) -> None:
         # While its rights have never been checked, nothing is known that could go into `Ready`.
@@ -220,6 +236,11 @@ class Policies:
             state = "notReady" if each.why_not_ready else "halted" if is_halted else "running"
             counts[each.policy.resource.kind, state] += 1
         return counts.items()
+
+
+def _team_of(policy: Policy) -> str:
+    """Each ClusterReaperPolicy has a share of its own, like a configured reaper."""
+    return policy.namespace or f".{policy.name}"
 
 
 def _is_admitted(applied: Applied) -> bool:

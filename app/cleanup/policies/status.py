@@ -1,6 +1,7 @@
 """A policy's status. It is written only when it would differ, and less often the more often that is."""
 
 import math
+from collections import defaultdict
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
@@ -24,6 +25,7 @@ log = structlog.get_logger()
 _CANDIDATES, _WARNINGS, _TEXT = 10, 5, 500
 _SHORTEST_GAP, _LONGEST_GAP = 1.0, 60.0
 _LONGEST_GAP_FOR_CONDITIONS = 5.0
+_IN_ONE_ROUND = 20  # of one namespace, so that its flood of policies delays no other's status
 
 
 @dataclass(eq=False)
@@ -115,8 +117,13 @@ class StatusWriter:
     async def run(self) -> None:
         while True:
             await self._records.store.until(lambda: self._records.store.fresh)  # the totals are there
-            now = self._clock.monotonic()
-            await for_each([each for each, at in self._due.items() if at <= now], self._update, at_once=4)
+            now, due = self._clock.monotonic(), defaultdict(list)
+            for applied, at in self._due.items():
+                if at <= now:
+                    due[applied.policy.namespace].append(applied)
+            await for_each(
+                [each for own in due.values() for each in own[:_IN_ONE_ROUND]], self._update, at_once=4
+            )
             await self._clock.sleep(0.1)
             soonest = min(self._due.values(), default=None)
             await self._clock.wait(

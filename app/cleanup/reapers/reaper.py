@@ -169,6 +169,8 @@ class Reaper:
                 # A rule that polls awaits the network, so the clock would count other tasks' work as its own.
                 spent = 0 if self.config.rule.polls else time.thread_time() - cpu
                 rest = min(spent * _REST_PER_CPU_SECOND, 5)
+                if scope := self._dependencies.scope:
+                    rest = max(rest, scope.rest_after(rest / _REST_PER_CPU_SECOND))
                 await self._act(pipeline, survey)
             except (NoEvidence, KubeError) as error:
                 self.sightings.since.clear()
@@ -285,6 +287,6 @@ class Reaper:
     def _halt(self, why: str | None, *, quietly: bool = False) -> None:
         if why and why != self.halt_reason and not quietly:
             log.warning("reaper halted", reaper=self.config.name, why=why)
-        self.halt_reason = why
-        if not quietly:
+        is_news, self.halt_reason = why != self.halt_reason, why
+        if is_news and not quietly:
             self.on_result()

@@ -43,7 +43,7 @@ class Search:
     ) -> None:
         self.warnings: list[str] = []
         self._discovery = dependencies.discovery
-        self._namespace = dependencies.namespace
+        self._scope, self._namespace = dependencies.scope, dependencies.namespace
         self._client = client
         self._found = found
         self._with_secrets = with_secrets
@@ -140,6 +140,8 @@ class Search:
         if self._unreadable:
             named = [f"{kind} ({why})" for kind, why in sorted(self._unreadable.items())]
             more = f" and {len(named) - _MOST_NAMED} more" if len(named) > _MOST_NAMED else ""
+            if self._scope:
+                more += ". The chart's values policies.rules and policies.readKinds grant the rights"
             raise NoEvidence(
                 f"Nothing is deleted while these may hold references and cannot be read: "
                 f"{', '.join(named[:_MOST_NAMED])}{more}. ignoreKinds waives a kind or an API group."
