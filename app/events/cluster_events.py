@@ -35,9 +35,9 @@ def _word(event: Event) -> _Wording | None:
         why = f" Reason: {event.reason}" if event.reason else ""
         return _Wording(
             f"{_SUBJECTS[event.action]}{event.outcome.capitalize()}",
-            f"{event.operation}, requested by {event.requested_by}: {details['message']:.400}{why}",
+            f"{event.operation}, requested by {event.requested_by}: {details['message']:.700}{why}",
             event.outcome in ("failed", "blocked"),
-            details["accepted_at"],
+            f"{details['accepted_at']}{details.get('about', '')}",
         )
     if event.action == "warn":
         reaper = event.requested_by.removeprefix("reaper:")

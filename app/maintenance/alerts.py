@@ -6,7 +6,7 @@ from urllib.parse import urlencode
 import msgspec
 
 from app.maintenance.config import PrometheusConfig
-from app.maintenance.endpoints import NoAnswer, request
+from app.outbound.endpoints import NoAnswer, request
 
 _TIMEOUT = 10.0
 _MOST_NAMED = 5

@@ -3,30 +3,17 @@
 import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
-from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, ConfigDict, field_validator, model_validator
 
 from app.common.durations import PositiveDuration
-from app.common.models import Input, Line, ShortName, matching
+from app.common.models import Input, Line, ShortName
 from app.kube.selectors import LabelKey
+from app.outbound.endpoints import Endpoint
+from app.outbound.webhooks import SignedWebhook
 
 BUILT_IN_ACTIONS = ("manual", "none")
 Until = Literal["done", "rebooted", "nodeGone"]
-
-
-def _check_url(url: str) -> str:
-    """The message leaves the URL out, because its path or query may be a secret."""
-    try:
-        parts = urlsplit(url)
-        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and " " not in url
-    except ValueError:
-        valid = False
-    if not valid:
-        raise ValueError("expected a URL that starts with http:// or https:// and names a host")
-    if "@" in parts.netloc:
-        raise ValueError("a URL may not hold a user or password")
-    return url
 
 
 def _check_pattern(pattern: str) -> str:
@@ -46,12 +33,6 @@ def _check_pattern(pattern: str) -> str:
 AlertPattern = Annotated[Line, AfterValidator(_check_pattern)]
 
 
-class Endpoint(Input):
-    url: Annotated[Line, AfterValidator(_check_url)]
-    ca_file: Path | None = None
-    """Certificate authorities to trust in place of the system's."""
-
-
 class PrometheusConfig(Endpoint):
     """The Prometheus that `pauseWhileAlerts` asks. Its `url` is what comes before /api/v1."""
 
@@ -59,19 +40,8 @@ class PrometheusConfig(Endpoint):
     """Holds a bearer token. It is read for each request."""
 
 
-class WebhookAction(Endpoint):
+class WebhookAction(SignedWebhook):
     """A POST that is signed as Standard Webhooks describes."""
-
-    secret_file: Path | None = None
-    """Holds the signing secret, in base64 after an optional `whsec_`. It is read for each request."""
-    secret_env: Annotated[str, matching(r"[A-Za-z_][A-Za-z0-9_]*", 100, "a variable's name")] | None = None
-    """The environment variable that holds the secret instead."""
-
-    @model_validator(mode="after")
-    def _has_one_secret(self) -> Self:
-        if (self.secret_file is None) == (self.secret_env is None):
-            raise ValueError("give exactly one of secretFile and secretEnv")
-        return self
 
 
 class PodMetadata(Input):

@@ -12,6 +12,7 @@ from app.common.tasks import Backoff, Signal, Tasks, unless
 from app.events.event import Events
 from app.kube.client import KubeClient
 from app.kube.errors import Conflict, KubeError
+from app.operations.endings import ending_of
 from app.operations.finalizer import FINALIZER, remove_finalizer
 from app.operations.models import ENDINGS, Op, State
 from app.operations.run import Deleted, Run, Superseded
@@ -107,17 +108,7 @@ class Runner(Generic[Op]):
             )
             # One try only. If this write is held up, `succeeded` must be earned again by another pass.
             await run.write(final)
-        elapsed = self._clock.now() - (final.started_at or final.created_at)
-        run.actor.report(
-            "finish",
-            kind=self._store.noun.capitalize(),
-            namespace="",
-            name=operation_id,
-            uid=run.uid,
-            reason=error.detail if error else "",
-            outcome=ending,
-            seconds=elapsed.total_seconds(),
-        )
+        self._events.emit(ending_of(final, self._store.noun, run.uid))
         log.info("operation ended", operation=operation_id, state=ending, error=error and error.detail)
 
     async def _work(self, run: Run[Op]) -> tuple[State, Problem | None]:

@@ -149,3 +149,21 @@ spec:
         - {name: Total, type: integer, jsonPath: .status.progress.total}
         - {name: Requested by, type: string, jsonPath: .spec.requestedBy}
         - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: outboxes.caretaker.internal
+spec:
+  group: caretaker.internal
+  scope: Namespaced
+  names: {plural: outboxes, singular: outbox, kind: Outbox, categories: [caretaker]}
+  versions:
+    - name: v1
+      served: true
+      storage: true
+      schema:
+        openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}
+      additionalPrinterColumns:
+        - {name: Waiting, type: integer, jsonPath: .status.waiting}
+        - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}

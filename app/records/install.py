@@ -16,7 +16,7 @@ from app.kube.resources import CRDS, GROUP, LEASES, NAMESPACES, Resource, manife
 
 log = structlog.get_logger()
 
-_OPTIONAL = ("restores",)  # of those in crds.yaml
+_OPTIONAL = ("restores", "outboxes")  # of those in crds.yaml
 
 
 class _Served(msgspec.Struct):

@@ -134,6 +134,7 @@ class Notices:
 
         await for_each((item for item in items if item.uid in planned), mark, at_once=_AT_ONCE)
         if marked:
+            await self._dependencies.events.stored()
             given = math.ceil(self._clock.now().timestamp())
             await self._store({uid: planned[uid]._replace(given=given) for uid in marked})
 

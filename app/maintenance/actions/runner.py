@@ -22,7 +22,7 @@ from app.maintenance.actions.job import ActionJob, has_run, job_manifest, watche
 from app.maintenance.actions.models import ActionFailed, ActionProgress
 from app.maintenance.actions.verdict import Verdict, effect, has_rebooted, is_gone, judge
 from app.maintenance.config import ActionConfig
-from app.maintenance.endpoints import NoAnswer
+from app.outbound.endpoints import NoAnswer
 
 log = structlog.get_logger()
 

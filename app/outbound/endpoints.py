@@ -2,17 +2,45 @@
 
 import ssl
 from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated
+from urllib.parse import urlsplit
 
 import aiohttp
+from pydantic import AfterValidator
 
+from app.common.models import Input, Line
 from app.kube.proxies import proxy_from_environment
-from app.maintenance.config import Endpoint
 
 _MOST_BYTES = 1 << 20
 
 
+def _check_url(url: str) -> str:
+    """The message leaves the URL out, because its path or query may be a secret."""
+    try:
+        parts = urlsplit(url)
+        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and " " not in url
+    except ValueError:
+        valid = False
+    if not valid:
+        raise ValueError("expected a URL that starts with http:// or https:// and names a host")
+    if "@" in parts.netloc:
+        raise ValueError("a URL may not hold a user or password")
+    return url
+
+
+class Endpoint(Input):
+    url: Annotated[Line, AfterValidator(_check_url)]
+    ca_file: Path | None = None
+    """Certificate authorities to trust in place of the system's."""
+
+
 class NoAnswer(Exception):
     """The request may or may not have arrived. The text never has the URL's path, which may be a secret."""
+
+    def __init__(self, why: str, without_host: str | None = None) -> None:
+        super().__init__(why)
+        self.without_host = without_host or why
 
 
 async def request(
@@ -43,6 +71,6 @@ async def request(
     except TimeoutError:
         raise NoAnswer(f"no answer came in {timeout:g}s") from None
     except aiohttp.ClientConnectorError as error:
-        raise NoAnswer(str(error)) from None
+        raise NoAnswer(str(error), f"no connection could be made ({type(error).__name__})") from None
     except (aiohttp.ClientError, OSError, ValueError) as error:
         raise NoAnswer(f"the request failed ({type(error).__name__})") from None

@@ -1,0 +1,1 @@
+"""Notifications: the sink that tells people and programs outside the cluster."""

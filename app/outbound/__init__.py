@@ -1,0 +1,1 @@
+"""Requests to servers outside the cluster that the configuration names."""
