@@ -96,7 +96,7 @@ def fact_of(event: Event) -> Fact | None:
     is_ending = event.action == "finish"
     reason = detail("request_reason") if is_ending else event.reason[:_LONGEST_TEXT]
     message = f"{event.reason[:_LONGEST_TEXT]} {detail('message')}".strip() if is_ending else detail("message")
-    node = event.name if event.kind == "Node" else detail("node")
+    node = event.name if event.kind == "Node" else event.node or detail("node")
     subject = Subject(event.kind, event.name, event.namespace, event.uid, node, reason, message, detail("due_at"))
     by_reaper = event.operation is None and event.requested_by.startswith("reaper:")
     reaper = event.requested_by.removeprefix("reaper:") if by_reaper else ""

@@ -72,6 +72,9 @@ class Notifier:
             for result in RESULTS:
                 metrics.notifications.labels(name, result)
 
+    def disabled_features(self) -> dict[str, str]:
+        return {"notifications": why} if (why := self.records.off) else {}
+
     def waiting(self) -> dict[str, int]:
         return dict.fromkeys(self._configs, 0) | {r.name: len(r.outbox.messages) for r in self._receivers}
 
