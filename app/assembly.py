@@ -23,6 +23,7 @@ from app.cleanup.idle.service import IdleLeases
 from app.cleanup.models import Cleanup, ReaperConfig
 from app.cleanup.policies.crd import POLICY_CRDS
 from app.cleanup.policies.service import Policies
+from app.cleanup.reapers.halts import HaltedReapers
 from app.cleanup.reapers.notices import withdraw_abandoned
 from app.cleanup.reapers.reaper import Reaper
 from app.cleanup.reapers.records import ReaperRecords
@@ -34,6 +35,7 @@ from app.common.clock import Clock
 from app.common.problems import StartupError
 from app.common.tasks import Tasks
 from app.config import Config
+from app.drain.blockers.stuck import BlockedDrains
 from app.drain.cluster import Cluster
 from app.drain.service import DrainService
 from app.engine import Engine
@@ -41,17 +43,20 @@ from app.events.audit import write_audit_line
 from app.events.cluster_events import ClusterEvents
 from app.events.counters import count
 from app.events.event import Events
+from app.events.notify.notifier import Notifier
 from app.kube.transport import Transport
 from app.maintenance.actions.runner import Actions
 from app.maintenance.alerts import AlertGate
 from app.maintenance.crd import crd
 from app.maintenance.intake import Intake
 from app.maintenance.misapplied import Misapplied
+from app.maintenance.news import ReadyNodes, past_triggers
 from app.maintenance.roll.executor import MaintenanceExecutor
 from app.maintenance.roll.fleet import Fleet
 from app.maintenance.service import MaintenanceService
 from app.maintenance.store import MAINTENANCES, MaintenanceStore
 from app.maintenance.triggers.trigger import Trigger, add_metrics
+from app.operations.endings import past_endings
 from app.operations.finalizer import AbandonedFinalizers
 from app.records.install import install
 from app.settings import Settings
@@ -118,6 +123,7 @@ class Assembly(Engine):
         reapers = {
             entry.name: Reaper(entry, dependencies, records, self.leadership) for entry in config.reapers
         }
+        self.reapers = reapers  # policies add theirs
         for name, reaper in reapers.items():
             self.tasks.supervise(f"reaper {name}", reaper.run)
             self.leadership.add_duty(f"reaper {name} totals", reaper.on_duty)
@@ -148,6 +154,16 @@ class Assembly(Engine):
             self.leadership.add_duty("storage classes", functools.partial(ensure_storage_classes, *classes))
         return service
 
+    def notifier(self, config: Config, blocked: BlockedDrains, maintenances: MaintenanceStore) -> Notifier:
+        clients = self.record_client, self.client
+        notifier = Notifier(config.notify, self.settings, self.cache, clients, self.metrics, self.clock)
+        notifier.conditions += [blocked, ReadyNodes(maintenances), HaltedReapers(self.reapers)]
+        notifier.pasts += [functools.partial(past_endings, store) for store in self.stores]
+        notifier.pasts.append(functools.partial(past_triggers, maintenances))
+        self.events.add_storing(notifier, notifier.stored)
+        self.leadership.add_duty("notifications", notifier.on_duty)
+        return notifier
+
     def services(
         self, config: Config, cluster_url: str, cloud: Cloud | None, connector: Connector
     ) -> Services:
@@ -160,6 +176,16 @@ class Assembly(Engine):
         )
         if not settings.read_only:
             self.leadership.add_duty("misapplied records", misapplied.run)
+        blocked = BlockedDrains(drains.store, cluster, self.events, self.clock)
+        if not settings.read_only:
+            self.leadership.add_duty("blocked drains", blocked.report)
+        notifier = self.notifier(config, blocked, maintenances.store) if config.notify else None
+        self.metrics.computed(
+            "notifications_waiting",
+            "Messages that the leader has yet to deliver.",
+            ["receiver"],
+            lambda: [([name], count) for name, count in notifier.waiting().items()] if notifier else [],
+        )
         core: list[Any] = [cluster.pods, cluster.nodes, drains.store.documents, cleanups.store.documents]
         capacity = Capacity(settings.max_connections, settings.caller_timeout)
         return Services(
@@ -179,12 +205,14 @@ class Assembly(Engine):
             triggers=self.triggers(config, cluster, maintenances),
             cleanups=cleanups,
             apps=self.apps(config.apps, cleanups.reaper_configs, connector) if config.apps.enabled else None,
+            senders=notifier.senders if notifier else {},
             idle_leases=IdleLeases(self.cache, self.client, self.discovery, settings.namespace, self.clock),
             disabled_features=lambda: (
                 drains.disabled_features()
                 | self.policies.disabled_features()
                 | maintenances.disabled_features()
                 | misapplied.disabled_features()
+                | (notifier.disabled_features() if notifier else {})
             ),
             # It stays ready through an outage, so that callers get an explanation instead of no connection.
             why_not_ready=lambda: staleness(*(store for store in core if not store.lists)),

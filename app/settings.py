@@ -12,10 +12,13 @@ from pydantic import BeforeValidator, ByteSize, Field, FilePath, PositiveFloat, 
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from app.common.durations import PositiveDuration
-from app.common.models import ShortName
+from app.common.models import ShortName, matching
 
 _PREFIX = "CARETAKER_"
 _lower_case = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
+_PublicUrl = Annotated[
+    str, matching(r"https?://[^\s/?#@<>]+[^\s?#<>]*", 300, "an http(s) address without ? or #")
+]
 
 
 def is_loopback(host: str) -> bool:
@@ -31,6 +34,7 @@ class Settings(BaseSettings):
     listen: str = "127.0.0.1:8080"
     namespace: ShortName = "caretaker-system"
     config: Path | None = None
+    public_url: _PublicUrl | None = None
     kubeconfig: Path | None = None
     auth: Annotated[Literal["kubernetes", "none"], _lower_case] = "kubernetes"
     metrics_auth: Annotated[Literal["kubernetes", "none"], _lower_case] = "none"

@@ -11,7 +11,18 @@ from app import __version__
 from app.api.document import for_clients
 from app.api.middleware import Envelope
 from app.api.problems import install_handlers
-from app.api.routes import apps, cleanups, drains, health, idle_leases, maintenances, nodes, reapers, triggers
+from app.api.routes import (
+    apps,
+    cleanups,
+    drains,
+    health,
+    idle_leases,
+    maintenances,
+    nodes,
+    notifications,
+    reapers,
+    triggers,
+)
 from app.api.services import Services
 
 # Routes are tried in turn, so those that are called by the thousand come first.
@@ -24,11 +35,22 @@ ROUTERS = (
     cleanups.router,
     reapers.router,
     triggers.router,
+    notifications.router,
     apps.router,
     health.router,
     health.open_router,
 )
-_SECTIONS = ("Drains", "Maintenances", "Nodes", "Cleanups", "Reapers", "Idle leases", "Apps", "Service")
+_SECTIONS = (
+    "Drains",
+    "Maintenances",
+    "Nodes",
+    "Cleanups",
+    "Reapers",
+    "Idle leases",
+    "Apps",
+    "Notifications",
+    "Service",
+)
 _DESCRIPTION = """Takes things out of a Kubernetes cluster safely.
 
 Press **Authorize** and paste a Kubernetes token. Each route's `x-right` is the RBAC right that it needs in the

@@ -1,6 +1,6 @@
 """Everything that routes may call, as the composition root hands it over."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import cast
 
@@ -15,6 +15,7 @@ from app.cleanup.idle.service import IdleLeases
 from app.cleanup.service import CleanupService
 from app.common.metrics import Metrics
 from app.drain.service import DrainService
+from app.events.notify.senders import Send
 from app.maintenance.service import MaintenanceService
 from app.maintenance.triggers.trigger import Trigger
 from app.operations.leadership import Leadership
@@ -38,6 +39,7 @@ class Services:
     cleanups: CleanupService
     idle_leases: IdleLeases
     apps: AppService | None
+    senders: Mapping[str, Send]  # by the name of the receiver of notifications
     disabled_features: Callable[[], dict[str, str]]  # by name, why each is off
     why_not_ready: Callable[[], str | None]
 

@@ -34,6 +34,9 @@ class Metrics:
             registry=self.registry,
         )
         self.history_dropped = self._counter("history_dropped_entries", "Entries that could not be stored.")
+        self.notifications = self._counter(
+            "notifications", "Tries to deliver a message, and messages given up.", "receiver", "result"
+        )
         self.cache_lists = self._counter("cache_lists", "Full lists of a cached kind.", "kind")
         self.kube_request_seconds = self._histogram(
             "kube_request", "Requests to the API server, watches aside.", _QUICK, "method", "code"

@@ -114,7 +114,12 @@ def _blanks(sections: Any) -> Iterator[Finding]:
             yield _finding(
                 location, "this is empty, which could widen the rule; give it a value or remove it"
             )
-    for section in ("actions", "prometheus", "triggers"):  # `deadline:` would silently mean no deadline
+    for section in (
+        "actions",
+        "prometheus",
+        "triggers",
+        "notify",
+    ):  # `deadline:` would silently mean no deadline
         for location, value in _leaves(sections.get(section, {}), (section,)):
             if value is None and location[2:4] != ("job", "spec"):
                 yield _finding(location, "this is empty; give it a value or remove it")

@@ -10,6 +10,7 @@ from app.cleanup.models import ReaperConfig
 from app.cleanup.rule import KubeRule
 from app.cloud.config import CloudConfig
 from app.common.models import Input, suggest
+from app.events.notify.config import Receivers
 from app.history.config import HistoryConfig
 from app.maintenance.config import BUILT_IN_ACTIONS, ActionConfig, ActionName, PrometheusConfig
 from app.maintenance.triggers.models import TriggerConfig
@@ -28,14 +29,16 @@ class Config(Input):
     """What a maintenance can do to a drained node, by name."""
     prometheus: PrometheusConfig | None = None
     triggers: list[TriggerConfig] = []
+    notify: Receivers = []
     history: HistoryConfig = HistoryConfig()
 
-    @field_validator("reapers", "triggers")
+    @field_validator("reapers", "triggers", "notify")
     @classmethod
     def _names_differ(cls, entries: list[Any], info: ValidationInfo) -> list[Any]:
-        names = [entry.name for entry in entries]
+        names = [entry.name for entry in entries if entry.name]
         if repeated := sorted({name for name in names if names.count(name) > 1}):
-            raise ValueError(f"two {info.field_name} are named {repeated[0]}")
+            what = "receivers" if info.field_name == "notify" else info.field_name
+            raise ValueError(f"two {what} are named {repeated[0]}")
         return entries
 
     @model_validator(mode="after")

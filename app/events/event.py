@@ -1,6 +1,6 @@
 """What the service did, on whose word and why. Each is reported once, and every sink hears of it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Literal
 
 import msgspec
@@ -23,8 +23,9 @@ Action = Literal[
     # News that is not a request.
     "vanish",  # an object is gone, some time after its deletion was accepted
     "warn",  # a reaper gave notice that it is going to delete an object
-    "drain",  # a node's turn in a drain began or ended
-    "maintain",  # a node's turn in a maintenance ended
+    "drain",  # a node's turn in a drain began, is blocked or ended
+    "maintain",  # a node in a maintenance is ready for its action, or its turn ended
+    "halt",  # a reaper cannot delete
     "trigger",  # a trigger started a maintenance, or would have if it were armed
     "finish",  # an operation ended
 ]
@@ -54,6 +55,16 @@ class Events:
 
     def __init__(self, *sinks: Sink) -> None:
         self._sinks = sinks
+        self._until_stored: tuple[Callable[[], Awaitable[object]], ...] = ()
+
+    def add_storing(self, sink: Sink, until_stored: Callable[[], Awaitable[object]]) -> None:
+        self._sinks += (sink,)
+        self._until_stored += (until_stored,)
+
+    async def stored(self) -> None:
+        """Wait until the sinks that store what they hear have done so."""
+        for until_stored in self._until_stored:
+            await until_stored()
 
     def emit(self, event: Event) -> None:
         for sink in self._sinks:

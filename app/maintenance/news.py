@@ -51,7 +51,12 @@ def past_triggers(store: MaintenanceStore, since: datetime) -> list[Event] | Non
 
 
 def _event(
-    maintenance: Maintenance, node: MaintenanceNode, action: Action, outcome: str, reason: str, message: str = ""
+    maintenance: Maintenance,
+    node: MaintenanceNode,
+    action: Action,
+    outcome: str,
+    reason: str,
+    message: str = "",
 ) -> Event:
     return Event(
         action=action,

@@ -12,7 +12,9 @@ _MOST_NAMED = 10
 
 def ending_of(operation: Operation, noun: str, uid: str) -> Event:
     # Each kind of operation has some of these.
-    fields = operation.model_dump(by_alias=False, include={"dry_run", "nodes", "counts", "blockers", "request"})
+    fields = operation.model_dump(
+        by_alias=False, include={"dry_run", "nodes", "counts", "blockers", "request"}
+    )
     nodes = [node["name"] for node in fields.get("nodes", ())]
     more = f" and {len(nodes) - _MOST_NAMED} more" if len(nodes) > _MOST_NAMED else ""
     counts = ", ".join(f"{count} {outcome}" for outcome, count in fields.get("counts", {}).items())

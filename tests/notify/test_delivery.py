@@ -12,6 +12,10 @@ CONSOLE = "https://caretaker.example.com"
 EXPIRED = {"caretaker.internal/expires": "2001-01-01"}
 
 
+async def what_is_off(api):
+    return str((await api.get("/v1/status")).json()["disabledFeatures"])
+
+
 def outboxes_hold(cluster, **waiting):
     async def check():
         stored = await records.all_stored(cluster, "Outbox")
@@ -43,16 +47,18 @@ async def test_a_stuck_drain_is_told_once_when_it_sticks_and_once_when_it_clears
     blocked = (await receivers.got("hook", "drainBlocked"))["data"]
     (item,) = blocked["items"]
     assert (item["kind"], item["name"], item["node"]) == ("Deployment", "shop", node)
-    assert "maxUnavailable" in item["message"] and item["reason"] == "<!channel> @here"
+    assert "Relax the budget" in item["message"] and item["reason"] == "<!channel> @here"
     assert blocked["link"] == f"{CONSOLE}/ui/#/drains/{drain['id']}"
     (chat,) = await eventually(lambda: receivers.received["chat"])
     text = chat["text"].replace("\\", "")
-    assert all(part in text for part in (node, f"{cluster.namespace}/shop", "maxUnavailable", blocked["link"]))
+    assert all(
+        part in text for part in (node, f"{cluster.namespace}/shop", "Relax the budget", blocked["link"])
+    )
     assert "<!channel>" not in text and "@here" not in text
     for place, name in (("default", node), (cluster.namespace, "shop")):
         about = f"involvedObject.name={name},reason=DrainBlocked"
         (event,) = await eventually(lambda: cluster.list("Event", place, fields=about))  # noqa: B023
-        assert event["type"] == "Warning" and "maxUnavailable" in event["message"]
+        assert event["type"] == "Warning" and "Relax the budget" in event["message"]
     assert event["involvedObject"]["uid"] == shop["metadata"]["uid"]
 
     await outboxes_hold(cluster, hook=0, chat=0, down=1, patient=0)
@@ -100,7 +106,9 @@ async def test_deletions_come_as_digests_and_a_team_hears_only_of_its_own(cluste
         await eventually(has_come)
         return (await receivers.got(name, type))["data"]
 
-    await reaper_where(api, lambda v: sum("Notice has" in c["message"] for c in v["candidates"]) == 61, "maps")
+    await reaper_where(
+        api, lambda v: sum("Notice has" in c["message"] for c in v["candidates"]) == 61, "maps"
+    )
     due = await soon("all", "deletionDue")
     assert due["count"] == 61 and due["items"][0]["dueAt"] and due["link"].endswith("/ui/#/reapers/maps")
     assert [item["name"] for item in (await soon("team", "deletionDue"))["items"]] == ["theirs"]
@@ -134,12 +142,14 @@ async def test_what_a_leader_could_not_store_is_told_from_the_records(cluster, s
     taint = f"{cluster.id}/bad"
     events = ("triggerFired", "nodeReady", "drainSucceeded", "maintenanceFailed")
     config = {
-        "triggers": [{"name": "bad", "armed": True, "when": {"taint": taint}, "maintenance": {"action": "manual"}}],
+        "triggers": [
+            {"name": "bad", "armed": True, "when": {"taint": taint}, "maintenance": {"action": "manual"}}
+        ],
         "notify": [receivers.webhook("hook", *events), receivers.webhook("leaving", "deleted")],
     }
     api = await serve(config=config, kubeconfig=proxy.kubeconfig)
     await outboxes_hold(cluster, hook=0, leaving=0)
-    assert "notifications" not in (await api.get("/v1/status")).json()["disabledFeatures"]
+    assert "outboxes" not in await what_is_off(api)
 
     # Without the right to store them, messages still go out.
     proxy.answer(403, method="PUT", path="/outboxes/")
@@ -148,7 +158,7 @@ async def test_what_a_leader_could_not_store_is_told_from_the_records(cluster, s
     started = await eventually(lambda: receivers.attempts["hook"])
     roll = Roll(api, started[0]["data"]["operation"])
     await roll.reaches("acting")
-    assert "outboxes" in (await api.get("/v1/status")).json()["disabledFeatures"]["notifications"]
+    assert "outboxes" in await what_is_off(api)
     await api.stop()
 
     receivers.status["hook"] = 200

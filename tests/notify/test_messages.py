@@ -71,7 +71,16 @@ def test_what_is_stored_stays_within_its_limits_and_the_newest_message_stays(see
 
 @pytest.mark.parametrize(
     "text",
-    ["<!channel>", "<@U123>", "&lt;!here&gt;", "@everyone", "@**all**", "<users/all>", "[docs](http://x)", "a\nb"],
+    [
+        "<!channel>",
+        "<@U123>",
+        "&lt;!here&gt;",
+        "@everyone",
+        "@**all**",
+        "<users/all>",
+        "[docs](http://x)",
+        "a\nb",
+    ],
 )
 def test_users_text_pages_nobody_and_hides_no_link(text):
     assert not any(markup in inert(text) for markup in ("<", "@", "&lt;", "](", "\n"))
@@ -125,7 +134,11 @@ def test_a_missing_secret_or_address_stops_the_start(monkeypatch):
 
 async def test_notify_test_sends_one_message_to_each_and_names_those_that_fail(receivers, tmp_path, caplog):
     caplog.set_level(logging.DEBUG)
-    notify = [receivers.webhook("hook", "deleted"), receivers.chat("deleted"), receivers.webhook("down", "deleted")]
+    notify = [
+        receivers.webhook("hook", "deleted"),
+        receivers.chat("deleted"),
+        receivers.webhook("down", "deleted"),
+    ]
     (file := tmp_path / "config.yaml").write_text(yaml.safe_dump({"notify": notify}))
 
     def run():

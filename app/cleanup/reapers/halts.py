@@ -36,4 +36,6 @@ class HaltedReapers:
     def ending(self, fact: Fact) -> Ending | None:
         if (reaper := self._reapers.get(fact.reaper)) is None:
             return Ending("It has been removed.", _MAY_BE_STARTING)
-        return None if reaper.is_starting or reaper.why_halted else Ending("It is at work again.", _SETTLES_IN)
+        return (
+            None if reaper.is_starting or reaper.why_halted else Ending("It is at work again.", _SETTLES_IN)
+        )

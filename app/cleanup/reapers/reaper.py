@@ -30,6 +30,7 @@ from app.operations.leadership import Leadership
 log = structlog.get_logger()
 
 MAX_CANDIDATES = 100
+_STARTING = "Its first lists are under way."
 _SHORTEST_REST = 0.05
 _REST_PER_CPU_SECOND = 10  # a busy cluster wakes a reaper all the time; this bounds its share of the core
 
@@ -92,6 +93,11 @@ class Reaper:
         """Roughly, so that a page of reapers can be cut before their views are made."""
         return 600 + 350 * len(self._candidates) + sum(map(len, self._warnings))
 
+    @property
+    def is_starting(self) -> bool:
+        """It has not found out yet whether it can work."""
+        return self.halt_reason == _STARTING or (self.halt_reason is None and self._last_pass[0] is None)
+
     def view(self) -> ReaperView:
         config = self.config
         paused_by = self._records.paused_by(config.name)
@@ -130,7 +136,7 @@ class Reaper:
                 )
                 pipeline.why_wait = lambda each: self._notices.why_wait(each) or self._hourly.why_wait(each)
                 async with pipeline.opened():
-                    self._halt("Its first lists are under way.", quietly=True)
+                    self._halt(_STARTING, quietly=True)
                     await pipeline.target.ready()
                     await self._run_passes(pipeline)
             except NoEvidence as error:

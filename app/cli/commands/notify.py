@@ -29,7 +29,9 @@ def notify_test(
     if not trials:
         raise CommandError("The configuration has no receivers under `notify`.")
     if not remote.output.is_json:
-        remote.output.table(("RECEIVER", "RESULT"), ((each["name"], each["error"] or "sent") for each in trials))
+        remote.output.table(
+            ("RECEIVER", "RESULT"), ((each["name"], each["error"] or "sent") for each in trials)
+        )
     if failed := sum(bool(each["error"]) for each in trials):
         raise CommandError(f"{failed} of {len(trials)} receivers did not take the message.")
 

@@ -33,7 +33,9 @@ class BlockedDrains:
         for drain in self._store.unfinished.values() if self._is_known else ():
             found: dict[tuple[str, str], Event] = {}
             for blocker, event in self._blockers(drain):
-                if not blocker.waiting_helps or (blocker.since < long_ago and blocker.reason not in _ASKED_FOR):
+                if not blocker.waiting_helps or (
+                    blocker.since < long_ago and blocker.reason not in _ASKED_FOR
+                ):
                     found.setdefault((blocker.node, event.uid), event)
             yield from found.values()
 
@@ -49,7 +51,9 @@ class BlockedDrains:
             return Ending(f"The drain {how}.") if summary.finished_at else None
         state = next((node.state for node in drain.nodes if node.name == subject.node), "")
         if state in ("succeeded", "failed"):
-            return Ending("The node is drained." if state == "succeeded" else "The drain gave up on the node.")
+            return Ending(
+                "The node is drained." if state == "succeeded" else "The drain gave up on the node."
+            )
         waits = ((blocker.node, event.uid) for blocker, event in self._blockers(drain))
         if drain.blockers_omitted or (subject.node, subject.uid) in waits:
             return None
@@ -76,14 +80,18 @@ class BlockedDrains:
             self._events.emit(event)
             return
         self._events.emit(msgspec.structs.replace(event, details=saying(f"it holds up the drain of {node}.")))
-        about_node = saying(f"{event.kind} {event.namespace}/{event.name} holds it up.") | {"api_version": "v1"}
+        about_node = saying(f"{event.kind} {event.namespace}/{event.name} holds it up.") | {
+            "api_version": "v1"
+        }
         place = {"kind": "Node", "namespace": "", "name": node, "uid": details["node_uid"]}
         self._events.emit(msgspec.structs.replace(event, **place, details=about_node))
 
     @property
     def _is_known(self) -> bool:
         cluster = self._cluster
-        return all(s.fresh for s in (self._store.documents, cluster.pods, cluster.deployments, cluster.replica_sets))
+        return all(
+            s.fresh for s in (self._store.documents, cluster.pods, cluster.deployments, cluster.replica_sets)
+        )
 
     def _blockers(self, drain: Drain) -> Iterator[tuple[Blocker, Event]]:
         """A node that has failed keeps its blockers on record, but nothing waits for them."""

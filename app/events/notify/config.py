@@ -19,7 +19,9 @@ MOST_RECEIVERS = 50
 class ReceiverConfig(Input):
     """Who is told of what."""
 
-    model_config = ConfigDict(json_schema_extra={"oneOf": [{"required": ["toEnv"]}, {"required": ["webhook"]}]})
+    model_config = ConfigDict(
+        json_schema_extra={"oneOf": [{"required": ["toEnv"]}, {"required": ["webhook"]}]}
+    )
 
     name: ShortName | None = None
     """For metrics and the log. With one, the messages that wait also outlast a change of address."""
@@ -44,7 +46,9 @@ class ReceiverConfig(Input):
     @classmethod
     def _is_no_address(cls, name: object) -> object:
         if isinstance(name, str) and ":" in name:  # the usual message would quote it
-            raise ValueError("this takes the name of a variable, such as SLACK_URL, and not the address itself")
+            raise ValueError(
+                "this takes the name of a variable, such as SLACK_URL, and not the address itself"
+            )
         return name
 
     @field_validator("namespace_selector")

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from datetime import datetime
-from typing import Literal, NamedTuple, Protocol, cast, get_args
+from typing import Literal, NamedTuple, Protocol, get_args
 
 import msgspec
 
@@ -95,12 +95,16 @@ def fact_of(event: Event) -> Fact | None:
     # An ending's reason is its error, and a node's the words of whoever asked for the drain.
     is_ending = event.action == "finish"
     reason = detail("request_reason") if is_ending else event.reason[:_LONGEST_TEXT]
-    message = f"{event.reason[:_LONGEST_TEXT]} {detail('message')}".strip() if is_ending else detail("message")
+    message = (
+        f"{event.reason[:_LONGEST_TEXT]} {detail('message')}".strip() if is_ending else detail("message")
+    )
     node = event.name if event.kind == "Node" else event.node or detail("node")
-    subject = Subject(event.kind, event.name, event.namespace, event.uid, node, reason, message, detail("due_at"))
+    subject = Subject(
+        event.kind, event.name, event.namespace, event.uid, node, reason, message, detail("due_at")
+    )
     by_reaper = event.operation is None and event.requested_by.startswith("reaper:")
     reaper = event.requested_by.removeprefix("reaper:") if by_reaper else ""
-    return Fact(cast(str, topic), subject, event.requested_by[:_LONGEST_TEXT], event.operation or "", reaper)
+    return Fact(topic, subject, event.requested_by[:_LONGEST_TEXT], event.operation or "", reaper)
 
 
 def _topic(event: Event) -> str | None:

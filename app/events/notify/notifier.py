@@ -58,13 +58,17 @@ class Notifier:
         self.senders: dict[str, Send] = senders(receivers, Wording(settings.namespace, settings.public_url))
         client, self._unfenced = clients
         self.records = OutboxRecords(cache, client, settings.namespace)
-        self._dependencies = ReceiverDependencies(self.records, client.check_fences, self._labels, metrics, clock)
+        self._dependencies = ReceiverDependencies(
+            self.records, client.check_fences, self._labels, metrics, clock
+        )
         self._clock = clock
         self._receivers: list[Receiver] = []  # during a term, once their outboxes have been read
         self._early: deque[tuple[Fact, datetime]] = deque(maxlen=_MOST_EARLY)
         self._begun = Signal()
         self._namespaces: Store[Record] | None = None
-        self._departed: LRUCache[str, Mapping[str, str]] = LRUCache(2000)  # a Namespace is told of once it is gone
+        self._departed: LRUCache[str, Mapping[str, str]] = LRUCache(
+            2000
+        )  # a Namespace is told of once it is gone
         if any(each.namespace_selector for each in receivers):
             self._namespaces = cache.watch(kind_of(NAMESPACES))
             self._namespaces.follow(self._on_namespace)
@@ -127,7 +131,9 @@ class Notifier:
         receivers, self._receivers = self._receivers, []
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_LAST_WRITE_PATIENCE):
-                await asyncio.gather(*(each.store(self._unfenced) for each in receivers), return_exceptions=True)
+                await asyncio.gather(
+                    *(each.store(self._unfenced) for each in receivers), return_exceptions=True
+                )
 
     def _follow(self) -> None:
         for condition in self.conditions:

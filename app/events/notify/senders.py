@@ -11,11 +11,11 @@ from typing import Any
 
 from app.common.models import Output
 from app.common.problems import StartupError
+from app.common.times import utcnow
 from app.events.notify.config import ReceiverConfig, by_name
 from app.events.notify.facts import Fact, Subject
 from app.events.notify.outbox import Message
 from app.events.notify.wording import TEST, Wording, inert
-from app.common.times import utcnow
 from app.outbound.endpoints import NoAnswer
 from app.outbound.webhooks import NoSecret, SignedWebhook, post_signed, read_secret
 
@@ -38,7 +38,9 @@ def senders(receivers: Sequence[ReceiverConfig], wording: Wording) -> dict[str, 
     for index, (name, config) in enumerate(by_name(receivers).items()):
         try:
             found[name] = (
-                _Webhook(config.webhook, wording) if config.webhook else _Apprise(config.to_env or "", wording)
+                _Webhook(config.webhook, wording)
+                if config.webhook
+                else _Apprise(config.to_env or "", wording)
             )
         except (NoSecret, NotDelivered) as error:
             raise StartupError(f"notify[{index}]: {error}") from None

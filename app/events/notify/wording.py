@@ -104,7 +104,11 @@ def inert(text: str) -> str:
 
 
 def _named(subject: Subject) -> str:
-    return f"{subject.kind} {subject.namespace}/{subject.name}" if subject.namespace else f"{subject.kind} {subject.name}"
+    return (
+        f"{subject.kind} {subject.namespace}/{subject.name}"
+        if subject.namespace
+        else f"{subject.kind} {subject.name}"
+    )
 
 
 def _line(subject: Subject) -> str:
