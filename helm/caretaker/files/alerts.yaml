@@ -77,6 +77,15 @@ groups:
         annotations:
           summary: The reaper {{ $labels.reaper }} is halted by a limit or by unknown evidence.
           runbook_url: docs/running/runbook.md#caretakerreaperhalted
+      - alert: CaretakerNotificationsFailing
+        expr: |
+          sum by (receiver) (rate(caretaker_notifications_total{result="failed"}[5m])) > 0
+            and sum by (receiver) (rate(caretaker_notifications_total{result="delivered"}[5m])) == 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The receiver {{ $labels.receiver }} takes no notifications.
+          runbook_url: docs/running/runbook.md#caretakernotificationsfailing
       - alert: CaretakerApiServerErrors
         expr: |
           sum(rate(caretaker_kube_request_duration_seconds_count{code=~"5..|401|403|none"}[10m]))

@@ -58,6 +58,9 @@ spec:
               valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
             - name: CARETAKER_POD_NAME
               valueFrom: {fieldRef: {fieldPath: metadata.name}}
+            {{- with .Values.publicUrl }}
+            - {name: CARETAKER_PUBLIC_URL, value: {{ quote . }}}
+            {{- end }}
             {{- if .Values.tls.secretName }}
             - {name: CARETAKER_TLS_CERT_FILE, value: /etc/caretaker/tls/tls.crt}
             - {name: CARETAKER_TLS_KEY_FILE, value: /etc/caretaker/tls/tls.key}
