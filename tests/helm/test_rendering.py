@@ -24,6 +24,7 @@ from tests.support.rule_examples import example_of
 
 KUBE_RULES = {name: rule for name, rule in RULES.items() if issubclass(rule, KubeRule)}
 BARE = {"drains": {"surge": False, "disableEviction": False}, "cleanups": {"rules": [], "idleKinds": []}}
+BARE |= {"policies": {"enabled": False}}
 
 
 @pytest.fixture
