@@ -88,3 +88,16 @@ async def test_a_reaper_lists_once_a_period_and_watches_no_referrer(cluster, pro
 
     clock.skip(300)
     await reaper_where(api, lambda each: each["counts"] == {"wouldDelete": 2})
+
+
+async def test_an_api_that_is_down_halts_it_unless_its_group_is_waived(cluster, serve, clock):
+    group = f"{cluster.id}.example.com"
+    spec = {"group": group, "version": "v1", "groupPriorityMinimum": 100, "versionPriority": 100}
+    spec |= {"service": {"namespace": cluster.namespace, "name": "missing"}, "insecureSkipTLSVerify": True}
+    await cluster.create(manifests.manifest("apiregistration.k8s.io/v1", "APIService", f"v1.{group}", spec=spec))
+    await cluster.create(config_map("stray"))
+    rule = unused_rule(cluster, kinds=["cm"])
+    api = await serve(config=reaper_config(rule, armed=False, every="10s"), clock=clock)
+
+    await reaper_where(api, lambda each: clock.skip(2) or f"{group} (its API is unavailable)" in str(each))
+    assert await found_by(api, rule | {"ignoreKinds": [group]}) == {"stray"}

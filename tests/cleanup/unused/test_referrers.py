@@ -50,6 +50,7 @@ async def test_built_in_kinds_keep_what_they_name(cluster, api):
     settings = {"kind": "ConfigMap", "name": "class-settings", "scope": "Namespace", "namespace": here}
     claims = {"volumeClaimTemplates": [{"metadata": {"name": "data"}, "spec": SIZE}]}
     app = {"app.kubernetes.io/part-of": "rollouts"}
+    odd = {"spec": {"template": {"spec": {"containers": "in-an-odd-object"}}}}
     anchor = await cluster.create(config_map("anchor"))
     hook = {"preStop": {"exec": {"command": ["sh", "-c", "true\nin-hook"]}}}
     referrers = [
@@ -68,6 +69,7 @@ async def test_built_in_kinds_keep_what_they_name(cluster, api):
         grant("Role", "other-kind", "services", "stray-of-another-kind"),
         grant("ClusterRole", unique("reader"), "secrets", "by-cluster-role"),
         grant("ClusterRole", unique("controller"), "configmaps", labels=app),
+        manifest("apps/v1", "ControllerRevision", "odd", revision=1, data=odd),
         volume(bound, csi=disk, claimRef={"name": "stray-bound", "namespace": here}),
         manifest("storage.k8s.io/v1", "VolumeAttachment", attached, spec=attachment),
         manifest(
@@ -99,6 +101,7 @@ async def test_built_in_kinds_keep_what_they_name(cluster, api):
         config_map("stray-self", {"name": "stray-self"}, labels={"app.kubernetes.io/name": "web"}),
         config_map("read-through-the-api", labels=app),
         secret("stray-that-it-may-not-read", labels=app),
+        config_map("in-an-odd-object"),
         config_map("dashboard", labels={"panels": "1"}),
         config_map("rules", labels={"example.com/rules": "on"}),
         *map(claim, ["data-db-0", "data-db-12", "original", "stray-data-db-0"]),
