@@ -1,10 +1,14 @@
 """The live lists of referrers: when they are made, and what follows when one fails."""
 
+import asyncio
+
+from app.cleanup.references import referrers
 from app.sandbox import manifests
 from app.sandbox.manifests import config_map
 from tests.support.cleanups import apply, ended, items, names, outcomes, preview, reaper_config, reaper_where
+from tests.support.policies import account, headers_of, may
 from tests.support.proxy import status_body
-from tests.support.unused import found_by, mounting, unused_rule
+from tests.support.unused import found_by, mounting, secret, unused_rule
 
 POD_LISTS = {"method": "GET", "path": "^/api/v1/pods$", "watch": False, "query": {"limit": "40"}}
 
@@ -101,3 +105,32 @@ async def test_an_api_that_is_down_halts_it_unless_its_group_is_waived(cluster, 
 
     await reaper_where(api, lambda each: clock.skip(2) or f"{group} (its API is unavailable)" in str(each))
     assert await found_by(api, rule | {"ignoreKinds": [group]}) == {"stray"}
+
+
+async def test_a_team_finds_only_what_nothing_outside_is_known_to_use_and_learns_no_name(cluster, proxy, serve):
+    group, here, elsewhere = f"{cluster.id}.example.com", cluster.namespace, await cluster.add_namespace()
+    await asyncio.gather(
+        cluster.run(manifests.crd(group, "Issuer", namespaced=False)),
+        cluster.run(manifests.crd(group, "Gateway")),
+        cluster.create_all([*map(secret, ["issued", "served", "stray"]), secret("other", namespace=elsewhere)]),
+    )
+    rights = [
+        may("create get", "cleanups.api.caretaker.internal"),
+        may("list delete", "secrets"),
+        *(may("get", each) for each in referrers.WORKLOADS),
+    ]
+    await account(cluster, "team", *rights)
+    api = await serve(kubeconfig=proxy.kubeconfig)
+    api.headers.update(await headers_of(cluster, "team"))
+    previewed = await preview(api, unused_rule(cluster, kinds=["secrets"]))
+    assert previewed["counts"] == {"wouldDelete": 3}
+
+    served = {"certificateRefs": [{"name": "served", "namespace": here}]}
+    await cluster.create(manifests.manifest(f"{group}/v1", "Issuer", "private", spec={"secret": "issued"}))
+    await cluster.create(manifests.manifest(f"{group}/v1", "Gateway", "private", namespace=elsewhere, spec=served))
+    applied = await apply(api, previewed)
+
+    assert await names(cluster, "Secret") == {"issued", "served"}
+    told = str([previewed, applied, await items(api, applied)])
+    assert "private" not in told and elsewhere not in told
+    assert proxy.seen(path=f"/namespaces/{here}/cronjobs$") and not proxy.seen(path="/v1/cronjobs$")
