@@ -11,6 +11,7 @@ from typing import Literal
 
 import msgspec
 
+from app.cache.freed import Freed
 from app.common.tasks import in_slices
 
 Outcome = Literal["wouldDelete", "pending", "deleted", "alreadyGone", "kept", "stuck", "failed", "scaled"]
@@ -37,6 +38,7 @@ class Item(msgspec.Struct, rename="camel", omit_defaults=True):
     resource: str = ""
     stage: int = 0  # earlier stages are removed first
     chosen: bool = False  # this cleanup still has to act on it
+    freed: Freed | None = None
 
     @property
     def full_name(self) -> str:

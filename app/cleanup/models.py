@@ -6,6 +6,7 @@ from typing import Annotated, ClassVar, Literal, Self
 import msgspec
 from pydantic import StrictBool, model_validator
 
+from app.cache.freed import Freed
 from app.cleanup.items import Item, Outcome
 from app.cleanup.rule import KubeRule
 from app.cleanup.rules import AnyRule
@@ -81,6 +82,8 @@ class CleanupItem(Output):
     outcome: Outcome
     message: str
     due_at: datetime | None
+    freed: Freed | None = None
+    """What its deletion frees, with all that goes with it. It is null if that is nothing, or it is not due."""
 
     @classmethod
     def of(cls, item: Item) -> Self:

@@ -47,10 +47,21 @@ def show_items(output: Output, cleanup: Json, items: list[Json], now: datetime) 
     if items:
         known = ("kind", "namespace", "name", "outcome", "reason", "message")
         keys = [key for key in known if key in items[0]]  # a restore's have no reason
-        rows = (_with_due_time(item, now) for item in items)
+        if any(item.get("freed") for item in items):
+            keys.insert(-1, "frees")
+        rows = (_with_due_time(item, now) | {"frees": _frees(item.get("freed") or {})} for item in items)
         output.table([key.upper() for key in keys], ([row.get(key) or "-" for key in keys] for row in rows))
     if items or any(cleanup["counts"].values()) or cleanup.get("remaining"):
         output.say(_counts(cleanup))
+
+
+def _frees(freed: Json) -> str:
+    parts = [f"{freed['cpu']:g} CPU"] if freed.get("cpu") else []
+    for what in ("memory", "storage"):
+        if size := freed.get(what):
+            unit, factor = ("Gi", 1 << 30) if size >= 1 << 30 else ("Mi", 1 << 20)
+            parts.append(f"{round(size / factor, 1):g}{unit} {what}")
+    return ", ".join(parts)
 
 
 def _with_due_time(item: Json, now: datetime) -> Json:

@@ -35,6 +35,7 @@ cleanups:
   rules: [finishedPods, finishedJobs, stuckPods, oldReplicaSets]
   kinds: []  # for ttl and missingParent: built-in kinds, or plural.group
   readKinds: []  # only read: missingParent's parents, idle leases' environments, and kinds that protect their owners
+  readGroups: []  # API groups whose kinds may all be listed, which the rule unused needs; "*" includes Secrets
   idleKinds: [deployments, services, horizontalpodautoscalers, pods]  # granted only with the rule idle
 
 # Taking deletions back (docs/using/undo.md).

@@ -19,6 +19,7 @@ RULE_FIELDS = {
     "stuckPods": {},
     "ttl": {"kinds": ["limitranges"]},
     "unregisteredApps": {"selector": "ours", "matchFor": 0},
+    "unused": {"kinds": ["secrets"], "selector": "stray", "minAge": 0, "warnBefore": 0},
 }
 
 
@@ -36,6 +37,7 @@ async def garbage(cluster):
             manifests.config_map("orphan", labels={"parent": "gone"}),
             manifests.manifest("v1", "LimitRange", "expired", annotations=expired),
             manifests.manifest("v1", "Secret", "unregistered", labels=unregistered),
+            manifests.manifest("v1", "Secret", "unused", labels={"stray": "yes"}),
             manifests.statefulset("unregistered", 0, labels=unregistered),
             manifests.pod("stuck", **unstarted),
             manifests.job("overdue", workload_spec={"activeDeadlineSeconds": 1, "parallelism": 0}),

@@ -90,6 +90,7 @@ class ObjectCandidate:
     store: Store[Record]
     subject: Record
     evidence: Any  # what the rule judges it by
+    freed: Freed = NOTHING  # known once it is due
 
     @property
     def uid(self) -> str:
@@ -97,9 +98,9 @@ class ObjectCandidate:
 
     def item(self) -> Item:
         resource, record = self.store.kind.resource, self.subject
-        return Item(
-            resource.kind, record.namespace, record.name, record.uid, "", "kept", resource=resource.name
-        )
+        item = Item(resource.kind, record.namespace, record.name, record.uid, "", "kept")
+        item.resource, item.freed = resource.name, None if self.freed == NOTHING else self.freed
+        return item
 
 
 @dataclass(slots=True)
@@ -191,6 +192,12 @@ class Target(ABC, Generic[C]):
     def scope_witnesses(self, candidate: C) -> tuple[Witness, ...]:
         """The other objects that put it within the rule's scope."""
         return ()
+
+    async def renew_lists(self, reserved: KubeClient) -> None:
+        """If its evidence comes from live lists, make them again once they have grown old."""
+
+    def require_recent_lists(self) -> None:
+        """The fence for such lists. `Conflict` means that the object must be judged again."""
 
     async def after_wait(self, candidate: C) -> C:
         """The same version, with its evidence read again if no watch keeps that fresh."""

@@ -23,6 +23,11 @@ rules:
     resources: [subjectaccessreviews]
     verbs: [create]
   {{- include "caretaker.rules" (list . $needs.read (list "get" "list" "watch") "") }}
+  {{- with .Values.cleanups.readGroups }}
+  - apiGroups: {{ toJson . }}
+    resources: ["*"]
+    verbs: [list]
+  {{- end }}
   - apiGroups: [caretaker.internal]
     resources: [maintenances, drains, reapers]  # the last two, to notice one that a person has applied
     verbs: [get, list, watch]

@@ -98,7 +98,9 @@ async def test_an_api_that_is_down_halts_it_unless_its_group_is_waived(cluster, 
     group = f"{cluster.id}.example.com"
     spec = {"group": group, "version": "v1", "groupPriorityMinimum": 100, "versionPriority": 100}
     spec |= {"service": {"namespace": cluster.namespace, "name": "missing"}, "insecureSkipTLSVerify": True}
-    await cluster.create(manifests.manifest("apiregistration.k8s.io/v1", "APIService", f"v1.{group}", spec=spec))
+    await cluster.create(
+        manifests.manifest("apiregistration.k8s.io/v1", "APIService", f"v1.{group}", spec=spec)
+    )
     await cluster.create(config_map("stray"))
     rule = unused_rule(cluster, kinds=["cm"])
     api = await serve(config=reaper_config(rule, armed=False, every="10s"), clock=clock)
@@ -107,12 +109,16 @@ async def test_an_api_that_is_down_halts_it_unless_its_group_is_waived(cluster, 
     assert await found_by(api, rule | {"ignoreKinds": [group]}) == {"stray"}
 
 
-async def test_a_team_finds_only_what_nothing_outside_is_known_to_use_and_learns_no_name(cluster, proxy, serve):
+async def test_a_team_finds_only_what_nothing_outside_is_known_to_use_and_learns_no_name(
+    cluster, proxy, serve
+):
     group, here, elsewhere = f"{cluster.id}.example.com", cluster.namespace, await cluster.add_namespace()
     await asyncio.gather(
         cluster.run(manifests.crd(group, "Issuer", namespaced=False)),
         cluster.run(manifests.crd(group, "Gateway")),
-        cluster.create_all([*map(secret, ["issued", "served", "stray"]), secret("other", namespace=elsewhere)]),
+        cluster.create_all(
+            [*map(secret, ["issued", "served", "stray"]), secret("other", namespace=elsewhere)]
+        ),
     )
     rights = [
         may("create get", "cleanups.api.caretaker.internal"),
@@ -127,7 +133,9 @@ async def test_a_team_finds_only_what_nothing_outside_is_known_to_use_and_learns
 
     served = {"certificateRefs": [{"name": "served", "namespace": here}]}
     await cluster.create(manifests.manifest(f"{group}/v1", "Issuer", "private", spec={"secret": "issued"}))
-    await cluster.create(manifests.manifest(f"{group}/v1", "Gateway", "private", namespace=elsewhere, spec=served))
+    await cluster.create(
+        manifests.manifest(f"{group}/v1", "Gateway", "private", namespace=elsewhere, spec=served)
+    )
     applied = await apply(api, previewed)
 
     assert await names(cluster, "Secret") == {"issued", "served"}
