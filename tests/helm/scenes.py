@@ -37,7 +37,7 @@ async def garbage(cluster):
             manifests.config_map("orphan", labels={"parent": "gone"}),
             manifests.manifest("v1", "LimitRange", "expired", annotations=expired),
             manifests.manifest("v1", "Secret", "unregistered", labels=unregistered),
-            manifests.manifest("v1", "Secret", "unused", labels={"stray": "yes"}),
+            manifests.manifest("v1", "Secret", "forgotten", labels={"stray": "yes"}),
             manifests.statefulset("unregistered", 0, labels=unregistered),
             manifests.pod("stuck", **unstarted),
             manifests.job("overdue", workload_spec={"activeDeadlineSeconds": 1, "parallelism": 0}),

@@ -702,6 +702,16 @@ spec:
                     outcome: {type: string}
                     message: {type: string}
                     dueAt: {type: string, nullable: true}
+                    freed:
+                      description: What its deletion frees, with all that goes with it. It is null if that is nothing, or
+                        it is not due.
+                      type: object
+                      properties:
+                        cpu: {type: number}
+                        memory: {type: integer}
+                        storage: {type: integer}
+                      x-kubernetes-preserve-unknown-fields: true
+                      nullable: true
                   x-kubernetes-preserve-unknown-fields: true
               warnings:
                 description: The first 5 warnings of the last pass.
@@ -957,6 +967,16 @@ spec:
                     outcome: {type: string}
                     message: {type: string}
                     dueAt: {type: string, nullable: true}
+                    freed:
+                      description: What its deletion frees, with all that goes with it. It is null if that is nothing, or
+                        it is not due.
+                      type: object
+                      properties:
+                        cpu: {type: number}
+                        memory: {type: integer}
+                        storage: {type: integer}
+                      x-kubernetes-preserve-unknown-fields: true
+                      nullable: true
                   x-kubernetes-preserve-unknown-fields: true
               warnings:
                 description: The first 5 warnings of the last pass.
