@@ -14,6 +14,7 @@ from app.cli.commands import (
     demo,
     drain,
     get,
+    importing,
     maintain,
     nodes,
     operations,
@@ -48,9 +49,10 @@ for command in (
     operations.resume,
     operations.release,
     service.check_config,
+    importing.import_,
     completion.completion,
 ):
-    cli.command(cls=KubectlStyleCommand)(command)
+    cli.command(command.__name__.strip("_").replace("_", "-"), cls=KubectlStyleCommand)(command)
 
 
 def _print_version(wanted: bool) -> None:

@@ -57,4 +57,4 @@ def test_a_rules_values_are_sent_as_they_were_written(tmp_path):
     flags = [f"{name}={value}" for name, value in fields.items()]
 
     assert rule_from_file(file) == {"type": "staleInstance", **sent}
-    assert rule_from_flags("staleInstance", [], None, None, flags) == {"type": "staleInstance", **sent}
+    assert rule_from_flags({"type": "staleInstance"}, flags) == {"type": "staleInstance", **sent}

@@ -187,7 +187,11 @@ class WireSecret(WireObject[Record], frozen=True):
     def annotations(self) -> Mapping[str, str]:
         """Tools copy a Secret's data into annotations of many names, so only known markers are read."""
         everything = _annotations(self.metadata.annotations)
-        return {key: value for key, value in everything.items() if key.startswith(_MARKER_PREFIXES)}
+        return {key: value for key, value in everything.items() if is_cached_for_secrets(key)}
+
+
+def is_cached_for_secrets(annotation: str) -> bool:
+    return annotation.startswith(_MARKER_PREFIXES)
 
 
 class _Share(Protocol):

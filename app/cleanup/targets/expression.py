@@ -20,6 +20,7 @@ from app.cleanup.items import Item
 from app.cleanup.limits import Survey
 from app.cleanup.rules.expression import Expression
 from app.cleanup.targets.base import NoEvidence, NotRemoved, ObjectCandidate
+from app.cleanup.targets.deletion import is_half_deleted
 from app.cleanup.targets.objects import ObjectTarget
 from app.common.tasks import in_slices
 from app.kube.errors import KubeError, Rejected
@@ -79,7 +80,7 @@ class ExpressionTarget(ObjectTarget):
         candidate = await super().read(item, changed=changed)
         store, record = candidate.store, candidate.subject
         kind = self._kind(store)
-        if record.terminating:
+        if record.terminating and not is_half_deleted(record, self.dependencies.clock.now()):
             return ObjectCandidate(store, record, Judged(None))
         if self.rule.keep_last and record.namespace not in kind.ranked:  # as when a preview is applied
             await self._catch_up(kind, filter(self.selects, list(store.in_namespace(record.namespace))))

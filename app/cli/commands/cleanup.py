@@ -10,6 +10,7 @@ from app.cli import reports
 from app.cli.client import Client, operation_path
 from app.cli.errors import Json
 from app.cli.follow import follow, start
+from app.cli.kubectl_flags import duration
 from app.cli.options import IdempotencyKey, Remote, calls_service
 from app.cli.output import Output, plural
 
@@ -28,6 +29,24 @@ def cleanup(
         str | None, Option("--selector", "-l", help="Only objects with these labels.")
     ] = None,
     older_than: Annotated[str | None, Option(metavar="DURATION", help="The rule's olderThan.")] = None,
+    kinds: Annotated[
+        list[str] | None, Option("--kind", help="A kind that the rule deletes. Repeat it, or use commas.")
+    ] = None,
+    where: Annotated[str | None, Option(metavar="CEL", help="For expression: what must be true.")] = None,
+    jmespath: Annotated[str | None, Option(metavar="JMESPATH", help="In place of --where.")] = None,
+    age_from: Annotated[
+        str | None, Option(metavar="CEL", help="For expression: the time that --older-than counts from.")
+    ] = None,
+    keep_last: Annotated[int | None, Option(metavar="N", help="How many of the newest stay.")] = None,
+    group_by: Annotated[
+        str | None, Option(metavar="CEL", help="For expression: the group that --keep-last counts in.")
+    ] = None,
+    default_ttl: Annotated[
+        str | None, Option(metavar="DURATION", help="For ttl: the life of an object that has no marker.")
+    ] = None,
+    count_from: Annotated[
+        str | None, Option(metavar="ANNOTATION", help="For ttl: an annotation with a later start.")
+    ] = None,
     settings: Annotated[
         list[str] | None, Option("--set", metavar="FIELD=VALUE", help="Any other field of the rule, as YAML.")
     ] = None,
@@ -54,8 +73,22 @@ def cleanup(
                 "beside --all-namespaces, --namespace may only exclude, as in -n '!prod'"
             )
         namespaces = ["*", *(namespaces or ())]
-    if type is None and (namespaces or settings or selector is not None or older_than is not None):
-        raise typer.BadParameter("--namespace, --selector, --older-than and --set go only with TYPE")
+    fields = {
+        "namespaces": _listed(namespaces),
+        "selector": selector,
+        "olderThan": duration(older_than),
+        "kinds": _listed(kinds),
+        "where": where,
+        "jmespath": jmespath,
+        "ageFrom": age_from,
+        "keepLast": keep_last,
+        "groupBy": group_by,
+        "defaultTtl": duration(default_ttl),
+        "countFrom": count_from,
+    }
+    given = {name: value for name, value in fields.items() if value is not None}
+    if type is None and (given or settings):
+        raise typer.BadParameter("a rule's own flags, such as --namespace and --set, go only with TYPE")
     if apply_preview is not None and not apply_preview.startswith("cleanup-"):
         raise typer.BadParameter(f"{apply_preview!r} is not a cleanup's id", param_hint="--apply-preview")
 
@@ -64,7 +97,7 @@ def cleanup(
         return
     request: Json
     if type is not None:
-        request = {"rule": rule_from_flags(type, namespaces or [], selector, older_than, settings or [])}
+        request = {"rule": rule_from_flags({"type": type, **given}, settings or [])}
     else:
         request = {"reaper": reaper} if file is None else {"rule": rule_from_file(file)}
     # Applying a preview overrides maxDeletions, which only a person who has read it may do.
@@ -73,6 +106,10 @@ def cleanup(
         remote.run(_run, "/v1/cleanups", {**request, "dryRun": False}, idempotency_key)
     else:
         remote.run(_preview, {**request, "dryRun": True}, idempotency_key)
+
+
+def _listed(values: list[str] | None) -> list[str] | None:
+    return [name.strip() for value in values or () for name in value.split(",")] or None
 
 
 async def _preview(client: Client, output: Output, request: Json, key: str | None) -> None:

@@ -12,7 +12,6 @@ from typing import Any
 import typer
 
 from app.cli.errors import CommandError, Json
-from app.cli.kubectl_flags import duration
 from app.common.yaml_loader import YamlError, read_yaml
 
 _IS_BLANK = "is empty, which could widen the rule; give it a value or remove it"
@@ -35,20 +34,8 @@ def rule_from_file(path: Path) -> Json:
     return rule
 
 
-def rule_from_flags(
-    type: str,
-    namespaces: Sequence[str],
-    selector: str | None,
-    older_than: str | None,
-    settings: Sequence[str],
-) -> Json:
-    fields = {
-        "type": type,
-        "namespaces": [name.strip() for value in namespaces for name in value.split(",")] or None,
-        "selector": selector,
-        "olderThan": duration(older_than),
-    }
-    rule = {name: value for name, value in fields.items() if value is not None}
+def rule_from_flags(fields: Json, settings: Sequence[str]) -> Json:
+    rule = dict(fields)
     for setting in settings:
         name, equals, text = setting.partition("=")
         if not name or not equals:
