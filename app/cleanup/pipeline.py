@@ -204,7 +204,7 @@ class Pipeline:
         graph = self.target.graph
         # Marks against pruning say nothing against scaling down.
         marks = not (isinstance(verdict, Remove) and verdict.scale_to is not None)
-        own_marks = marks and not self._rule.rests_on_own_marker
+        own_marks = marks and not self._rule.asks_to_go(candidate.subject)
         if own := protection.of_object(candidate.subject, now, graph, prune_marks=own_marks):
             return own
         dependents = (

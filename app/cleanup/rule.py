@@ -35,7 +35,7 @@ PerHour = Annotated[int, Field(ge=1, le=1_000_000)]
 class Rule(Input):
     default_every: ClassVar[float] = 120
     polls: ClassVar[bool] = False  # it has no watch, so it acts only on what two successive passes agree on
-    rests_on_own_marker: ClassVar[bool] = False  # the object asks to go, which beats marks against pruning
+    rests_on_own_marker: ClassVar[bool] = False  # so a copy of a marker must not count
     doubts_halt_cleanups: ClassVar[bool] = True  # otherwise `implausible` halts only reapers
     settles_for: ClassVar[float] = 0  # how long a reaper halts after an object that was accounted for matches
 
@@ -58,6 +58,10 @@ class Rule(Input):
 
     def selects(self, subject: Any, /) -> bool:
         return True
+
+    def asks_to_go(self, subject: Any, /) -> bool:
+        """Whether its own marker condemns it, which beats marks against pruning."""
+        return self.rests_on_own_marker
 
     def heeds(self, dependent: Record, evidence: Any, /) -> bool:
         """Whether `judge` must find this among an object's dependents, even though nothing protects it."""

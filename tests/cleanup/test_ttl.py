@@ -151,3 +151,28 @@ async def test_reaper_deletes_when_a_marker_falls_due_and_honours_kyvernos_orpha
 
     await cluster.wait_gone(owner)
     assert "ownerReferences" not in (await cluster.refresh(child))["metadata"]
+
+
+async def test_default_ttl_is_for_the_unmarked_and_count_from_only_postpones(cluster, api):
+    start, late = "example.com/deployed-at", datetime(2999, 1, 1, tzinfo=UTC)
+    cases = [
+        ({}, 2 * HOUR),
+        ({TTL: "3h"}, 3 * HOUR),
+        ({JANITOR_TTL: "forever"}, "never"),  # of a format that the rule does not read
+        ({start: "2020-01-01T00:00:00Z"}, 2 * HOUR),
+        ({start: "2999-01-01T00:00:00Z"}, late.replace(hour=2)),
+        ({start: "2999-01-01T00:00:00Z", TTL: "3h"}, late.replace(hour=3)),
+        ({start: "2999-01-01T00:00:00Z", **EXPIRED}, "now"),
+        ({start: "yesterday", TTL: "0s"}, "unreadable"),
+    ]
+    made = [await cluster.create(manifests.config_map(f"n{n}", annotations=c[0])) for n, c in enumerate(cases)]
+    await cluster.create(manifests.config_map("helm", annotations={"helm.sh/resource-policy": "keep"}))
+    options = {"defaultTtl": "2h", "countFrom": start}
+
+    found = await items(api, await clean(api, rule(cluster, "cm", **options)))
+
+    for obj, (markers, expected) in zip(made, cases, strict=True):
+        assert expected in meaning(found.get(obj["metadata"]["name"]), obj), markers
+    assert found["helm"]["reason"] == "Protected"  # it never asked to go
+    refused = await api.post("/v1/cleanups", json={"rule": rule(cluster, "Secret", **options)})
+    assert refused.status_code == 422 and "on a Secret" in refused.text
