@@ -125,7 +125,9 @@ class Import:
         self._common: dict[str, Any] = {"namespaces": self._namespaces()}
         if self.flags.delete_notification:
             self._common["warnBefore"] = self.flags.delete_notification
-            self._note("--delete-notification became warnBefore, so objects go that much later than they did.")
+            self._note(
+                "--delete-notification became warnBefore, so objects go that much later than they did."
+            )
         self._kinds = self._find_kinds()
         self._add_markers()
         for position, rule in enumerate(self.rules):
@@ -145,9 +147,13 @@ class Import:
         included, excluded = _split(self.flags.include_namespaces), _split(self.flags.exclude_namespaces)
         for name in included + excluded:
             if not re.fullmatch(DNS_LABEL, name):
-                raise CannotImport(f"{name!a:.80} is not a namespace's name, and kube-janitor takes no patterns")
+                raise CannotImport(
+                    f"{name!a:.80} is not a namespace's name, and kube-janitor takes no patterns"
+                )
         if "all" in included:
-            self._note("`*` leaves out the namespaces kube-* and Caretaker's own. Name any that you want cleaned.")
+            self._note(
+                "`*` leaves out the namespaces kube-* and Caretaker's own. Name any that you want cleaned."
+            )
             return ["*", *(f"!{name}" for name in excluded)]
         if not (names := [name for name in included if name not in excluded]):
             raise CannotImport("The flags leave no namespace to clean.")
@@ -171,13 +177,17 @@ class Import:
             if plural in excluded or plural in kinds:
                 continue
             if plural in _ALIASES or not re.fullmatch("[a-z][-a-z0-9]*", plural):
-                self._note(f"{name!a:.80} is left out: kube-janitor takes only plurals, so it matched nothing.")
+                self._note(
+                    f"{name!a:.80} is left out: kube-janitor takes only plurals, so it matched nothing."
+                )
             elif plural in _BY_PLURAL and plural not in _NAMESPACED and not group:
                 self._note(f"{name} are left out: they have no namespace, so kube-janitor passed them over.")
             else:
                 kinds[plural] = name if group else _BY_PLURAL.get(plural, plural)
                 if not group and plural not in _BY_PLURAL:
-                    self._note(f"Write {plural} with its group, as {plural}.example.com; the chart needs that.")
+                    self._note(
+                        f"Write {plural} with its group, as {plural}.example.com; the chart needs that."
+                    )
         annotation = self.flags.deployment_time_annotation
         if annotation and not is_cached_for_secrets(annotation) and kinds.pop("secrets", None):
             self._note(f"secrets are left out, because Caretaker does not read {annotation} on a Secret.")
@@ -192,7 +202,9 @@ class Import:
     def _add_rule(self, rule: JanitorRule, earlier: list[JanitorRule]) -> None:
         for name in rule.resources:
             if "." in name:
-                self._note(f"Rule {rule.id}: kube-janitor takes only plurals, so {name!a:.80} matched nothing.")
+                self._note(
+                    f"Rule {rule.id}: kube-janitor takes only plurals, so {name!a:.80} matched nothing."
+                )
         if rule.seconds == math.inf:
             return  # it only keeps its matches from the later rules
         by_condition: dict[str, list[str]] = {}
@@ -214,7 +226,9 @@ class Import:
             if not _UNUSED_CLAIM.fullmatch(rule.jmespath):  # which matches no other kind
                 self._note(f"Rule {rule.id} is left out for {plural}: it {why}.")
             return None
-        earlier = [each for each in earlier if plural == _CLAIMS or not _UNUSED_CLAIM.fullmatch(each.jmespath)]
+        earlier = [
+            each for each in earlier if plural == _CLAIMS or not _UNUSED_CLAIM.fullmatch(each.jmespath)
+        ]
         for other in earlier:
             if other.seconds > rule.seconds and (is_unused or other.why_blind(plural)):
                 self._note(f"Rule {rule.id} is left out for {plural}: it could delete what {other.id} keeps.")

@@ -32,7 +32,10 @@ def total(probe, pid):
 
 
 async def reaper(_repeats, scale=1):
-    row, most = Row(f"An expression reaper over {int(OBJECTS * scale):,} objects of 5 kB"), int(OBJECTS * scale)
+    row, most = (
+        Row(f"An expression reaper over {int(OBJECTS * scale):,} objects of 5 kB"),
+        int(OBJECTS * scale),
+    )
     sizes, made, memory, cpu = (100, most // 10, most), 0, [], []
     with Sandbox() as sandbox:
         async with Cluster(sandbox) as cluster:
@@ -60,7 +63,9 @@ async def reaper(_repeats, scale=1):
                     while not (view := (await api.get("/v1/reapers/reaper")).json())["lastSuccessAt"]:  # noqa: ASYNC110
                         await asyncio.sleep(0.2)
                     stop.set()
-                    assert view["counts"].get("pending", 0) >= size - 300 and "kept" not in view["counts"], view
+                    assert view["counts"].get("pending", 0) >= size - 300 and "kept" not in view["counts"], (
+                        view
+                    )
                     row.add(f"{size}: first pass, seconds", time.perf_counter() - began)
                     row.add(f"{size}: slowest /healthz meanwhile, ms", await health * 1000)
                     cpu.append(total(probes.cpu_seconds, api.pid))

@@ -39,11 +39,19 @@ def test_the_examples_match_what_has_finished_and_err_on_nothing_usual(programs)
         ("succeeded-workflows", workflow("Running", None), NO),
         ("succeeded-workflows", workflow("Failed"), NO),
         ("failed-workflows", workflow("Error"), Answer(True, ENDED)),
-        ("finished-pipeline-runs", run("False", labels={"tekton.dev/pipeline": "p"}), Answer(True, ENDED, "p")),
+        (
+            "finished-pipeline-runs",
+            run("False", labels={"tekton.dev/pipeline": "p"}),
+            Answer(True, ENDED, "p"),
+        ),
         ("finished-pipeline-runs", run("Unknown"), NO),
         ("finished-task-runs", run("True"), Answer(True, ENDED)),
         ("finished-task-runs", run("True", ownerReferences=[{"kind": "PipelineRun"}]), NO),
-        ("closed-previews", {"metadata": {"annotations": {"example.com/closed-at": END}}}, Answer(True, ENDED)),
+        (
+            "closed-previews",
+            {"metadata": {"annotations": {"example.com/closed-at": END}}},
+            Answer(True, ENDED),
+        ),
         *((name, {}, NO) for name in programs),  # just created
     ]:
         assert evaluate(programs[name], {"metadata": {}, "spec": {}} | subject) == expected, (name, subject)

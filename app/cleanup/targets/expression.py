@@ -168,7 +168,9 @@ class ExpressionTarget(ObjectTarget):
             except KubeError as error:
                 # The error of a list can name an object that whoever reads this may not see.
                 why = f"status {error.status}" if isinstance(error, Rejected) else error
-                raise NoEvidence(f"Nothing is deleted while {', '.join(self.removable)} cannot be read: {why}.") from error
+                raise NoEvidence(
+                    f"Nothing is deleted while {', '.join(self.removable)} cannot be read: {why}."
+                ) from error
 
     async def _evaluate_events(self, kind: _Kind) -> None:
         events, kind.events = kind.events, deque()

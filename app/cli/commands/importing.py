@@ -14,7 +14,9 @@ from app.cli.errors import CommandError
 from app.cli.options import reporting
 from app.cli.output import Format
 
-_HEADING = "# Nothing here is armed. Preview each with `caretaker cleanup --reaper NAME`, then set `armed: true`."
+_HEADING = (
+    "# Nothing here is armed. Preview each with `caretaker cleanup --reaper NAME`, then set `armed: true`."
+)
 
 
 class Tool(StrEnum):
@@ -66,7 +68,11 @@ def import_(
         try:
             rules = []
             if path := file or rules_file:
-                with contextlib.nullcontext(sys.stdin.buffer) if str(path) == "-" else path.open("rb") as opened:
+                with (
+                    contextlib.nullcontext(sys.stdin.buffer)
+                    if str(path) == "-"
+                    else path.open("rb") as opened
+                ):
                     rules = read_rules(opened, path)
             imported = Import(rules, flags)
         except OSError as error:
@@ -83,4 +89,9 @@ def import_(
         print(f"note: {escaped(note)}", file=sys.stderr)
     # Through JSON, so that lists which reapers share are not written as YAML's anchors.
     config = json.loads(json.dumps({"reapers": imported.reapers}))
-    print(_HEADING, yaml.safe_dump(config, sort_keys=False, default_flow_style=None, width=110), sep="\n", end="")
+    print(
+        _HEADING,
+        yaml.safe_dump(config, sort_keys=False, default_flow_style=None, width=110),
+        sep="\n",
+        end="",
+    )
