@@ -3,18 +3,19 @@
 import re
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
-from typing import ClassVar, Literal, NamedTuple
+from typing import ClassVar, Literal, NamedTuple, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
-from app.cache.records.base import Record
+from app.cache.records.base import Record, is_cached_for_secrets
 from app.cache.records.workloads import Workload
 from app.cleanup.rule import KindList, KubeRule
 from app.cleanup.verdicts import Keep, Remove, Unknown, Verdict, remove_at
 from app.cleanup.view import KindName, View
-from app.common.durations import UNIT_SECONDS, parse_duration
+from app.common.durations import UNIT_SECONDS, PositiveDuration, parse_duration
 from app.common.times import LATEST, after, format_time, parse_time
 from app.kube.resources import GROUP
+from app.kube.selectors import LabelKey
 
 Format = Literal["caretaker", "kubeJanitor", "kyverno"]
 
@@ -25,23 +26,23 @@ _GO_PART = r"([0-9]+(?:\.[0-9]*)?)(ns|us|ms|[smhdw])"
 _DATE = "[0-9]{4}-[0-9]{2}-[0-9]{2}"
 
 
-def _janitor_ttl(value: str, created_at: datetime) -> datetime:
+def _janitor_ttl(value: str, start: datetime) -> datetime:
     if value.lower() in ("forever", "0"):
         return NEVER
     if not (match := re.fullmatch("([0-9]+)([smhdw])", value)):
         raise ValueError("write one number with s, m, h, d or w, or forever")
-    return after(created_at, int(match[1]) * UNIT_SECONDS[match[2]]) if int(match[1]) else NEVER
+    return after(start, int(match[1]) * UNIT_SECONDS[match[2]]) if int(match[1]) else NEVER
 
 
-def _janitor_expiry(value: str, created_at: datetime) -> datetime:
+def _janitor_expiry(value: str, start: datetime) -> datetime:
     if not re.fullmatch(f"{_DATE}(T[0-9]{{2}}:[0-9]{{2}}(:[0-9]{{2}}Z)?)?", value):
         raise ValueError("write YYYY-MM-DD, YYYY-MM-DDTHH:MM or YYYY-MM-DDTHH:MM:SSZ")
     return datetime.fromisoformat(value).replace(tzinfo=UTC)
 
 
-def _kyverno(value: str, created_at: datetime) -> datetime:
+def _kyverno(value: str, start: datetime) -> datetime:
     if value == "0" or re.fullmatch(f"(?:{_GO_PART})+", value):
-        return after(created_at, sum(float(n) * _GO_UNITS[unit] for n, unit in re.findall(_GO_PART, value)))
+        return after(start, sum(float(n) * _GO_UNITS[unit] for n, unit in re.findall(_GO_PART, value)))
     if not re.fullmatch(f"{_DATE}(T[0-9]{{6}}Z)?", value):
         raise ValueError("write a duration such as 1h30m or 2d, YYYY-MM-DD or YYYY-MM-DDTHHMMSSZ")
     return datetime.fromisoformat(value).replace(tzinfo=UTC)
@@ -55,7 +56,7 @@ class _Marker(NamedTuple):
 
 
 _MARKERS = (
-    _Marker("caretaker", f"{GROUP}/ttl", lambda value, created_at: after(created_at, parse_duration(value))),
+    _Marker("caretaker", f"{GROUP}/ttl", lambda value, start: after(start, parse_duration(value))),
     _Marker("caretaker", f"{GROUP}/expires", lambda value, _: parse_time(value)),
     _Marker("kubeJanitor", "janitor/ttl", _janitor_ttl),
     _Marker("kubeJanitor", "janitor/expires", _janitor_expiry),
@@ -69,18 +70,38 @@ class Ttl(KubeRule):
     type: Literal["ttl"]
     kinds: KindList
     formats: list[Format] = Field(["caretaker"], min_length=1, max_length=3)
+    default_ttl: PositiveDuration | None = None
+    """How long an object lives that has no marker of any format. Without it, such objects stay."""
+    count_from: LabelKey | None = None
+    """An annotation with a time, such as the last deployment's. Durations count from it, if it is the later."""
+
+    @model_validator(mode="after")
+    def _can_read_start(self) -> Self:
+        has_secrets = any(re.fullmatch(r"secrets?(\.(v1\.?)?)?", kind.lower()) for kind in self.kinds)
+        if has_secrets and self.count_from and not is_cached_for_secrets(self.count_from):
+            raise ValueError(f"on a Secret, countFrom can read only an annotation under {GROUP}/ or janitor/")
+        return self
 
     def targets(self) -> list[KindName]:
         return [*self.kinds]
 
     def concerns(self, record: Record) -> bool:
+        return self.asks_to_go(record) or self._takes_default(record)
+
+    def asks_to_go(self, record: Record) -> bool:
         return any(self._markers(record))
 
     def judge(self, record: Record, view: View, now: datetime) -> Verdict:
+        try:
+            start = self._start(record)
+        except ValueError as error:
+            return Unknown(f"Its {self.count_from} cannot be read: {error}.")
         expiries = []
+        if self.default_ttl and self._takes_default(record):
+            expiries.append((after(start, self.default_ttl), "defaultTtl"))
         for marker, value in self._markers(record):
             try:
-                expiries.append((marker.expiry(value, record.created_at), marker.key))
+                expiries.append((marker.expiry(value, start), marker.key))
             except (ValueError, OverflowError) as error:
                 return Unknown(f"Its {marker.key} of {value!r:.60} cannot be read: {error}.")
             if expiries[-1][0] == LATEST:
@@ -102,6 +123,16 @@ class Ttl(KubeRule):
             if marker.format not in self.formats
             and marker.key in (record.labels if marker.is_label else record.annotations)
         }
+
+    def _start(self, record: Record) -> datetime:
+        later = record.annotations.get(self.count_from) if self.count_from else None
+        return max(record.created_at, parse_time(later)) if later else record.created_at
+
+    def _takes_default(self, record: Record) -> bool:
+        """Even a marker that the rule does not read, or a copied one, says that the default was not meant."""
+        return bool(self.default_ttl) and not any(
+            marker.key in (record.labels if marker.is_label else record.annotations) for marker in _MARKERS
+        )
 
     def _markers(self, record: Record) -> Iterator[tuple[_Marker, str]]:
         for marker in _MARKERS:

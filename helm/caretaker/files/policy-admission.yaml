@@ -26,8 +26,8 @@ spec:
       ''selector'', ''warnBefore'', ''maxDeletionsPerHour'', ''undoFor'', ''instanceIds'', ''keys'', ''podGrace''], ''stuckPods'':
       [''type'', ''matchFor'', ''maxDeletions'', ''selector'', ''warnBefore'', ''maxDeletionsPerHour'', ''undoFor'', ''creationTimeout''],
       ''ttl'': [''type'', ''matchFor'', ''maxDeletions'', ''selector'', ''warnBefore'', ''maxDeletionsPerHour'', ''undoFor'',
-      ''kinds'', ''formats''], ''unused'': [''type'', ''matchFor'', ''maxDeletions'', ''selector'', ''warnBefore'', ''maxDeletionsPerHour'',
-      ''undoFor'', ''kinds'', ''minAge'', ''includeManaged'', ''ignoreKinds'']}[object.spec.rule.type]'}
+      ''kinds'', ''formats'', ''defaultTtl'', ''countFrom''], ''unused'': [''type'', ''matchFor'', ''maxDeletions'', ''selector'',
+      ''warnBefore'', ''maxDeletionsPerHour'', ''undoFor'', ''kinds'', ''minAge'', ''includeManaged'', ''ignoreKinds'']}[object.spec.rule.type]'}
   validations:
   - {expression: '!(true) || size(object.spec.filter(key, !(key in [''serviceAccountName'', ''armed'', ''every'', ''rule''])))
       == 0', messageExpression: '''spec.'' + object.spec.filter(key, !(key in [''serviceAccountName'', ''armed'', ''every'',
@@ -91,10 +91,10 @@ spec:
       ''instanceIds'', ''keys'', ''podGrace''], ''stuckPods'': [''type'', ''matchFor'', ''maxDeletions'', ''namespaces'',
       ''namespaceSelector'', ''selector'', ''warnBefore'', ''maxDeletionsPerHour'', ''undoFor'', ''creationTimeout''], ''ttl'':
       [''type'', ''matchFor'', ''maxDeletions'', ''namespaces'', ''namespaceSelector'', ''selector'', ''warnBefore'', ''maxDeletionsPerHour'',
-      ''undoFor'', ''kinds'', ''formats''], ''unregisteredApps'': [''type'', ''matchFor'', ''maxDeletions'', ''namespaces'',
-      ''namespaceSelector'', ''selector'', ''warnBefore'', ''maxDeletionsPerHour'', ''undoFor'', ''includeSecrets''], ''unused'':
-      [''type'', ''matchFor'', ''maxDeletions'', ''namespaces'', ''namespaceSelector'', ''selector'', ''warnBefore'', ''maxDeletionsPerHour'',
-      ''undoFor'', ''kinds'', ''minAge'', ''includeManaged'', ''ignoreKinds'']}[object.spec.rule.type]'}
+      ''undoFor'', ''kinds'', ''formats'', ''defaultTtl'', ''countFrom''], ''unregisteredApps'': [''type'', ''matchFor'',
+      ''maxDeletions'', ''namespaces'', ''namespaceSelector'', ''selector'', ''warnBefore'', ''maxDeletionsPerHour'', ''undoFor'',
+      ''includeSecrets''], ''unused'': [''type'', ''matchFor'', ''maxDeletions'', ''namespaces'', ''namespaceSelector'', ''selector'',
+      ''warnBefore'', ''maxDeletionsPerHour'', ''undoFor'', ''kinds'', ''minAge'', ''includeManaged'', ''ignoreKinds'']}[object.spec.rule.type]'}
   validations:
   - {expression: '!(true) || size(object.spec.filter(key, !(key in [''serviceAccountName'', ''armed'', ''every'', ''serviceAccountNamespace'',
       ''rule'']))) == 0', messageExpression: '''spec.'' + object.spec.filter(key, !(key in [''serviceAccountName'', ''armed'',
