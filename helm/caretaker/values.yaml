@@ -14,9 +14,13 @@ ipv6: false  # listen on IPv6 too, which a cluster whose pods have an IPv6 addre
 # Plans, previews and reads only. The service then gets no right to change anything but its own records.
 readOnly: false
 
+# Where people reach the service, such as https://caretaker.example.com. Notifications link to the console there.
+publicUrl: ""
+
 # The configuration file (docs/running/configuration.md). The service's rights follow from what it names.
 config:
   reapers: []
+  notify: []  # docs/running/notifications.md; give its addresses and secrets through env or envFrom
   apps:
     enabled: true
     includeSecrets: false

@@ -21,7 +21,7 @@ from app.common.tasks import Signal, Tasks
 from app.common.times import after
 from app.events.event import Event
 from app.events.notify.config import ReceiverConfig, by_name
-from app.events.notify.facts import LASTING, Condition, Fact, Past, fact_of
+from app.events.notify.facts import BY_THE_THOUSAND, LASTING, Condition, Fact, Past, fact_of
 from app.events.notify.receiver import RESULTS, Receiver, ReceiverDependencies
 from app.events.notify.records import OutboxRecords
 from app.events.notify.senders import Send, senders
@@ -120,9 +120,11 @@ class Notifier:
             stored = await until_done(functools.partial(self.records.load, name), _report)
             receivers.append(Receiver(name, config, self.senders[name], stored, self._dependencies))
         while self._early:
-            heard = self._early.popleft()
-            for receiver in receivers:
-                receiver.hear(*heard)
+            fact, at = self._early.popleft()
+            # An ending from the close of an earlier term has been told from its record since.
+            if fact.topic in BY_THE_THOUSAND or at > after(self._clock.now(), -_LATE_WRITE):
+                for receiver in receivers:
+                    receiver.hear(fact, at)
         self._receivers = receivers
         self._begun()
 
