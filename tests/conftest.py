@@ -12,6 +12,7 @@ from tests.support import waiting
 from tests.support.clock import SkippingClock
 from tests.support.cluster import Cluster
 from tests.support.proxy import FaultProxy
+from tests.support.receivers import loopback_receivers
 from tests.support.service import Services
 from tests.support.webhook import EvictionWebhook
 
@@ -89,6 +90,12 @@ async def proxy(sandbox):
 async def webhook(cluster):
     async with EvictionWebhook(cluster) as webhook:
         yield webhook
+
+
+@pytest.fixture
+async def receivers(monkeypatch):
+    async with loopback_receivers(monkeypatch) as receivers:
+        yield receivers
 
 
 @pytest.fixture

@@ -17,6 +17,7 @@ from app.cli.commands import (
     importing,
     maintain,
     nodes,
+    notify,
     operations,
     service,
 )
@@ -49,6 +50,7 @@ for command in (
     operations.resume,
     operations.release,
     service.check_config,
+    notify.notify_test,
     importing.import_,
     completion.completion,
 ):

@@ -67,7 +67,7 @@ def selectors(query):
 
 
 async def test_alerts_and_dashboard_work_on_what_the_service_exposes(
-    serve, cluster, start_prometheus, eventually
+    serve, cluster, start_prometheus, eventually, receivers
 ):
     rule = {"type": "finishedPods", "namespaces": [cluster.namespace], "olderThan": "1h"}
     reapers = [{"name": "working", "rule": rule}, {"name": "halted", "rule": rule | {"maxDeletions": 0}}]
@@ -76,7 +76,8 @@ async def test_alerts_and_dashboard_work_on_what_the_service_exposes(
     await cluster.run(manifests.deployment("web"))
     await cluster.run(manifests.pdb("web", min_available=1))
     triggers = [{"name": "quiet", "when": {"taint": "absent"}}]
-    api = await serve(config={"reapers": reapers, "triggers": triggers})
+    notify = [receivers.webhook("quiet", "restoreFailed")]
+    api = await serve(config={"reapers": reapers, "triggers": triggers, "notify": notify})
     ask = start_prometheus(api.url)
     drain = (await api.post("/v1/drains", json={"nodes": [node]})).raise_for_status().json()
 

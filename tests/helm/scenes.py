@@ -19,7 +19,7 @@ RULE_FIELDS = {
     "stuckPods": {},
     "ttl": {"kinds": ["limitranges"]},
     "unregisteredApps": {"selector": "ours", "matchFor": 0},
-    "unused": {"kinds": ["secrets"], "selector": "stray", "minAge": 0, "warnBefore": 0},
+    "unused": {"kinds": ["secrets"], "selector": "stray", "minAge": 0, "warnBefore": 1},
 }
 
 

@@ -18,6 +18,7 @@ from app.cleanup.rules import RULES
 from app.cloud.config import CloudConfig
 from app.config import Config, load_config
 from app.config.chart import generated_files
+from app.events.notify.config import ReceiverConfig
 from app.maintenance.config import ActionConfig, JobAction, PrometheusConfig, WebhookAction
 from tests.helm.chart import CHART, READ, ROOT, HelmError, container, rights
 from tests.support.rule_examples import example_of
@@ -128,6 +129,7 @@ def test_schema_knows_the_keys_and_rules_that_the_service_does():
     assert set(action["job"]["properties"]) == keys(JobAction)
     assert set(action["webhook"]["properties"]) == keys(WebhookAction)
     assert set(config["prometheus"]["properties"]) == keys(PrometheusConfig)
+    assert set(config["notify"]["items"]["properties"]) == keys(ReceiverConfig)
     assert set(reaper) == keys(ReaperConfig)
     assert set(reaper["rule"]["properties"]) == keys(*RULES.values())
     assert set(reaper["rule"]["properties"]["type"]["enum"]) == set(RULES)

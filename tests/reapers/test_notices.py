@@ -148,3 +148,28 @@ async def test_marks_follow_reapers_that_overlap_or_are_paused_changed_disarmed_
     await noticed(api, "shared", name="slow")
     assert await names(cluster, "ConfigMap") >= {*parts, "shared", "late"} - {"shortened"}
     assert DUE not in (await cluster.refresh(late))["metadata"]["annotations"]
+
+
+async def test_the_mark_does_not_change_the_verdict_of_rules_that_read_annotations(cluster, serve, clock):
+    stray = await cluster.create(manifests.config_map("stray", labels={"stray": "yes"}))
+    bare = await cluster.create(manifests.config_map("bare", labels={"bare": "yes"}))
+    scope = {"namespaces": [cluster.namespace], "kinds": ["configmaps"], "undoFor": 0}
+    where = {"where": "!has(object.metadata.annotations)", "olderThan": 0, "warnBefore": "7d"}
+    rules = {
+        "stray": {"type": "unused", "selector": "stray", "minAge": 0, **scope},
+        "bare": {"type": "expression", "selector": "bare", **where, **scope},
+    }
+    config = {"reapers": [{"name": name, "armed": True, "rule": rule} for name, rule in rules.items()]}
+
+    async def marks(api):
+        for name in rules:
+            await noticed(api, name, name=name)
+        return await mark_of(cluster, stray), await mark_of(cluster, bare)
+
+    api = await serve(config=config, clock=clock)
+    first = await marks(api)
+    await api.stop()
+    clock.skip(6 * 24 * HOUR)
+    assert await marks(await serve(config=config, clock=clock)) == first
+    clock.skip(25 * HOUR)
+    await cluster.wait_gone(stray, bare)

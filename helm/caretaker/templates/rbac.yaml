@@ -89,7 +89,7 @@ metadata:
   {{- include "caretaker.metadata" . | nindent 2 }}
 rules:
   - apiGroups: [caretaker.internal]
-    resources: [drains, cleanups, reapers, idleleases, registeredapps, apphistories, restores]
+    resources: [drains, cleanups, reapers, idleleases, registeredapps, apphistories, restores{{ if .Values.config.notify }}, outboxes{{ end }}]
     verbs: [get, list, watch, create, update, patch, delete]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
