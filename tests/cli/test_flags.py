@@ -110,6 +110,7 @@ def test_only_apply_turns_the_dry_run_off(scripted, flag, dry_run):
         ("drain a --context=", 2, "is empty"),
         ("drain a --as-group admins", 2, "needs --as"),
         ("drain a --as-service-account upgrader", 2, "not NAMESPACE/NAME"),
+        ("cordon", 2, "either node names or --selector"),
         ("cordon -l ''", 1, "would select every node"),
         ("cleanup finishedPods -A -n ci", 2, "may only exclude"),
         ("pause old-pods", 2, "not reaper/NAME"),

@@ -26,6 +26,8 @@ def broken(floor, present):
             return present.get(name, value) >= value
         if name.endswith(_LEAST):
             return present.get(name, value) <= value
+        if name.endswith(" requires"):  # a command may need fewer arguments
+            return name in present and present[name] <= value
         return name in present and present[name] == value
 
     return {

@@ -49,7 +49,8 @@ function __caretaker_complete
     if test "$lines[-1]" = :0
         __fish_complete_path "$last"
     else
-        string match -v -- ':*' $lines
+        set -l flag (string match -r -- '^--[^=]*=' "$last")
+        string join -- \\n "$flag"(string match -v -- ':*' $lines)
     end
 end
 complete -c caretaker -f -a '(__caretaker_complete)'""",
