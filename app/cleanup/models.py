@@ -93,7 +93,7 @@ class CleanupItem(Output):
 class ReaperConfig(Input):
     name: ShortName
     every: PositiveDuration | None = None
-    """The longest time between passes. The default is the rule's own, which is 2m for Kubernetes rules."""
+    """The longest time between passes. The default is the rule's own, which is 2m for most Kubernetes rules."""
     armed: bool = False
     """Until this is true, the reaper only reports."""
     rule: AnyRule

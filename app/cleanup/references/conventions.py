@@ -109,7 +109,9 @@ def selected_labels(spec: bytes) -> set[bytes]:
     found = set()
     for selector in _SELECTOR.finditer(spec):
         if _SELECTS_OURS.search(spec, max(selector.start() - 100, 0), selector.start()):
-            found.update(re.findall(rb'"([^"]*)"', spec[selector.end() :][:1000].partition(b"}}")[0]))
+            found.update(
+                re.findall(rb'"([^"]*)"', spec[selector.end() : selector.end() + 1000].partition(b"}}")[0])
+            )
     return found
 
 

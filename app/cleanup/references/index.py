@@ -33,6 +33,7 @@ class Referrer(NamedTuple):
     namespace: str
     name: str
     uid: str
+    is_workload: bool = False
 
 
 class References:
@@ -66,11 +67,11 @@ class References:
                 self._by_stem[record.namespace, stem].append(uid)
 
     def why_kept(self, record: Record) -> str | None:
-        """It names no referrer from outside the object's namespace, which the reader may have no right to know."""
+        """It names only a workload of the object's namespace, since the reader may have no right to know more."""
         by = self._kept.get(record.uid)
         if not isinstance(by, Referrer):
             return by
-        if by.namespace == record.namespace:
+        if by.is_workload and by.namespace == record.namespace:
             return f"the {by.kind} {by.name} refers to it"
         return "something refers to it"
 

@@ -43,7 +43,7 @@ class _Metadata(Wire, frozen=True):
 
     def referrer(self, resource: Resource) -> Referrer:
         namespace = self.name if resource == NAMESPACES else self.namespace
-        return Referrer(resource.kind, namespace, self.name, self.uid)
+        return Referrer(resource.kind, namespace, self.name, self.uid, resource.name in WORKLOADS)
 
 
 class Annotated(Wire, frozen=True):

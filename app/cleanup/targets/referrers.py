@@ -50,12 +50,14 @@ class Search:
         self._unreadable: dict[str, str] = {}  # why, by kind
         self._unsearched: list[str] = []
 
-    async def run(self, ignore_kinds: Sequence[str]) -> None:
+    async def run(self, ignore_kinds: Sequence[str], *, pods_last: bool) -> None:
         """Raises `NoEvidence` unless every kind that must be read was."""
         resources = await self._resources(ignore_kinds)
-        await for_each((each for each in resources if each != PODS), self._read, at_once=_AT_ONCE)
-        self._require_all()
-        await self._read(PODS)  # last: they change most, and a workload that has just gone may have left one
+        others = [each for each in resources if each != PODS]
+        # Pods take longest, but they change most, and a workload that has just gone may have left one.
+        for together in (others, [PODS]) if pods_last else ([PODS, *others],):
+            self._require_all()
+            await for_each(together, self._read, at_once=_AT_ONCE)
         self._require_all()
         for some in textwrap.wrap(", ".join(sorted(self._unsearched)), 480, break_on_hyphens=False):
             self.warnings.append(
@@ -141,7 +143,7 @@ class Search:
             named = [f"{kind} ({why})" for kind, why in sorted(self._unreadable.items())]
             more = f" and {len(named) - _MOST_NAMED} more" if len(named) > _MOST_NAMED else ""
             if self._scope:
-                more += ". The chart's values policies.rules and policies.readKinds grant the rights"
+                more += ". The chart's values policies.rules and cleanups.readGroups grant the rights"
             raise NoEvidence(
                 f"Nothing is deleted while these may hold references and cannot be read: "
                 f"{', '.join(named[:_MOST_NAMED])}{more}. ignoreKinds waives a kind or an API group."

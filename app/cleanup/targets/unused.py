@@ -42,7 +42,7 @@ class UnusedTarget(ObjectTarget):
         """A reaper wakes for every change of a candidate, and lists again only if it must."""
         now = self.dependencies.clock.now()
         if now >= self._next_search or await self._has_newcomers(now):
-            await self._search(self.dependencies.client)
+            await self._search(self.dependencies.client, to_confirm=False)
         self._confirms_until = float("-inf")  # only lists that begin after this survey confirm it
         survey.look_again(self._next_search)
         survey.warnings += self._warnings
@@ -82,11 +82,11 @@ class UnusedTarget(ObjectTarget):
             return
         async with self._searching:
             if (began := clock.monotonic()) >= self._confirms_until:
-                await self._search(client)
+                await self._search(client, to_confirm=True)
                 ended = clock.monotonic()
                 self._confirms_until = ended + max(_SHARED_FOR, ended - began)
 
-    async def _search(self, client: KubeClient) -> None:
+    async def _search(self, client: KubeClient, *, to_confirm: bool) -> None:
         found, began, now = References(), time.monotonic(), self.dependencies.clock.now()
         self._next_search = EARLIEST  # if this search fails, the last one must not hide that
         async for kind, records in self._selected():
@@ -95,7 +95,7 @@ class UnusedTarget(ObjectTarget):
         search = Search(self.dependencies, client, found, SECRETS in self.removable)
         try:
             if found.searched:
-                await search.run(self.rule.ignore_kinds)
+                await search.run(self.rule.ignore_kinds, pods_last=to_confirm)
         finally:
             self.observer.listing_time.spend(began, time.monotonic())
         self.view.references, self._warnings = found, search.warnings

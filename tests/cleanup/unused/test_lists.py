@@ -14,24 +14,28 @@ POD_LISTS = {"method": "GET", "path": "^/api/v1/pods$", "watch": False, "query":
 
 
 async def test_a_reference_that_appears_after_the_preview_saves_the_object(cluster, proxy, serve):
-    await cluster.create_all(config_map(name) for name in ("near", "far", *(f"stray-{n}" for n in range(40))))
+    await cluster.create_all(
+        config_map(name) for name in ("near", "far", "granted", *(f"stray-{n}" for n in range(40)))
+    )
     api = await serve(kubeconfig=proxy.kubeconfig)
     previewed = await preview(api, unused_rule(cluster, kinds=["cm"]))
-    assert previewed["counts"] == {"wouldDelete": 42}
+    assert previewed["counts"] == {"wouldDelete": 43}
     proxy.silence_watches(path="/(deployments|replicasets)$")
     await cluster.create(
         manifests.deployment("late", 0, spec=mounting("near"), workload_spec={"paused": True})
     )
     notes = {"source": f"{cluster.namespace}/far"}
     await cluster.create(config_map("private", namespace=await cluster.add_namespace(), annotations=notes))
+    await cluster.create(manifests.manifest("v1", "ServiceAccount", "private", annotations={"a": "granted"}))
     lists_before = len(proxy.seen(**POD_LISTS))
 
     applied = await apply(api, previewed)
 
-    assert await names(cluster, "ConfigMap") - {"kube-root-ca.crt"} == {"near", "far"}
+    assert await names(cluster, "ConfigMap") - {"kube-root-ca.crt"} == {"near", "far", "granted"}
     told = await items(api, applied)
     assert told["near"]["message"] == "It no longer matches: the Deployment late refers to it."
-    assert told["far"]["message"] == "It no longer matches: something refers to it."
+    for name in ("far", "granted"):  # by what the caller may have no right to know
+        assert told[name]["message"] == "It no longer matches: something refers to it."
     assert len(proxy.seen(**POD_LISTS)) - lists_before < 10, "the deletions share their lists"
 
 
