@@ -16,6 +16,7 @@ from datetime import datetime
 import structlog
 
 from app.cache import live
+from app.cache.freed import freed_by
 from app.cache.graph import Entry
 from app.cache.kinds import kind_of
 from app.cleanup import limits, protection
@@ -165,6 +166,7 @@ class Pipeline:
                     deletions.append((match, verdict))
                     going = self.target.graph.dependents(match.subject, orphan=verdict.orphan)
                     claims.update(each.record.uid for each in going if each.resource == CLAIMS)
+                    match.freed = freed_by([match.subject, *(each.record for each in going)])
                 yield match, verdict, now
         survey.warnings += self._dependents.warnings(len(claims) if self._may_name(CLAIMS) else 0)
         survey.warnings += self._saver.warnings(deletions)
@@ -306,6 +308,7 @@ class Pipeline:
             copy = await self._saver.saved(candidate, verdict, actor, client.paced())
             if self.target.graph.is_namespace(candidate.subject):
                 await self._dependents.confirm_contents(client.paced(), candidate.subject.name)
+            await self.target.renew_lists(client.paced())
             if self._clock.monotonic() - asked_at > _NO_WAIT:
                 candidate = await self.target.after_wait(candidate)
             self.target.require_evidence()
@@ -318,7 +321,7 @@ class Pipeline:
                 why = f"It stays, because a live read to confirm the reason failed: {error}"
                 raise NotRemoved("failed", why[:300], retry=error.passing) from error
             with self._saver.deleting(copy):
-                yield client.fenced(self.target.require_evidence)
+                yield client.fenced(self.target.require_evidence).fenced(self.target.require_recent_lists)
 
     # Remove
 

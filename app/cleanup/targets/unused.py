@@ -1,7 +1,6 @@
 """Objects with live lists of their referrers, for the rule `unused`."""
 
 import asyncio
-import contextlib
 import time
 from collections.abc import AsyncIterator
 from datetime import datetime
@@ -12,10 +11,9 @@ from app.cleanup.limits import Survey
 from app.cleanup.references.conventions import SYSTEM_NAMESPACES
 from app.cleanup.references.index import SECRETS, References
 from app.cleanup.rules.unused import Unused, ViewWithReferences
-from app.cleanup.targets.base import Confirmed, ObjectCandidate, Result
+from app.cleanup.targets.base import ObjectCandidate
 from app.cleanup.targets.objects import ObjectTarget
 from app.cleanup.targets.referrers import Search
-from app.cleanup.verdicts import Remove
 from app.common.tasks import in_slices
 from app.common.times import EARLIEST, after
 from app.kube.client import KubeClient
@@ -53,36 +51,21 @@ class UnusedTarget(ObjectTarget):
             yield some
 
     async def read(self, item: Item, *, changed: bool = False) -> ObjectCandidate:
-        await self._confirm(self.dependencies.client)  # here it holds no request slot
+        await self.renew_lists(self.dependencies.client)  # here it holds no request slot
         return await super().read(item, changed=changed)
 
-    async def remove(self, candidate: ObjectCandidate, verdict: Remove, confirmed: Confirmed) -> Result:
-        clock = self.dependencies.clock
+    def require_recent_lists(self) -> None:
+        if self.dependencies.clock.monotonic() > self._confirms_until + _TIME_TO_SEND:
+            raise Conflict(409, "the lists of its referrers have grown old")
 
-        @contextlib.asynccontextmanager
-        async def with_recent_lists() -> AsyncIterator[KubeClient]:
-            async with confirmed() as client:
-                await self._confirm(client.paced())  # the wait for the slot may have been long
-                deadline = self._confirms_until + _TIME_TO_SEND
-
-                def require_recent() -> None:
-                    if clock.monotonic() > deadline:
-                        raise Conflict(409, "the lists of its referrers have grown old")
-
-                if not self.observer.would_remove(candidate):
-                    raise Conflict(409, "it must be judged again")
-                yield client.fenced(require_recent)
-
-        return await super().remove(candidate, verdict, with_recent_lists)
-
-    async def _confirm(self, client: KubeClient) -> None:
-        """List again if the lists have grown old. Removals that ask together share the result."""
+    async def renew_lists(self, reserved: KubeClient) -> None:
+        """Removals that ask together share the result."""
         clock = self.dependencies.clock
         if clock.monotonic() < self._confirms_until:
             return
         async with self._searching:
             if (began := clock.monotonic()) >= self._confirms_until:
-                await self._search(client, to_confirm=True)
+                await self._search(reserved, to_confirm=True)
                 ended = clock.monotonic()
                 self._confirms_until = ended + max(_SHARED_FOR, ended - began)
 

@@ -47,6 +47,15 @@ def cleanup(
     count_from: Annotated[
         str | None, Option(metavar="ANNOTATION", help="For ttl: an annotation with a later start.")
     ] = None,
+    min_age: Annotated[
+        str | None, Option(metavar="DURATION", help="For unused and missingParent: what is younger stays.")
+    ] = None,
+    include_managed: Annotated[
+        bool, Option("--include-managed", help="For unused: also what Helm, Argo CD or Flux manages.")
+    ] = False,
+    ignore_kinds: Annotated[
+        list[str] | None, Option("--ignore-kind", help="For unused: a kind or an API group not to search.")
+    ] = None,
     settings: Annotated[
         list[str] | None, Option("--set", metavar="FIELD=VALUE", help="Any other field of the rule, as YAML.")
     ] = None,
@@ -85,6 +94,9 @@ def cleanup(
         "groupBy": group_by,
         "defaultTtl": duration(default_ttl),
         "countFrom": count_from,
+        "minAge": duration(min_age),
+        "includeManaged": include_managed or None,
+        "ignoreKinds": _listed(ignore_kinds),
     }
     given = {name: value for name, value in fields.items() if value is not None}
     if type is None and (given or settings):

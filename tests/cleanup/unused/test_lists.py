@@ -14,9 +14,7 @@ POD_LISTS = {"method": "GET", "path": "^/api/v1/pods$", "watch": False, "query":
 
 
 async def test_a_reference_that_appears_after_the_preview_saves_the_object(cluster, proxy, serve):
-    await cluster.create_all(
-        config_map(name) for name in ("near", "far", "granted", *(f"stray-{n}" for n in range(40)))
-    )
+    await cluster.create_all(map(config_map, ["near", "far", "granted", *(f"stray-{n}" for n in range(40))]))
     api = await serve(kubeconfig=proxy.kubeconfig)
     previewed = await preview(api, unused_rule(cluster, kinds=["cm"]))
     assert previewed["counts"] == {"wouldDelete": 43}
