@@ -44,6 +44,9 @@ from app.events.cluster_events import ClusterEvents
 from app.events.counters import count
 from app.events.event import Events
 from app.events.notify.notifier import Notifier
+from app.history.config import HistoryConfig
+from app.history.service import History, open_store
+from app.kube.client import KubeClient
 from app.kube.transport import Transport
 from app.maintenance.actions.runner import Actions
 from app.maintenance.alerts import AlertGate
@@ -74,6 +77,16 @@ class Assembly(Engine):
         self.events = Events(
             write_audit_line, functools.partial(count, metrics), ClusterEvents(self.record_client, tasks)
         )
+        # A deletion holds a request slot while its copy is stored, so that write needs another.
+        self.store_client = self.client if settings.max_in_flight > 1 else KubeClient(transport, metrics, 1)
+
+    def open_history(self, config: HistoryConfig) -> History:
+        store = open_store(config, self.store_client.fenced(self.leadership.fence), self.settings.namespace)
+        history = History(config, store, self.worker_client, self.discovery, self.metrics, self.clock)
+        if config.enabled and not self.settings.read_only:
+            self.events.add(history.recorder)
+            self.leadership.add_duty("history", history.recorder.on_duty)
+        return history
 
     def maintenances(self, config: Config, cluster: Cluster, drains: DrainService) -> MaintenanceService:
         settings = self.settings
@@ -119,6 +132,7 @@ class Assembly(Engine):
             settings.read_only,
             cloud,
             config.apps.app_id,
+            self.history.recorder if config.history.enabled else None,
         )
         reapers = {
             entry.name: Reaper(entry, dependencies, records, self.leadership) for entry in config.reapers
@@ -168,6 +182,7 @@ class Assembly(Engine):
         self, config: Config, cluster_url: str, cloud: Cloud | None, connector: Connector
     ) -> Services:
         settings, cluster = self.settings, Cluster(self.cache)
+        self.history = self.open_history(config.history)
         reapers = ReaperRecords(self.cache, self.client, settings.namespace)
         drains, cleanups = self.drains(cluster), self.cleanups(config, cloud, reapers)
         maintenances = self.maintenances(config, cluster, drains)
@@ -204,12 +219,14 @@ class Assembly(Engine):
             maintenances=maintenances,
             triggers=self.triggers(config, cluster, maintenances),
             cleanups=cleanups,
+            history=self.history,
             apps=self.apps(config.apps, cleanups.reaper_configs, connector) if config.apps.enabled else None,
             senders=notifier.senders if notifier else {},
             idle_leases=IdleLeases(self.cache, self.client, self.discovery, settings.namespace, self.clock),
             disabled_features=lambda: (
                 drains.disabled_features()
                 | self.policies.disabled_features()
+                | self.history.disabled_features()
                 | maintenances.disabled_features()
                 | misapplied.disabled_features()
                 | (notifier.disabled_features() if notifier else {})
@@ -227,4 +244,5 @@ class Assembly(Engine):
         self.cache.start()
         workers.supervise("leadership", self.leadership.run)
         workers.supervise("abandoned finalizers", self.finalizers.run)
+        workers.spawn("history's rights", self.history.check_rights())
         return None

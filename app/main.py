@@ -68,6 +68,7 @@ async def running(
         stack.push_async_callback(assembly.finalizers.after_stopping)
         workers = await stack.enter_async_context(Tasks())
         stack.push_async_callback(assembly.finalizers.before_stopping)
+        stack.push_async_callback(assembly.history.recorder.flush)
         url = server.url_of(listener, settings)
         log.info(
             "serving",

@@ -57,8 +57,11 @@ class Events:
         self._sinks = sinks
         self._until_stored: tuple[Callable[[], Awaitable[object]], ...] = ()
 
-    def add_storing(self, sink: Sink, until_stored: Callable[[], Awaitable[object]]) -> None:
+    def add(self, sink: Sink) -> None:
         self._sinks += (sink,)
+
+    def add_storing(self, sink: Sink, until_stored: Callable[[], Awaitable[object]]) -> None:
+        self.add(sink)
         self._until_stored += (until_stored,)
 
     async def stored(self) -> None:

@@ -14,6 +14,7 @@ from tests.benchmarks import (
     drains,
     failover,
     forecast,
+    history,
     limits,
     policies,
     rolls,
@@ -30,6 +31,8 @@ BENCHMARKS = {
     "nodes": drains.many_nodes,
     "roll": rolls.hundred_nodes,
     "delete": cleanups.expired_config_maps,
+    "undo": history.undo,
+    "history": history.search,
     "quiet": cleanups.quiet_reapers,
     "failover": failover.hand_over,
     "cache": scale.medium,
@@ -70,6 +73,8 @@ def main():
             "unused": (arguments.repeats, arguments.scale),
             "command": (arguments.repeats, arguments.scale),
             "first-eviction": (arguments.repeats, arguments.scale),
+            "undo": (arguments.repeats, arguments.scale),
+            "history": (arguments.repeats, arguments.scale),
             "blockers": (arguments.repeats, arguments.scale),
         }.get(name, (arguments.repeats,))
         rows += uvloop.run(BENCHMARKS[name](*options))

@@ -181,6 +181,7 @@ class Cluster(AdminClient):
     async def _adopt_service_records(self):
         if self.service_namespace not in self._namespaces:
             return
+        self._kinds.setdefault(self.service_namespace, {})["v1/Secret"] = None  # the history
         with suppress(ApiError):  # 404 until a service has made its CRDs
             resources = (await self.request("GET", f"/apis/{RECORDS}"))["resources"]
             kinds = self._kinds.setdefault(self.service_namespace, {})

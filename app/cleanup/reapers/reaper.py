@@ -17,7 +17,7 @@ from app.cleanup.pipeline import Pipeline
 from app.cleanup.reapers.hourly import HourlyLimit
 from app.cleanup.reapers.notices import Notices, Stores
 from app.cleanup.reapers.records import ReaperRecord, ReaperRecords
-from app.cleanup.targets.base import NoEvidence, Result, RuleDependencies
+from app.cleanup.targets.base import NoEvidence, NotSaved, Result, RuleDependencies
 from app.cleanup.targets.deletion import ClusterTarget
 from app.cleanup.targets.idle import release_leases
 from app.common.tasks import Backoff, Signal, unless
@@ -66,6 +66,7 @@ class Reaper:
         self._woken, self._totals_changed = Signal(), Signal()
         self._unstored = ReaperTotals()
         self._backoff = Backoff(0.5, config.period if config.rule.polls else min(10, config.period))
+        self._unsaved: str | None = None  # it stays halted for this until a try works
         self._failed: dict[str, Item] = {}
         self._retry_at = self._clock.now()
         self._counts: Counter[Outcome] = Counter()
@@ -204,13 +205,23 @@ class Reaper:
         stores = pipeline.target.removable if isinstance(pipeline.target, ClusterTarget) else {}
         unnoticed = self._notices.postpone(survey, stores)
         due = self._due(survey)
-        self._halt(over_limit or (self._hourly.why_full(survey) if due else None))
+        limited = over_limit or (self._hourly.why_full(survey) if due else None)
+        self._unsaved = self._unsaved if due else None
+        self._halt(limited or self._unsaved)
         self._show(survey)
         try:
             await self._update_notices(survey, [] if over_limit else unnoticed, stores)
-            if self.halt_reason is None and (due or survey.needs_tidying) and self._may_delete():
+            if limited is None and (due or survey.needs_tidying) and self._may_delete():
                 await self._perform(lambda: self._remove(pipeline, due))
                 self._after_removal(survey, due)
+                self._unsaved = None
+                self._halt(None)
+        except NotSaved as error:
+            self._unsaved = str(error)
+            self._halt(self._unsaved)
+            self._show(survey)
+            await self._clock.sleep(self._backoff.next())  # however often it is woken, since a try reads much
+            survey.look_again(self._clock.now())
         except WriteRefused:
             return
         if self.halt_reason is None:

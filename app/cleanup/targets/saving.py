@@ -32,6 +32,7 @@ from app.history.config import format_size
 from app.history.models import HistoryOff, StoreFailed, StoreFull
 from app.history.recorder import Recorder
 from app.kube.client import KubeClient
+from app.kube.discovery import Discovery
 from app.kube.errors import Conflict, KubeError, Rejected, WriteRefused
 from app.kube.resources import GROUP, SERVICES, Resource
 
@@ -153,7 +154,7 @@ class Saver:
                 f"Nothing is deleted, because {candidate.item()} cannot be saved: {error}"
             ) from error
         if is_namespace:
-            await self._read_contents(reader, subject.name)
+            await self._read_contents(reader, Discovery(client), subject.name)
         if reader.is_full:
             why = f"With what goes with it, it is larger than the {format_size(_LARGEST)} that can be saved."
             raise NotRemoved("failed", why)
@@ -168,10 +169,10 @@ class Saver:
             await recorder.save([copy], self._share(copy))
         return copy
 
-    async def _read_contents(self, reader: Reader, namespace: str) -> None:
+    async def _read_contents(self, reader: Reader, discovery: Discovery, namespace: str) -> None:
         what, selecting = "the kinds", set[str]()
         try:
-            served, unavailable = await self._dependencies.discovery.deletable()
+            served, unavailable = await discovery.deletable()
             if unavailable:
                 raise KubeError(f"these APIs are unavailable: {', '.join(unavailable)}")
             for resource in sorted(filter(self._is_content, served), key=lambda each: each != SERVICES):

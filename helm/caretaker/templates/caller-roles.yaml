@@ -14,7 +14,7 @@ rules:
     resources: [drains, maintenances, cleanups, restores, reapers, nodes, idleleases, apps, status]
     verbs: [get, list{{ if eq $role "operator" }}, create, update, delete{{ end }}]
   - apiGroups: [api.caretaker.internal]
-    resources: [triggers, blockers]
+    resources: [triggers, blockers, history]
     verbs: [get, list]
   # It tells kubectl caretaker the service's namespace. The Role NAME-connect has the rest of what that needs.
   - apiGroups: [apiextensions.k8s.io]

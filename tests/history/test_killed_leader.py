@@ -1,0 +1,66 @@
+"""The leader is killed in the middle of a cleanup, again and again."""
+
+import itertools
+import os
+import random
+import signal
+
+from app.sandbox import manifests
+from tests.history.test_undo import EXPIRED, KEEP, ttl
+from tests.support.cleanups import ended, names, submit
+from tests.support.history import copies, found
+from tests.support.waiting import eventually
+
+SEED = int(os.environ.get("CHAOS_SEED", 1))
+COUNT = 700  # more than are saved at once
+
+
+async def test_every_object_that_is_gone_has_one_entry_and_its_copy_and_no_other_has(
+    cluster, serve, spawn, proxy, clock
+):
+    chance = random.Random(SEED)
+    made = await cluster.create_all(
+        manifests.config_map(f"old-{n:03}", {"n": str(n)}, annotations=EXPIRED) for n in range(COUNT)
+    )
+    body, accepted, spared = {"rule": ttl(cluster.namespace, "cm"), "dryRun": False}, None, set()
+
+    def writes(shelf):
+        return {"path": "/secrets", "where": lambda request: f"caretaker-{shelf}".encode() in request.body}
+
+    for moment, nth in [
+        ({"method": "DELETE", "path": "/configmaps/"}, chance.randrange(20, 150)),
+        (writes("entries"), 1),
+        (writes("saved"), 1),
+    ]:
+        leader = await spawn(kubeconfig=proxy.kubeconfig, lease_duration=3, ready=False)
+        counter, killed = itertools.count(1), []
+
+        async def kill(_, leader=leader, counter=counter, nth=nth, killed=killed):
+            if next(counter) == nth:
+                os.kill(leader.pid, signal.SIGKILL)  # with no wait, so that this request is still passed on
+                killed.append(True)
+
+        rule = proxy.before(kill, **moment)
+        if not accepted:
+            await leader.wait_ready()
+            accepted = await submit(leader, "/v1/cleanups", json=body)
+        await eventually(lambda killed=killed: killed, timeout=60)
+        rule.remove()
+        # These may have been saved, and must now stay. They are too far ahead for a delete to be on its way.
+        for each in chance.sample(made[450:500], 3) if not spared else ():
+            spared.add((await cluster.patch(each, KEEP))["metadata"]["name"])
+
+    api = await serve(lease_duration=3, clock=clock)
+    assert (await ended(api, accepted))["state"] == "succeeded"
+
+    history = api.service.services.history
+    gone = {each["metadata"]["name"]: each["data"] for each in made if each["metadata"]["name"] not in spared}
+    assert await names(cluster, "ConfigMap") - {"kube-root-ca.crt"} == spared
+
+    async def settled():
+        clock.skip(30)
+        assert sorted(entry.name for entry in await found(history)) == sorted(gone)
+        return True
+
+    await eventually(settled)
+    assert {name: objects[0]["data"] for name, objects in (await copies(history)).items()} == gone
