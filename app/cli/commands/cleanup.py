@@ -25,6 +25,9 @@ def cleanup(
     all_namespaces: Annotated[
         bool, Option("--all-namespaces", "-A", help="Every namespace but kube-* and Caretaker's own.")
     ] = False,
+    namespace_selector: Annotated[
+        str | None, Option(metavar="SELECTOR", help="Only in namespaces with these labels.")
+    ] = None,
     selector: Annotated[
         str | None, Option("--selector", "-l", help="Only objects with these labels.")
     ] = None,
@@ -84,6 +87,7 @@ def cleanup(
         namespaces = ["*", *(namespaces or ())]
     fields = {
         "namespaces": _listed(namespaces),
+        "namespaceSelector": namespace_selector,
         "selector": selector,
         "olderThan": duration(older_than),
         "kinds": _listed(kinds),
