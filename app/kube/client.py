@@ -38,7 +38,7 @@ class KubeClient:
         # Bulk work leaves some slots free, so a hanging webhook cannot starve access checks and records.
         self.bulk_width = max(1, max_in_flight - max(1, max_in_flight // 8))
         self._bulk_slots = asyncio.Semaphore(self.bulk_width)
-        self._lane: contextlib.AbstractAsyncContextManager[None] = contextlib.nullcontext()
+        self._lanes: tuple[asyncio.Semaphore, ...] = ()  # further limits, which a request passes in turn
         self._pace = AsyncLimiter(1, 1 / rate_limit) if rate_limit else None
         self._prepaid = 0  # requests for which the rate limit has been waited out already
         self._fences: tuple[Callable[[], None], ...] = ()
@@ -70,17 +70,31 @@ class KubeClient:
     def bulk(self) -> "KubeClient":
         """A view for evictions and deletions, which come by the thousand."""
         view = copy.copy(self)
-        view._lane = self._bulk_slots
+        view._lanes = (self._bulk_slots,)
         return view
+
+    def behind(self, *lanes: asyncio.Semaphore) -> "KubeClient":
+        """A view whose requests first wait in these lanes, so that only a few of them queue with the others'."""
+        view = copy.copy(self)
+        view._lanes = (*lanes, *self._lanes)
+        return view
+
+    @contextlib.asynccontextmanager
+    async def _slot(self) -> AsyncIterator[None]:
+        async with contextlib.AsyncExitStack() as stack:
+            for lane in self._lanes:
+                await stack.enter_async_context(lane)
+            async with self._slots:
+                yield
 
     @contextlib.asynccontextmanager
     async def reserved(self, requests: int) -> AsyncIterator["KubeClient"]:
         """Wait for one slot and hold it, so that a check and the write that rests on it have no queue between them."""
-        async with self._lane, self._slots:
+        async with self._slot():
             for _ in range(requests):
                 await self._wait_for_rate_limit()
             view = copy.copy(self)
-            view._lane = view._slots = contextlib.nullcontext()
+            view._lanes, view._slots = (), contextlib.nullcontext()
             view._prepaid = requests
             yield view
 
@@ -156,7 +170,7 @@ class KubeClient:
         most_bytes: int | None = None,
     ) -> bytes:
         fences = () if method == "GET" else self._fences
-        async with self._lane, self._slots:
+        async with self._slot():
             await self._wait_for_rate_limit()
             started, code = time.monotonic(), "none"
             try:

@@ -78,7 +78,11 @@ async def thousand(scale):
             memory, mark, started = probes.memory_bytes(api.pid), sandbox.audit_mark(), time.perf_counter()
             await cluster.create_all(
                 policy(
-                    f"p{n}", TTL | ({} if at == busy else {"selector": f"for={n}"}), namespace=at, armed=True
+                    f"p{n}",
+                    TTL | ({} if at == busy else {"selector": f"for={n}"}),
+                    namespace=at,
+                    armed=True,
+                    every="2m",
                 )
                 for at in teams
                 for n in range(IN_EACH)

@@ -37,14 +37,14 @@ class PolicySpec(Input):
     """The policy does only what this ServiceAccount of its namespace may do."""
     armed: StrictBool = False
     """Until this is true, the policy only reports."""
-    every: Duration | None = None
-    """The longest time between passes, of at least 10s. The default is 2m."""
+    every: Duration = 600  # long, because each pass with a candidate makes some lists
+    """The longest time between passes, of at least 10s. The default is 10m."""
     rule: AnyRule
 
     @field_validator("every")
     @classmethod
-    def _is_not_hasty(cls, every: float | None) -> float | None:
-        if every is not None and every < SHORTEST_PERIOD:
+    def _is_not_hasty(cls, every: float) -> float:
+        if every < SHORTEST_PERIOD:
             raise ValueError(f"it must be at least {SHORTEST_PERIOD}s; a change wakes the policy in any case")
         return every
 

@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any, ClassVar, Generic, TypeVar
+from weakref import WeakValueDictionary
 
 from app.cache.cache import Cache, staleness
 from app.cache.confined import ConfinedStore
@@ -28,6 +29,8 @@ from app.events.event import Action, Events
 from app.history.recorder import Recorder
 from app.kube.client import KubeClient
 from app.kube.discovery import Discovery, UnknownKind
+
+_READS_OF_A_TEAM, _READS_OF_ALL_TEAMS = 3, 12  # at once
 
 
 class NoEvidence(ProblemError):
@@ -64,10 +67,17 @@ class RuleDependencies:
     releasing_leases: asyncio.Lock = field(default_factory=asyncio.Lock)
     evaluator: Evaluator = field(default_factory=Evaluator)
     scope: Scope | None = None  # of a policy, or of a team's cleanup
+    team_lanes: WeakValueDictionary[str | None, asyncio.Semaphore] = field(
+        default_factory=WeakValueDictionary
+    )
+    lane_of_all_teams: asyncio.Semaphore = field(
+        default_factory=lambda: asyncio.Semaphore(_READS_OF_ALL_TEAMS)
+    )
 
     def within(self, scope: Scope) -> "RuleDependencies":
-        """Its reads count as bulk work, so that they cannot crowd out access checks and records."""
-        return replace(self, scope=scope, client=self.client.bulk())
+        """Its reads take few request slots, so that they hold up neither drains nor other teams."""
+        own = self.team_lanes.setdefault(scope.namespace, asyncio.Semaphore(_READS_OF_A_TEAM))
+        return replace(self, scope=scope, client=self.client.bulk().behind(own, self.lane_of_all_teams))
 
     @property
     def namespace(self) -> str | None:

@@ -527,7 +527,7 @@ spec:
               serviceAccountName: {description: The policy does only what this ServiceAccount of its namespace may do., type: string,
                 pattern: '^[a-z0-9](?:[-a-z0-9]*[a-z0-9])?(?:\.[a-z0-9](?:[-a-z0-9]*[a-z0-9])?)*$', maxLength: 253, nullable: true}
               armed: {description: 'Until this is true, the policy only reports. The default is false.', type: boolean, nullable: true}
-              every: {description: 'The longest time between passes, of at least 10s. The default is 2m.', x-kubernetes-int-or-string: true,
+              every: {description: 'The longest time between passes, of at least 10s. The default is 10m.', x-kubernetes-int-or-string: true,
                 pattern: '^([0-9]+(?:\.[0-9]+)?|(([0-9]+(?:\.[0-9]+)?) ?(ms|[smhdw]) ?)+)$', minimum: 0, maxLength: 100, nullable: true}
               rule:
                 type: object
@@ -767,7 +767,7 @@ spec:
                   Caretaker''s own rights.', type: string, pattern: '^[a-z0-9](?:[-a-z0-9]*[a-z0-9])?(?:\.[a-z0-9](?:[-a-z0-9]*[a-z0-9])?)*$',
                 maxLength: 253, nullable: true}
               armed: {description: 'Until this is true, the policy only reports. The default is false.', type: boolean, nullable: true}
-              every: {description: 'The longest time between passes, of at least 10s. The default is 2m.', x-kubernetes-int-or-string: true,
+              every: {description: 'The longest time between passes, of at least 10s. The default is 10m.', x-kubernetes-int-or-string: true,
                 pattern: '^([0-9]+(?:\.[0-9]+)?|(([0-9]+(?:\.[0-9]+)?) ?(ms|[smhdw]) ?)+)$', minimum: 0, maxLength: 100, nullable: true}
               serviceAccountNamespace: {description: The default is Caretaker's namespace., type: string, pattern: '^[a-z0-9](?:[-a-z0-9]*[a-z0-9])?$',
                 maxLength: 63, nullable: true}
