@@ -26,7 +26,7 @@ def broken(floor, present):
             return present.get(name, value) >= value
         if name.endswith(_LEAST):
             return present.get(name, value) <= value
-        if name.endswith(" requires"):  # a command may need fewer arguments
+        if name.endswith(" requires") and type(value) is int:  # a command may need fewer arguments
             return name in present and present[name] <= value
         return name in present and present[name] == value
 
