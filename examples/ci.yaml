@@ -16,6 +16,7 @@ reapers:
       namespaces: [ci, "ci-*"]
       olderThan: 1d
       keepLast: 3
+      undoFor: 1d
 
   # Only what carries a marker such as caretaker.internal/ttl or janitor/ttl expires.
   - name: expired-previews
@@ -25,6 +26,7 @@ reapers:
       kinds: [namespaces, deployments, services, configmaps]
       formats: [caretaker, kubeJanitor]
       maxDeletions: 50
+      undoFor: 7d  # to save a whole Namespace, the chart needs cleanups.readGroups: ["*"]
 
   - name: old-revisions
     every: 1h

@@ -22,6 +22,7 @@ from app.common.models import DNS_LABEL
 from app.config import Config
 from app.drain.service import DrainService
 from app.events.event import Events
+from app.history.config import HistoryConfig
 from app.kube.resources import GROUP
 from app.kube.reviews import User
 from app.local.cache import selections_in
@@ -49,7 +50,8 @@ class LocalAssembly(LocalEngine, Assembly):
         self.events = Events()  # standard output is the command's, and the person may not write Events
         person = _Person(self.client, 1, self.clock, enabled=False)
         person.name = self.around.notes.user
-        self._services = dataclasses.replace(self.services(Config(), "", None, Connector()), reviewer=person)
+        config = Config(history=HistoryConfig(enabled=False))  # its store is the service's alone to write
+        self._services = dataclasses.replace(self.services(config, "", None, Connector()), reviewer=person)
         self._routes = httpx.ASGITransport(create_app(self._services))
         return self._services.drains
 

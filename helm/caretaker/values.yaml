@@ -24,6 +24,9 @@ config:
   apps:
     enabled: true
     includeSecrets: false
+  history:  # docs/running/history-store.md
+    enabled: true
+    store: cluster  # which gives the service the right to all Secrets of its own namespace
 
 drains:
   surge: true  # the right to scale Deployments and change their autoscalers
@@ -39,7 +42,7 @@ cleanups:
   rules: [finishedPods, finishedJobs, stuckPods, oldReplicaSets]
   kinds: []  # for ttl and missingParent: built-in kinds, or plural.group
   readKinds: []  # only read: missingParent's parents, idle leases' environments, and kinds that protect their owners
-  readGroups: []  # API groups whose kinds may all be listed, which the rule unused needs; "*" includes Secrets
+  readGroups: []  # API groups whose kinds may all be listed, for the rule unused and for undoFor; "*" includes Secrets
   idleKinds: [deployments, services, horizontalpodautoscalers, pods]  # granted only with the rule idle
 
 # Taking deletions back (docs/using/undo.md).

@@ -52,7 +52,7 @@ async def test_install_drain_of_its_own_node_upgrade_uninstall_and_reinstall(clu
     pods = list(filter(is_ready, await cluster.list("Pod", NAMESPACE)))
     assert len(pods) == 2
     assert container(installed)["securityContext"]["readOnlyRootFilesystem"]
-    assert not any([await release.may(verb, "secrets", namespace=NAMESPACE) for verb in READ])
+    assert not any([await release.may(verb, "secrets", namespace="default") for verb in READ])
     assert not await crds_are_current(cluster)
 
     api = await release.serve()
@@ -175,6 +175,7 @@ async def test_every_kubernetes_rule_and_external_apps_work_with_the_rendered_ri
         }
         for name, own in (fields | scenes.RULE_FIELDS).items()
     ]
+    next(each for each in reapers if each["name"] == "ttl")["rule"]["undoFor"] = "1h"
     storage = {"name": cluster.unique("class"), "provisioner": "csi.example.com"}
     config = {"reapers": reapers, "apps": {"includeSecrets": True, "ensureStorageClasses": [storage]}}
     values = {"externalApps": {"enabled": True}, "cleanups": {"rules": [], "readKinds": ["quota"]}}
@@ -210,6 +211,8 @@ async def test_every_kubernetes_rule_and_external_apps_work_with_the_rendered_ri
         await cleanups.reaper_where(
             api, lambda r: (r["totals"]["deleted"] or not r["armed"]) and not r["halted"], reaper["name"]
         )
+    entries = (await api.get("/v1/history", params={"reaper": "ttl"})).json()["items"]
+    assert {entry["restorable"] for entry in entries} == {True}
     (await api.delete(database)).raise_for_status()
     await eventually(routes_to)
     await release.assert_rights_sufficed()
@@ -226,8 +229,9 @@ async def test_read_only_has_no_write_rights_and_still_plans_and_previews(cluste
         ("create", "tokenreviews.authentication.k8s.io"),
         ("create", "subjectaccessreviews.authorization.k8s.io"),
     }
-    own = {name.partition(".")[2] for _, name in rights(await release.get("Role"))}
-    assert own == {"caretaker.internal", "coordination.k8s.io"}
+    own = rights(await release.get("Role"))
+    assert {name.partition(".")[2] for _, name in own} == {"caretaker.internal", "coordination.k8s.io", ""}
+    assert {right for right in own if "." not in right[1]} == {("get", "secrets"), ("list", "secrets")}
 
     node, _ = await drains.node_with_pods(cluster, "web")
     finished = await cluster.finished_pod("finished", ago=60)

@@ -177,6 +177,8 @@ async def test_a_reaper_halts_while_it_cannot_save_and_never_deletes_the_store(c
     config = reaper_config(ttl(f"{cluster.namespace}*", "cm")) | {"history": {"maxBytes": "200Ki"}}
     api = await serve(kubeconfig=proxy.kubeconfig, config=config, clock=clock)
     await reaper_where(api, lambda reaper: "cannot write the history's Secrets" in str(reaper["haltReason"]))
+    follower = await serve(config=config)
+    await reaper_where(follower, lambda reaper: "cannot write the history's" in str(reaper["haltReason"]))
     assert await cluster.exists(first)
 
     down.remove()
@@ -195,7 +197,8 @@ async def test_a_reaper_halts_while_it_cannot_save_and_never_deletes_the_store(c
 
     clock.skip(9 * 86400)
     await cluster.wait_gone(second)
-    await reaper_where(api, lambda reaper: not reaper["halted"])
+    for replica in (api, follower):
+        await reaper_where(replica, lambda reaper: not reaper["halted"])
 
 
 async def test_a_kind_that_cannot_be_read_holds_up_an_owner_and_is_named(cluster, serve, proxy):

@@ -1,6 +1,7 @@
 """One rule, kept running. Every replica surveys, so all can answer; only the leader deletes."""
 
 import asyncio
+import contextlib
 import hashlib
 import time
 from collections import Counter
@@ -87,7 +88,8 @@ class Reaper:
         """For callers: `halt_reason` is only what this replica's own passes found."""
         name = self.config.name
         not_run = None if self.policy else self._leadership.why_not_run(name)
-        return not_run or self._records.why_unreadable(name) or self.halt_reason
+        unsaved = None if self._leadership.leading else self._records.why_unsaved(name)
+        return not_run or self._records.why_unreadable(name) or self.halt_reason or unsaved
 
     @property
     def view_bytes(self) -> int:
@@ -206,7 +208,7 @@ class Reaper:
         unnoticed = self._notices.postpone(survey, stores)
         due = self._due(survey)
         limited = over_limit or (self._hourly.why_full(survey) if due else None)
-        self._unsaved = self._unsaved if due else None
+        self._unsaved = self._unsaved if due and self._leadership.leading else None
         self._halt(limited or self._unsaved)
         self._show(survey)
         try:
@@ -220,15 +222,24 @@ class Reaper:
             self._unsaved = str(error)
             self._halt(self._unsaved)
             self._show(survey)
+            await self._share_unsaved()
             await self._clock.sleep(self._backoff.next())  # however often it is woken, since a try reads much
             survey.look_again(self._clock.now())
         except WriteRefused:
             return
+        await self._share_unsaved()
         if self.halt_reason is None:
             self._last_success_at = self._clock.now()
             self._last_success.set_to_current_time()
             if not self._failed:
                 self._backoff.reset()
+
+    async def _share_unsaved(self) -> None:
+        """So that every replica shows the halt. If this fails, the next pass tries again."""
+        name, client = self.config.name, self._dependencies.client
+        if self._leadership.leading and self._records.why_unsaved(name) != self._unsaved:
+            with contextlib.suppress(KubeError):
+                await self._records.update(client, name, lambda _: {"unsaved": self._unsaved})
 
     async def _perform(self, work: Callable[[], Awaitable[object]]) -> None:
         await self._leadership.perform(f"reaper {self.config.name}", work)

@@ -46,6 +46,7 @@ class ReaperRecord(Record, frozen=True):
     hourly: tuple[Count, ...] | None  # None if it cannot be read
     notices: Mapping[str, Notice]  # by UID
     notice_bytes: int
+    unsaved: str | None  # why the leader cannot save what is due, which only it finds out
 
 
 def pack_notices(notices: Mapping[str, Notice]) -> str:
@@ -60,6 +61,10 @@ class _Notices(Wire, frozen=True):
     notices: bytes = b""
 
 
+class _Unsaved(Wire, frozen=True):
+    unsaved: str | None = None
+
+
 class _Spec(Wire, frozen=True, forbid_unknown_fields=True):
     paused_by: str | None = None
 
@@ -72,14 +77,17 @@ class _WireReaper(WireObject[ReaperRecord], frozen=True):
         totals = ReaperTotals()
         with contextlib.suppress(ValueError):  # nothing depends on the totals, so they may start again
             totals = ReaperTotals.model_validate_json(bytes(self.status))
-        hourly = paused_by = None
+        hourly = paused_by = unsaved = None
         with contextlib.suppress(msgspec.DecodeError):
             hourly = msgspec.json.decode(self.status, type=_Hourly).hourly
+            unsaved = msgspec.json.decode(self.status, type=_Unsaved).unsaved
         try:
             paused_by, fault = msgspec.json.decode(self.spec, type=_Spec).paused_by, ""
         except msgspec.DecodeError as error:
             fault = str(error)[:200]
-        return ReaperRecord(*self.common(), paused_by, totals, hourly, *self._notices(), unreadable=fault)
+        return ReaperRecord(
+            *self.common(), paused_by, totals, hourly, *self._notices(), unsaved, unreadable=fault
+        )
 
     def _notices(self) -> tuple[dict[str, Notice], int]:
         """Notices that cannot be read are given again."""
@@ -110,6 +118,10 @@ class ReaperRecords:
         if (record := self._records.get(name)) and record.unreadable:
             return f"{self.store.why_unreadable(record)} Pause or resume the reaper to write it anew."
         return None
+
+    def why_unsaved(self, name: str) -> str | None:
+        record = self._records.get(name)
+        return record.unsaved if record else None
 
     def totals(self, name: str) -> ReaperTotals:
         record = self._records.get(name)

@@ -44,6 +44,8 @@ class Unused(KubeRule):
     """Kinds, or whole API groups, that are not searched for references. What only they refer to is removed."""
     warn_before: Duration = _WEEK
     """How long before the deletion an armed reaper marks the object and gives notice."""
+    undo_for: Duration = _WEEK
+    """How long a deleted object can be restored. What cannot be saved for that is not deleted."""
     max_deletions_per_hour: PerHour = 1000
     """Over this, a reaper halts until the hour has room."""
 

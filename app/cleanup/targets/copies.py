@@ -1,6 +1,7 @@
 """Reading whole objects for the archive, and telling which of them a controller would make again."""
 
 import contextlib
+import re
 from collections.abc import AsyncGenerator, Collection, Iterable
 from typing import Any, NamedTuple
 
@@ -12,7 +13,7 @@ from app.cache.records.base import Record
 from app.common.tasks import for_each
 from app.history.models import SavedObject
 from app.kube.client import KubeClient, decode
-from app.kube.errors import ObjectMissing, TooLarge
+from app.kube.errors import TooLarge
 from app.kube.resources import CLAIMS, CONFIG_MAPS, PODS, SERVICES, Resource
 
 Json = dict[str, Any]
@@ -137,16 +138,19 @@ class Reader:
                     return
 
     async def _read_one(self, entry: Entry) -> None:
-        record = entry.record
-        if not self.is_full:
-            with contextlib.suppress(ObjectMissing):
-                body = decode(
-                    await self._client.get(entry.resource.path(record.namespace, record.name)), Json
-                )
-                if body["metadata"].get("uid") == record.uid:
-                    return self._add(entry.resource, body)
+        """By a list too, since the service may have only that right to what an object owns."""
+        resource, record = entry.resource, entry.record
+        if self.is_full:
+            return
+        escaped = re.sub(r"[\\,=]", r"\\\g<0>", record.name)
+        query = {"fieldSelector": f"metadata.name={escaped}"}
+        page = decode(await self._client.get(resource.collection(record.namespace), query), _Page)
+        if body := next(
+            (each for each in page.items or () if each["metadata"].get("uid") == record.uid), None
+        ):
+            self._add(resource, body)
+        else:
             self.absent.add(record.uid)
-        return None
 
     def _add(self, resource: Resource, body: Json) -> None:
         read = whole(resource, body)

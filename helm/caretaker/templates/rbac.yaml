@@ -98,6 +98,12 @@ rules:
     resources: [leases]
     resourceNames: [caretaker]
     verbs: [get, list, watch, patch]
+  {{- $history := default dict .Values.config.history }}
+  {{- if and (dig "enabled" true $history) (eq (dig "store" "cluster" $history) "cluster") }}
+  - apiGroups: [""]
+    resources: [secrets]  # the history's store
+    verbs: [get, list{{ if not .Values.readOnly }}, create, update, delete{{ end }}]
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
