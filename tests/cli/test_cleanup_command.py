@@ -2,6 +2,9 @@ import re
 
 import pytest
 
+from app.sandbox.manifests import config_map, manifest
+from tests.support.unused import claim
+
 
 @pytest.fixture
 async def old_pod(cluster):
@@ -48,3 +51,21 @@ async def test_apply_does_not_override_max_deletions(cluster, old_pod, serve, ca
     result = await caretaker("cleanup", "--reaper", "old-pods", "--apply", api=api, status=1)
     assert "maxDeletions" in result.stderr
     assert await cluster.exists(old_pod) and await cluster.exists(other)
+
+
+async def test_unused_has_its_own_flags_and_shows_what_a_claim_frees(cluster, serve, caretaker, eventually):
+    disk = {"accessModes": ["ReadWriteOnce"], "capacity": {"storage": "2Gi"}, "hostPath": {"path": "/data"}}
+    await cluster.create(manifest("v1", "PersistentVolume", cluster.id, spec=disk))
+    managed = claim("data", {"volumeName": cluster.id}, labels={"app.kubernetes.io/managed-by": "Helm"})
+    await cluster.create_all([managed, config_map("settings"), config_map("note", {"a": "settings"})])
+
+    async def is_bound():
+        return (await cluster.refresh(managed))["status"]["phase"] == "Bound"
+
+    await eventually(is_bound)
+    flags = ["--kind", "pvc,cm", "--min-age", "0s", "--include-managed", "--ignore-kind", "configmaps"]
+
+    preview = await caretaker("cleanup", "unused", "-n", cluster.namespace, *flags, api=await serve())
+
+    assert re.search(r"data +wouldDelete +Unused +2Gi storage", preview.stdout)
+    assert re.search(r"settings +wouldDelete +Unused +- ", preview.stdout)

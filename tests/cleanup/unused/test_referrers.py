@@ -208,16 +208,6 @@ async def test_what_programs_keep_for_themselves_is_never_removed(cluster, serve
     assert left - {"kube-root-ca.crt"} == {each["metadata"]["name"] for each in [*never, *managed]}
 
 
-async def test_the_item_of_a_claim_shows_what_it_frees(cluster, api):
-    bound, _ = await cluster.create_all([claim("data", {"volumeName": "gone"}), config_map("settings")])
-    await cluster.patch_status(bound, {"capacity": {"storage": "2Gi"}})
-
-    told = await items(api, await preview(api, unused_rule(cluster)))
-
-    assert told["data"]["freed"] == {"cpu": 0, "memory": 0, "storage": 2 << 30}
-    assert told["settings"]["freed"] is None
-
-
 async def test_the_age_counts_from_the_last_change_of_the_data(cluster, api):
     state = await cluster.create(config_map("state", {"offset": "1"}))
     rule = unused_rule(cluster, minAge="1h")
