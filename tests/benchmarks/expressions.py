@@ -14,7 +14,7 @@ from tests.support.cluster import Cluster
 
 OBJECTS = 50_000
 NAMESPACES = 20
-QUIET_SECONDS = 250  # two passes
+QUIET_SECONDS = 305  # long enough for one pass
 
 
 def run(number, namespace):

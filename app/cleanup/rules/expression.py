@@ -1,7 +1,7 @@
 """Objects for which the user's own expression is true."""
 
 from datetime import datetime
-from typing import Annotated, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 from pydantic.alias_generators import to_camel
@@ -10,7 +10,7 @@ from app.cache.records.base import Record
 from app.cleanup.expressions.findings import Judged
 from app.cleanup.expressions.language import MAX_LENGTH, Program, check_cel, jmespath_fields
 from app.cleanup.rule import KindList, KubeRule, PerHour
-from app.cleanup.verdicts import Keep, Remove, Unknown, Verdict, remove_at
+from app.cleanup.verdicts import Keep, LookAgain, Remove, Unknown, Verdict
 from app.cleanup.view import KindName, resolve_target
 from app.common.durations import Duration
 from app.common.times import after, format_time
@@ -21,6 +21,8 @@ Source = Annotated[str, Field(min_length=1, max_length=MAX_LENGTH)]
 
 
 class Expression(KubeRule):
+    default_every: ClassVar[float] = 300  # changes and due times wake it, and a pass can be over many objects
+
     type: Literal["expression"]
     kinds: KindList
     where: Source | None = Field(None, examples=["object.status.phase == 'Succeeded'"])
@@ -84,7 +86,7 @@ class Expression(KubeRule):
             return Keep("the expression is false")
         if len(newest) < self.keep_last or any(each.record.uid == record.uid for each in newest):
             return Keep("it is among its group's newest")
+        if now < (due := after(finding.since, self.older_than)):
+            return LookAgain(due, "Matched")
         message = f"It matches, and its age counts from {format_time(finding.since)}."
-        return remove_at(
-            after(finding.since, self.older_than), now, Remove("Matched", message, witnesses=newest)
-        )
+        return Remove("Matched", message, witnesses=newest)
