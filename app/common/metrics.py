@@ -33,6 +33,9 @@ class Metrics:
             ["reaper"],
             registry=self.registry,
         )
+        self.evaluations = self._counter(
+            "expression_evaluations", "Versions of objects that expressions judged.", "result"
+        )
         self.history_dropped = self._counter("history_dropped_entries", "Entries that could not be stored.")
         self.notifications = self._counter(
             "notifications", "Tries to deliver a message, and messages given up.", "receiver", "result"

@@ -30,8 +30,6 @@ _NAMESPACED = {*_USUAL.split(), "csistoragecapacities", "resourceclaims", "resou
 _CLAIMS = "persistentvolumeclaims"
 _UNMARKED = '!(metadata.annotations."janitor/ttl" || metadata.annotations."janitor/expires")'
 _UNUSED_CLAIM = re.compile(r"(?:(?:^|&&)[\s(]*_context\.pvc_is_not_(?:mounted|referenced)[\s)]*)+")
-_BOOLEAN_NODES = ("comparator", "not_expression")
-_BOOLEAN_FUNCTIONS = ("contains", "starts_with", "ends_with")
 
 
 class CannotImport(Exception):
@@ -65,11 +63,17 @@ class JanitorRule(NamedTuple):
     @property
     def negation(self) -> str:
         """kube-janitor takes a result of zero for false, and JMESPath's own `!` takes it for true."""
-        top = parse_jmespath(self.jmespath).parsed
-        is_function = top["type"] == "function_expression"
-        if top["type"] in _BOOLEAN_NODES or (is_function and top["value"] in _BOOLEAN_FUNCTIONS):
+        if _is_boolean(parse_jmespath(self.jmespath).parsed):
             return f"!({self.jmespath})"
         return f"(!({self.jmespath}) || ({self.jmespath}) == `0`)"
+
+
+def _is_boolean(node: Any) -> bool:
+    if node["type"] in ("and_expression", "or_expression"):
+        return all(map(_is_boolean, node["children"]))
+    if node["type"] == "function_expression":
+        return node["value"] in ("contains", "starts_with", "ends_with")
+    return node["type"] in ("comparator", "not_expression")
 
 
 def read_rules(file: BinaryIO, source: object) -> list[JanitorRule]:

@@ -12,6 +12,7 @@ from tests.benchmarks import (
     cleanups,
     commands,
     drains,
+    expressions,
     failover,
     forecast,
     history,
@@ -41,11 +42,12 @@ BENCHMARKS = {
     "blockers": blockers.report,
     "unused": unused.preview,
     "policies": policies.thousand,
+    "expression": expressions.reaper,
 }
 USUAL = [
     name
     for name in BENCHMARKS
-    if name not in ("large", "first-eviction", "blockers", "roll", "unused", "policies")
+    if name not in ("large", "first-eviction", "blockers", "roll", "unused", "policies", "expression")
 ]
 
 
@@ -70,6 +72,7 @@ def main():
         options = {
             "limits": (arguments.row or limits.ROWS, arguments.scale),
             "policies": (arguments.scale,),
+            "expression": (arguments.repeats, arguments.scale),
             "unused": (arguments.repeats, arguments.scale),
             "command": (arguments.repeats, arguments.scale),
             "first-eviction": (arguments.repeats, arguments.scale),

@@ -53,12 +53,12 @@ def test_without_the_extra_the_message_says_what_to_install(monkeypatch, cloud, 
         connect(CloudConfig.model_validate(cloud))
 
 
-def test_neither_sdk_is_imported_until_a_cloud_is_connected():
+def test_no_sdk_or_expression_library_is_imported_until_it_is_used():
     script = """
 import pathlib, sys
 import app.cli.main, app.main
 app.main.load_config(pathlib.Path("examples/azure.yaml"))
-print([name for name in ("azure", "aiobotocore", "botocore") if name in sys.modules])
+print([name for name in ("azure", "aiobotocore", "botocore", "cel_expr_python", "jmespath") if name in sys.modules])
 """
     result = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True)
     assert result.stdout == "[]\n", result.stderr

@@ -1,11 +1,12 @@
 """The limits on an expression's cost, with the real worker processes."""
 
 import asyncio
+import sys
 
 import msgspec
 import pytest
 
-from app.cleanup.expressions.evaluator import OVER_LIMIT, Demoted, Evaluator
+from app.cleanup.expressions.evaluator import OVER_LIMIT, Demoted, Evaluator, EvaluatorFailed
 from app.cleanup.expressions.language import Program
 from app.common.clock import Clock
 from app.kube.resources import CONFIG_MAPS
@@ -31,3 +32,13 @@ async def test_a_costly_expression_is_stopped_and_moved_out_of_the_others_way():
         both = await asyncio.gather(answers(greedy, LARGE, SMALL), answers(modest, SMALL, LARGE))
 
     assert both == [[OVER_LIMIT, True], [True, True]]
+
+
+async def test_a_worker_that_cannot_start_is_not_blamed_on_the_expression(monkeypatch):
+    evaluator = Evaluator()
+    with evaluator.session(Program("true"), Clock()) as session:
+        for python, cause in [("/bin/false", "status 1"), ("/missing/python", "No such file")]:
+            monkeypatch.setattr(sys, "executable", python)
+            with pytest.raises(EvaluatorFailed, match=cause):
+                await answers(session, SMALL)
+        assert session.lane is evaluator.quick

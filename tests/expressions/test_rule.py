@@ -62,6 +62,8 @@ async def test_only_what_is_true_and_old_enough_goes_and_the_caller_must_be_allo
         "protected": ("kept", "Protected"),
     }
     assert datetime.fromisoformat(found["young"]["dueAt"]) == datetime.fromisoformat("2999-01-02T00:00:00Z")
+    history = await api.get("/v1/history", params={"namespace": cluster.namespace})
+    assert [(entry["name"], bool(entry["undoUntil"])) for entry in history.json()["items"]] == [("old", True)]
     assert "where failed" in found["no-phase"]["message"] and "ageFrom failed" in found["no-end"]["message"]
     assert await names(cluster, "ConfigMap") >= {"young", "running", "no-phase", "no-end", "protected"}
 
@@ -129,6 +131,7 @@ async def test_a_reaper_judges_changes_from_the_shared_watch_and_only_the_versio
     for obj in (first, flapping, racing):
         await cluster.patch(obj, {"data": {"phase": "done"}})
     await reaper_where(api, lambda reaper: reaper["counts"] == {"pending": 3})
+    assert 'expression_evaluations_total{result="true"} 3' in (await api.get("/metrics")).text
     assert len(proxy.seen(**own_reads)) == reads and len(proxy.watches(path="/configmaps$")) == 1
 
     clock.skip(1800)

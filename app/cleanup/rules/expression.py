@@ -38,6 +38,8 @@ class Expression(KubeRule):
     """CEL that names an object's group, within its namespace and kind. The default is its owner."""
     max_deletions_per_hour: PerHour | None = 1000
     """A reaper halts once it has deleted this many within an hour."""
+    undo_for: Duration = 7 * 86400
+    """How long a deleted object can be restored. What cannot be saved for that is not deleted."""
 
     @field_validator("where", "jmespath", "age_from", "group_by")
     @classmethod

@@ -202,6 +202,8 @@ class ExpressionTarget(ObjectTarget):
             self._note(kind, next(waiting), answer)
 
     def _note(self, kind: _Kind, body: Body, answer: Answer) -> None:
+        result = "error" if answer.error else "true" if answer.matches else "false"
+        self.dependencies.metrics.evaluations.labels(result).inc()
         store = kind.findings.store
         record = store.get(body.namespace, body.name)
         if record is None or record.uid != body.uid or not self.selects(record):
