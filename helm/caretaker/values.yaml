@@ -40,7 +40,7 @@ maintenances:
 # What cleanups on request may do, beyond the rules of the configured reapers.
 cleanups:
   rules: [finishedPods, finishedJobs, stuckPods, oldReplicaSets]
-  kinds: []  # for ttl and missingParent: built-in kinds, or plural.group
+  kinds: []  # for expression, ttl and missingParent: built-in kinds, or plural.group
   readKinds: []  # only read: missingParent's parents, idle leases' environments, and kinds that protect their owners
   readGroups: []  # API groups whose kinds may all be listed, for the rule unused and for undoFor; "*" includes Secrets
   idleKinds: [deployments, services, horizontalpodautoscalers, pods]  # granted only with the rule idle

@@ -558,9 +558,9 @@ spec:
                       within an hour. The default is 1000. For unused. Over this, a reaper halts until the hour has room.
                       The default is 1000.', nullable: true}
                   undoFor: {x-kubernetes-int-or-string: true, pattern: '^([0-9]+(?:\.[0-9]+)?|(([0-9]+(?:\.[0-9]+)?) ?(ms|[smhdw])
-                      ?)+)$', minimum: 0, maxLength: 100, description: 'For enoSynthesis, expression, finishedJobs, finishedPods,
-                      idle, missingParent, oldReplicaSets, staleInstance, stuckPods, ttl. How long a deleted object can be
-                      restored. What cannot be saved for that is not deleted. The default is 0. For unused. How long a deleted
+                      ?)+)$', minimum: 0, maxLength: 100, description: 'For enoSynthesis, finishedJobs, finishedPods, idle,
+                      missingParent, oldReplicaSets, staleInstance, stuckPods, ttl. How long a deleted object can be restored.
+                      What cannot be saved for that is not deleted. The default is 0. For expression, unused. How long a deleted
                       object can be restored. What cannot be saved for that is not deleted. The default is 604800.', nullable: true}
                   creationTimeout: {x-kubernetes-int-or-string: true, pattern: '^([0-9]+(?:\.[0-9]+)?|(([0-9]+(?:\.[0-9]+)?)
                       ?(ms|[smhdw]) ?)+)$', minimum: 0, maxLength: 100, description: For enoSynthesis. For stuckPods. How
@@ -815,9 +815,9 @@ spec:
                       has deleted this many within an hour. The default is 1000. For unused. Over this, a reaper halts until
                       the hour has room. The default is 1000.', nullable: true}
                   undoFor: {x-kubernetes-int-or-string: true, pattern: '^([0-9]+(?:\.[0-9]+)?|(([0-9]+(?:\.[0-9]+)?) ?(ms|[smhdw])
-                      ?)+)$', minimum: 0, maxLength: 100, description: 'For enoSynthesis, expression, finishedJobs, finishedPods,
-                      idle, missingParent, oldReplicaSets, staleInstance, stuckPods, ttl, unregisteredApps. How long a deleted
-                      object can be restored. What cannot be saved for that is not deleted. The default is 0. For unused.
+                      ?)+)$', minimum: 0, maxLength: 100, description: 'For enoSynthesis, finishedJobs, finishedPods, idle,
+                      missingParent, oldReplicaSets, staleInstance, stuckPods, ttl, unregisteredApps. How long a deleted object
+                      can be restored. What cannot be saved for that is not deleted. The default is 0. For expression, unused.
                       How long a deleted object can be restored. What cannot be saved for that is not deleted. The default
                       is 604800.', nullable: true}
                   creationTimeout: {x-kubernetes-int-or-string: true, pattern: '^([0-9]+(?:\.[0-9]+)?|(([0-9]+(?:\.[0-9]+)?)
