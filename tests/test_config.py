@@ -165,6 +165,7 @@ def test_check_config_shows_the_reapers_with_their_defaults(saved):
     assert "old-pods  finishedPods  2m     no" in run(saved(CLEAN)).stdout
     rule = yaml.safe_load(CLEAN)["reapers"][0]["rule"]
     rule |= {"olderThan": 3600, "matchFor": 0, "keepLast": 0, "phases": ["Succeeded", "Failed"]}
+    rule |= {"warnBefore": 0, "undoFor": 0}
     assert json.loads(run(saved(CLEAN), "-ojson").stdout)["reapers"] == [
         {"name": "old-pods", "every": 120, "armed": False, "rule": rule}
     ]

@@ -162,7 +162,9 @@ async def test_maintenances_work_with_the_rendered_rights_roles_and_policy(clust
     await release.assert_rights_sufficed()
 
 
-async def test_every_kubernetes_rule_and_external_apps_work_with_the_rendered_rights(cluster, release):
+async def test_every_kubernetes_rule_and_external_apps_work_with_the_rendered_rights(
+    cluster, release, receivers
+):
     # A rule with no scene still runs, which shows that it may watch what it needs.
     fields = {
         name: example_of(rule, "configmaps") for name, rule in RULES.items() if issubclass(rule, KubeRule)
@@ -178,6 +180,7 @@ async def test_every_kubernetes_rule_and_external_apps_work_with_the_rendered_ri
     next(each for each in reapers if each["name"] == "ttl")["rule"]["undoFor"] = "1h"
     storage = {"name": cluster.unique("class"), "provisioner": "csi.example.com"}
     config = {"reapers": reapers, "apps": {"includeSecrets": True, "ensureStorageClasses": [storage]}}
+    config["notify"] = [receivers.webhook("hook", "deletionDue", namespaceSelector=cluster.selector)]
     values = {"externalApps": {"enabled": True}, "cleanups": {"rules": [], "readKinds": ["quota"]}}
     _, garbage, unused, oversized, quota, *_ = await gather(
         release.apply("install", {"config": config, **values}),
@@ -215,6 +218,7 @@ async def test_every_kubernetes_rule_and_external_apps_work_with_the_rendered_ri
     assert {entry["restorable"] for entry in entries} == {True}
     (await api.delete(database)).raise_for_status()
     await eventually(routes_to)
+    await receivers.got("hook", "deletionDue")
     await release.assert_rights_sufficed()
 
 

@@ -50,7 +50,7 @@ async def test_a_stuck_drain_is_told_once_when_it_sticks_and_once_when_it_clears
     assert "Relax the budget" in item["message"] and item["reason"] == "<!channel> @here"
     assert blocked["link"] == f"{CONSOLE}/ui/#/drains/{drain['id']}"
     (chat,) = await eventually(lambda: receivers.received["chat"])
-    text = chat["text"].replace("\\", "")
+    text = chat["text"]
     assert all(
         part in text for part in (node, f"{cluster.namespace}/shop", "Relax the budget", blocked["link"])
     )

@@ -21,6 +21,11 @@ rules:
     resources: [customresourcedefinitions]
     resourceNames: [drains.caretaker.internal]
     verbs: [get]
+  {{- if eq $role "operator" }}
+  - apiGroups: [api.caretaker.internal]
+    resources: [notifications]
+    verbs: [create]
+  {{- end }}
   # For kubectl.
   - apiGroups: [caretaker.internal]
     resources: [maintenances]
