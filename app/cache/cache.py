@@ -35,6 +35,8 @@ class OptionalWatch(Generic[R]):
 class Cache:
     # Set while it shows too little of the cluster for a forecast, as it may in local mode. It says what and why.
     blind_spot: str | None = None
+    # For a live list of one node's pods, the API server may have to read every pod. A person would wait for that.
+    spares_first_list = False
 
     def __init__(
         self,

@@ -19,6 +19,7 @@ from app.common.tasks import Signal
 from app.kube.errors import KubeError, Rejected
 
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.1, 2.0  # between polls: short after a change, and longer while none comes
+_DOUBT_EVERY = 10.0
 _REST_FACTOR = 4  # a slow list is under way a fifth of the time at most
 
 
@@ -41,7 +42,7 @@ class Part(Reflector[R]):
         self.store = self._store
         self.error: KubeError | None = None
         self.written = Signal()
-        self._name = selection.name
+        self._selection = selection
         self._may_watch = not selection.name
         self._on_poll = on_poll
 
@@ -54,12 +55,19 @@ class Part(Reflector[R]):
         super()._distrust(error)
 
     async def _list(self) -> None:
-        if not self._name:
-            return await super()._list()
         table: Table[R] = Table(self._kind.indexes)
-        if record := await live.read_one(self._client, self._kind, "", self._name):
-            cached = self.store.get("", self._name)
-            table.put(cached if cached and cached == record else record)
+        if name := self._selection.name:
+            if record := await live.read_one(self._client, self._kind, "", name):
+                cached = self.store.get("", name)
+                table.put(cached if cached and cached == record else record)
+        elif self._selection.node and not self.store.lists:
+            # As a kubelet begins: from the API server's cache, which has an index by node where etcd has none.
+            records, revision = await live.read_all(self._client, self._kind, query={"resourceVersion": "0"})
+            for record in records:
+                table.put(record)
+            self.store.version, self._resumable = str(revision), True
+        else:
+            return await super()._list()
         self._verifier.schedule()
         return await self.store.swap(table)
 
@@ -124,7 +132,7 @@ class Union(Store[R]):
 
     def on_poll(self) -> None:
         """Polls miss a pod that comes and goes between two of them, and a drain may have seen it in a live list."""
-        if self.kind is kinds.PODS and time.monotonic() - self._doubted_at > _LONGEST_PAUSE:
+        if self.kind is kinds.PODS and time.monotonic() - self._doubted_at > _DOUBT_EVERY:
             self._doubted_at = time.monotonic()
             self.lists += 1
             self._announce_freshness()

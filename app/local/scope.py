@@ -88,6 +88,7 @@ class Scope:
             thorough = await is_small or thorough
         finally:
             is_small.cancel()
+        self._cache.spares_first_list = not thorough
         needs = {option: needed for option, needed in _OPTIONS.items() if chosen[option]}
         if thorough:
             await self.everything(with_pods=bool(needs))
@@ -128,9 +129,9 @@ class Scope:
         namespaces = {pod.namespace for pod in pods if may_leave(pod)}
         if not 0 < len(namespaces) <= _FEW_NAMESPACES:
             return await self.everything(with_pods=True)
-        pods.follow(on_pod_change)
         for kind in (*FORECAST, kinds.AUTOSCALERS):
             cache.read(kind, [] if kind in _NUMEROUS else [WHOLE])
+        pods.follow(on_pod_change)
         await self.require(pods.parts.values())
         return self._note(
             await self.refused(p for kind in FORECAST for p in cache.watch(kind).parts.values())

@@ -66,9 +66,17 @@ async def test_in_a_large_cluster_it_reads_only_what_the_drain_needs(cluster, pr
         drain = await start(run, app.node, surge=True)
         await until(run, drain, lambda latest: latest["state"] == "succeeded")
     assert fewest["web"] == 1
+    assert whole_lists() == set()
+    # To list a node's pods from etcd is to read all pods, so no eviction waits for that.
+    before = proxy.requests[: proxy.requests.index(proxy.seen(path="/eviction$")[0])]
+    by_node = [
+        each for each in before if "spec.nodeName" in each.query.get("fieldSelector", "") and not each.watch
+    ]
+    assert [each.query.get("resourceVersion") for each in by_node] == ["0"]
     await app.assert_as_before()
 
     async with command(proxy.kubeconfig) as run:
+        proxy.requests.clear()
         drain = await start(run, stuck.node)
         assert whole_lists() == set()
         # Only the forecast can tell that waiting will not help, so it has read the rest by then.

@@ -123,6 +123,8 @@ class NodeDrain:
             return False
         if self._cordon_in_doubt():
             await self._cordon()
+        if self._cluster.cache.spares_first_list:
+            self._pods.begin_from_cache()
         if self._pods.in_doubt:
             await self._pods.list_live(self._client)
         leaving, refused = await self._classify(self._pods)

@@ -18,6 +18,7 @@ class NodePods:
         self._gone: set[str] = set()
         self._listed_at = 0
         self._cache_lists = -1
+        self._has_begun = False
 
     def __iter__(self) -> Iterator[Pod]:
         return iter(self._pods.values())
@@ -32,6 +33,12 @@ class NodePods:
 
     def doubt(self) -> None:
         self._cache_lists = -1
+
+    def begin_from_cache(self) -> None:
+        """In place of the first live list. The one that confirms the drain finds any pod that this misses."""
+        if not self._has_begun:
+            self._pods = {pod.uid: pod for pod in self._store.indexed("node", self._node)}
+            self._cache_lists, self._has_begun = self._store.lists, True
 
     def on_change(self, old: Pod | None, new: Pod | None) -> None:
         if new is not None and new.node == self._node:
@@ -51,4 +58,4 @@ class NodePods:
         # The watch may have run ahead of the list while that was on its way.
         newer = {uid: pod for uid, pod in self._pods.items() if pod.revision > self._listed_at}
         self._pods = {pod.uid: pod for pod in listed if pod.uid not in self._gone} | newer
-        self._cache_lists = cache_lists
+        self._cache_lists, self._has_begun = cache_lists, True
