@@ -2,6 +2,7 @@
 
 import asyncio
 
+from app.cache.records.keep import DUE
 from app.cleanup.references import referrers
 from app.sandbox import manifests
 from app.sandbox.manifests import config_map
@@ -144,3 +145,24 @@ async def test_a_team_finds_only_what_nothing_outside_is_known_to_use_and_learns
     told = str([previewed, applied, await items(api, applied)])
     assert "private" not in told and elsewhere not in told
     assert proxy.seen(path=f"/namespaces/{here}/cronjobs$") and not proxy.seen(path="/v1/cronjobs$")
+
+
+async def test_an_armed_reaper_gives_a_week_of_notice_and_a_new_reference_ends_it(
+    cluster, serve, clock, eventually
+):
+    adopted, stray = await cluster.create_all([config_map("adopted"), config_map("stray", {"a": "1"})])
+    api = await serve(config=reaper_config(unused_rule(cluster, kinds=["cm"])), clock=clock)
+
+    async def marked_are(*expected):
+        found = [each["metadata"] for each in await cluster.list("ConfigMap")]
+        return {each["name"] for each in found if DUE in each.get("annotations", {})} == {*expected}
+
+    await eventually(lambda: marked_are("adopted", "stray"))
+    await cluster.create(manifests.pod("late", spec=mounting("adopted")))
+    clock.skip(900)
+    await eventually(lambda: marked_are("stray"))
+    clock.skip(7 * 86400)
+    await cluster.wait_gone(stray)
+    assert await cluster.exists(adopted)
+    rule = (await reaper_where(api, lambda each: each["totals"]["deleted"] == 1))["rule"]
+    assert (rule["undoFor"], rule["maxDeletionsPerHour"]) == (7 * 86400, 1000)
