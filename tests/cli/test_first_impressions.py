@@ -7,7 +7,7 @@ import pytest
 from app.common.models import suggest
 from app.sandbox import manifests
 from tests.support.cleanups import clean, submit
-from tests.support.drains import until_cached
+from tests.support.drains import current, start, until_cached
 from tests.support.waiting import eventually
 
 READABLE = ["pods", "nodes", "namespaces", "poddisruptionbudgets", "horizontalpodautoscalers", "jobs"]
@@ -73,6 +73,7 @@ async def test_a_kind_that_the_service_may_not_touch_names_the_charts_value(clus
             "resources": ["*"],
             "verbs": ["create"],
         },
+        {"apiGroups": [""], "resources": ["nodes"], "verbs": ["patch"]},
         {"apiGroups": [""], "resources": ["namespaces"], "verbs": ["create"]},
     ]
     await cluster.grant("nobody", rules)
@@ -89,6 +90,18 @@ async def test_a_kind_that_the_service_may_not_touch_names_the_charts_value(clus
         return "add secrets to the chart's value cleanups.kinds" in (await api.get(path)).text
 
     await eventually(advised)
+
+    node = await cluster.add_node()
+    await cluster.run(manifests.deployment("web"))
+    await until_cached(api, node, 1)
+    drain = await start(api, node, disableEviction=True)
+
+    async def names_the_value():
+        messages = [each["message"] for each in (await current(api, drain))["blockers"]]
+        assert any("chart's value drains.disableEviction" in each for each in messages), messages
+        return True
+
+    await eventually(names_the_value)
 
 
 @pytest.mark.parametrize(
