@@ -33,3 +33,4 @@ reapers:
         namespaceLabel: functionNamespace
       matchFor: 5m
       maxDeletions: 100
+      undoFor: 1d # `caretaker restore` can bring them back for this long

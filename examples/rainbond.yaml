@@ -14,4 +14,5 @@ reapers:
       namespaces: ["*"]
       selector: creater_id
       matchFor: 10m
+      undoFor: 7d # `caretaker restore` can bring an app back for this long
       includeSecrets: true # needs the right to list Secrets cluster-wide

@@ -48,7 +48,8 @@ async def test_each_way_to_end_the_demo_leaves_nothing(launch, caretaker, scratc
         await demo.ends(0)
         assert "DisruptionBudget" in demo.stdout and "wouldDelete" in demo.stdout
         assert "Verdict: blocked" in demo.stdout and "mailer is back at one replica" in demo.stdout
-        assert demo.stdout.count("Checked:") == 2 and '"audit"' not in demo.stdout
+        assert "storefront was gone, and is back" in demo.stdout
+        assert demo.stdout.count("Checked:") == 3 and '"audit"' not in demo.stdout
         assert leftovers(folder) == []
 
     async def serves_the_examples_until_sigterm():

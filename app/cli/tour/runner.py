@@ -130,6 +130,7 @@ async def _tour(sandbox: Sandbox, connection: Connection, output: Output) -> Jso
                 "plan": await stops.show_forecast(client, output),
                 "drain": await stops.show_drain(client, cluster, output),
                 "cleanup": await stops.show_cleanup(client, cluster, output),
+                "restore": await stops.show_undo(client, cluster, output),
             }
     except TimeoutError as error:
         raise CommandError(f"The tour did not end within {_TOUR_SECONDS} s") from error

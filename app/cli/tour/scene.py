@@ -8,6 +8,7 @@ from app.sandbox.client import AdminClient, Object
 
 NAMESPACE = "demo"
 CI_NAMESPACE = "ci"
+PREVIEW_NAMESPACE = "preview"
 TOUR_NODE = "worker-1"
 # The examples in the OpenAPI document name this node and NAMESPACE, so the tour leaves both populated.
 EXAMPLE_NODE = "worker-2"
@@ -17,10 +18,11 @@ WEB_REPLICAS = 4
 SINGLE_REPLICA = "mailer"
 OLD_PODS = {"build-101": "Succeeded", "build-102": "Failed", "build-103": "Succeeded"}
 RECENT_POD = "build-104"
+EXPIRED_APP = "storefront"
 
 
 async def build(cluster: AdminClient) -> None:
-    await cluster.create_all(map(manifests.namespace, (NAMESPACE, CI_NAMESPACE)))
+    await cluster.create_all(map(manifests.namespace, (NAMESPACE, CI_NAMESPACE, PREVIEW_NAMESPACE)))
     await cluster.create_all(map(manifests.node, NODES))
     # A preference counts only among nodes that can take pods, so all must be open first.
     await _wait_for(cluster, "Node", lambda node: not node["spec"].get("taints"), count=len(NODES))
@@ -42,6 +44,19 @@ async def build(cluster: AdminClient) -> None:
 
     await _wait_for(cluster, "DaemonSet", lambda agent: agent["status"]["numberReady"] == len(NODES))
     await wait_until_healthy(cluster)
+
+
+async def add_expired_app(cluster: AdminClient) -> Object:
+    app = manifests.deployment(EXPIRED_APP, 2, namespace=PREVIEW_NAMESPACE, spec=_prefer(NODES[-1]))
+    app["metadata"]["annotations"] = {"caretaker.internal/expires": "2020-01-01"}
+    return await cluster.create(app)
+
+
+async def wait_until_running(cluster: AdminClient, app: Object) -> None:
+    def is_running(deployment: Object) -> bool:
+        return bool(deployment["status"].get("readyReplicas") == app["spec"]["replicas"])
+
+    await _wait_for(cluster, "Deployment", is_running, namespace=app["metadata"]["namespace"])
 
 
 async def wait_until_healthy(cluster: AdminClient) -> None:
@@ -86,10 +101,16 @@ async def _add_finished_pod(
     await cluster.patch_status(pod, pod_status.finished(images, phase, datetime.now(UTC) - age))
 
 
-async def _wait_for(cluster: AdminClient, kind: str, holds: Callable[[Object], bool], count: int = 1) -> None:
+async def _wait_for(
+    cluster: AdminClient,
+    kind: str,
+    holds: Callable[[Object], bool],
+    count: int = 1,
+    namespace: str | None = None,
+) -> None:
     states: dict[str, bool] = {}
     while True:  # the API server may end a watch at any time
-        async with cluster.watch(kind) as events:
+        async with cluster.watch(kind, namespace) as events:
             async for _, obj in events:
                 states[obj["metadata"]["name"]] = holds(obj)
                 if sum(states.values()) >= count:

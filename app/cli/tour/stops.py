@@ -75,6 +75,27 @@ async def show_cleanup(client: Client, cluster: AdminClient, output: Output) -> 
     return cleanup
 
 
+async def show_undo(client: Client, cluster: AdminClient, output: Output) -> Json:
+    namespace, name = scene.PREVIEW_NAMESPACE, scene.EXPIRED_APP
+    app = await scene.add_expired_app(cluster)
+    await scene.wait_until_running(cluster, app)
+    rule = {"type": "ttl", "namespaces": [namespace], "kinds": ["deployments"], "undoFor": "7d"}
+    output.say(f"\nDelete {name}, whose time is up, and then take that back.", "bold")
+    flags = "--set 'kinds=[deployments]' --set undoFor=7d --apply"
+    output.say(f"$ caretaker cleanup ttl -n {namespace} {flags}", "cyan")
+    cleanup = await _run(client, output, "/v1/cleanups", {"rule": rule, "dryRun": False})
+    _expect(not await cluster.exists(app), f"{name} was not deleted")
+
+    output.say(f"$ caretaker restore --operation {cleanup['id']} --apply", "cyan")
+    restore = await _run(client, output, "/v1/restores", {"operation": cleanup["id"], "dryRun": False})
+    items = await client.get_all(f"{operation_path(restore['id'])}/items")
+    reports.show_items(output, restore, items, client.clock.now())
+    _expect((await cluster.refresh(app))["spec"] == app["spec"], f"{name} came back with another spec")
+    await scene.wait_until_running(cluster, app)
+    output.say(f"Checked: {name} was gone, and is back with every replica Ready.", "green")
+    return restore
+
+
 async def _run(client: Client, output: Output, path: str, body: Json | None) -> Json:
     operation = await watch(client, output, await client.post(path, body, key=str(uuid.uuid4())))
     cause = describe_problem(operation["error"]) if operation["error"] else operation["state"]
