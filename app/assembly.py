@@ -45,6 +45,10 @@ from app.events.counters import count
 from app.events.event import Events
 from app.events.notify.notifier import Notifier
 from app.history.config import HistoryConfig
+from app.history.restores.executor import RestoreExecutor
+from app.history.restores.service import RestoreService
+from app.history.restores.store import RestoreStore
+from app.history.restores.volumes import VolumeKeeper
 from app.history.service import History, open_store
 from app.kube.client import KubeClient
 from app.kube.transport import Transport
@@ -87,6 +91,26 @@ class Assembly(Engine):
             self.events.add(history.recorder)
             self.leadership.add_duty("history", history.recorder.on_duty)
         return history
+
+    def keep_volumes(self, cluster: Cluster) -> VolumeKeeper:
+        cached, clients = cluster.volumes.eventual, (self.client, self.worker_client)
+        volumes = VolumeKeeper(cached, *clients, self.discovery, self.events, self.clock)
+        self.metrics.computed(
+            "retained_volumes", "Volumes that are kept for an undo.", [], lambda: [([], volumes.count())]
+        )
+        if not self.settings.read_only:
+            self.leadership.add_duty("retained volumes", volumes.run)
+        return volumes
+
+    def restores(self) -> RestoreService:
+        settings, history, volumes = self.settings, self.history, self.volumes
+        store = RestoreStore(self.client, self.cache, settings, self.clock)
+        # A preview's dry runs are allowed in read-only mode, and the executor starts nothing else there.
+        self.execute(store, RestoreExecutor(store, history, volumes, self.record_client, self.discovery, settings))
+        service = RestoreService(store, history, volumes, self.client, settings)
+        if history.config.enabled and not settings.read_only:
+            self.tasks.supervise("rights for restores", service.watch_rights)
+        return service
 
     def maintenances(self, config: Config, cluster: Cluster, drains: DrainService) -> MaintenanceService:
         settings = self.settings
@@ -133,6 +157,7 @@ class Assembly(Engine):
             cloud,
             config.apps.app_id,
             self.history.recorder if config.history.enabled else None,
+            self.volumes,
         )
         reapers = {
             entry.name: Reaper(entry, dependencies, records, self.leadership) for entry in config.reapers
@@ -183,6 +208,8 @@ class Assembly(Engine):
     ) -> Services:
         settings, cluster = self.settings, Cluster(self.cache)
         self.history = self.open_history(config.history)
+        self.volumes = self.keep_volumes(cluster)
+        restores = self.restores()
         reapers = ReaperRecords(self.cache, self.client, settings.namespace)
         drains, cleanups = self.drains(cluster), self.cleanups(config, cloud, reapers)
         maintenances = self.maintenances(config, cluster, drains)
@@ -220,6 +247,7 @@ class Assembly(Engine):
             triggers=self.triggers(config, cluster, maintenances),
             cleanups=cleanups,
             history=self.history,
+            restores=restores,
             apps=self.apps(config.apps, cleanups.reaper_configs, connector) if config.apps.enabled else None,
             senders=notifier.senders if notifier else {},
             idle_leases=IdleLeases(self.cache, self.client, self.discovery, settings.namespace, self.clock),
@@ -227,6 +255,7 @@ class Assembly(Engine):
                 drains.disabled_features()
                 | self.policies.disabled_features()
                 | self.history.disabled_features()
+                | restores.disabled_features()
                 | maintenances.disabled_features()
                 | misapplied.disabled_features()
                 | (notifier.disabled_features() if notifier else {})

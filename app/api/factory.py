@@ -22,6 +22,7 @@ from app.api.routes import (
     nodes,
     notifications,
     reapers,
+    restores,
     triggers,
 )
 from app.api.services import Services
@@ -36,6 +37,7 @@ ROUTERS = (
     cleanups.router,
     reapers.router,
     history.router,
+    restores.router,
     triggers.router,
     notifications.router,
     apps.router,
@@ -49,6 +51,7 @@ _SECTIONS = (
     "Cleanups",
     "Reapers",
     "History",
+    "Restores",
     "Idle leases",
     "Apps",
     "Notifications",

@@ -16,6 +16,7 @@ from app.cleanup.service import CleanupService
 from app.common.metrics import Metrics
 from app.drain.service import DrainService
 from app.events.notify.senders import Send
+from app.history.restores.service import RestoreService
 from app.history.service import History
 from app.maintenance.service import MaintenanceService
 from app.maintenance.triggers.trigger import Trigger
@@ -39,6 +40,7 @@ class Services:
     triggers: list[Trigger]
     cleanups: CleanupService
     history: History
+    restores: RestoreService
     idle_leases: IdleLeases
     apps: AppService | None
     senders: Mapping[str, Send]  # by the name of the receiver of notifications

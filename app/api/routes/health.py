@@ -82,6 +82,7 @@ async def get_status(request: Request) -> Status:
         service.drains.store.why_unreadable(),
         service.maintenances.store.why_unreadable(),
         service.cleanups.store.why_unreadable(),
+        service.restores.store.why_unreadable(),
         service.cache.unreadable(),
     )
     return Status(

@@ -120,9 +120,9 @@ class Saver:
                 copy = await self._save(candidate, verdict, actor, client, along)
         elif not (copy and _is_current(copy, candidate, along, self.undo_for)):
             copy = await self._save(candidate, verdict, actor, client, along)
-        if hook := self._dependencies.before_claim_goes:
+        if volumes := self._dependencies.volumes:
             for claim in copy.claims:
-                await hook(client, claim, copy.kept_until)
+                await volumes.retain(client, claim, copy.kept_until)
         return copy
 
     def deleting(self, copy: Copy | None) -> contextlib.AbstractContextManager[None]:

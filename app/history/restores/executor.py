@@ -5,7 +5,6 @@ import functools
 from collections import Counter
 from dataclasses import dataclass, field
 
-from app.common.clock import Clock
 from app.common.problems import ProblemError
 from app.common.tasks import Backoff, for_each
 from app.history.models import Entry
@@ -29,6 +28,7 @@ from app.kube.discovery import Discovery
 from app.operations.models import Progress, State
 from app.operations.run import Run
 from app.operations.store import OperationStore
+from app.settings import Settings
 
 RESTORES_AT_ONCE = 3  # each holds its objects in memory
 CREATIONS_AT_ONCE = 8
@@ -43,17 +43,15 @@ class RestoreExecutor:
     volumes: VolumeKeeper
     client: KubeClient  # it writes only while this replica leads
     discovery: Discovery
-    clock: Clock
-    read_only: bool
-    checks_tokens: bool
+    settings: Settings
     _turns: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(RESTORES_AT_ONCE))
 
     def may_start(self, operation: Restore) -> bool:
-        return operation.dry_run or not self.read_only
+        return operation.dry_run or not self.settings.read_only
 
     async def execute(self, run: Run[Restore]) -> None:
         restore = run.operation
-        if restore.caller is None and self.checks_tokens:
+        if restore.caller is None and self.settings.auth != "none":
             raise RestoresOff("Its record names no caller, and Caretaker lends nobody its own rights.")
         self._wait_for(run, "Other restores are running." if self._turns.locked() else None)
         async with self._turns:
@@ -68,7 +66,7 @@ class RestoreExecutor:
             items = [*plan.refused, *(step.item for stage in stages for step in stage)]
             run.attachment = functools.partial(_packed, restore, items)
             run.changed()
-            creator = Creator(run, plan, caller.bulk(), access, lookup, self.volumes, self.clock)
+            creator = Creator(run, plan, caller.bulk(), access, lookup, self.volumes, self.store.clock)
 
             async def restore_one(step: Step, last_turn: bool) -> None:
                 await creator.restore(step, last_turn=last_turn)
@@ -89,16 +87,16 @@ class RestoreExecutor:
             await run.attachment()  # the ending is stored with the counts as they are now
 
     async def _load_patiently(self, run: Run[Restore]) -> Plan:
-        deadline = self.clock.monotonic() + (PATIENCE_TO_FINISH if run.resumed else PATIENCE_TO_BEGIN)
+        deadline = self.store.clock.monotonic() + (PATIENCE_TO_FINISH if run.resumed else PATIENCE_TO_BEGIN)
         backoff = Backoff(0.2, 5)
         while True:
             try:
                 plan = await self._load(run.operation)
             except ProblemError as error:
-                if error.status != 503 or self.clock.monotonic() > deadline:
+                if error.status != 503 or self.store.clock.monotonic() > deadline:
                     raise
                 self._wait_for(run, error.problem.detail)
-                await self.clock.sleep(backoff.next())
+                await self.store.clock.sleep(backoff.next())
             else:
                 self._wait_for(run, None)
                 return plan

@@ -10,7 +10,7 @@ from app.history.restores.access import NO_IMPERSONATION, acting_as
 from app.history.restores.models import Identity, Restore, RestoreRequest
 from app.history.restores.selection import select
 from app.history.restores.store import RestoreStore
-from app.history.restores.volumes import NO_RIGHT, VolumeKeeper
+from app.history.restores.volumes import DATA_LOSS, VolumeKeeper
 from app.history.service import History
 from app.kube.client import KubeClient
 from app.kube.errors import KubeError
@@ -81,8 +81,6 @@ class RestoreService:
                 if self._checks_tokens and not await review_own_access(self._client, _IMPERSONATE):
                     missing["restores"] = NO_IMPERSONATION.format("anyone")
                 if not await self._volumes.may_patch():
-                    missing["keepVolumes"] = (
-                        f"A deleted claim's data is lost even with undoFor, because {NO_RIGHT}."
-                    )
+                    missing["keepVolumes"] = DATA_LOSS
                 self._missing_rights = missing
             await self.store.clock.sleep(_ASK_AGAIN_AFTER)

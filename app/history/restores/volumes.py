@@ -5,7 +5,6 @@ and whichever replica leads then can do it.
 """
 
 import contextlib
-from collections.abc import Iterable
 from datetime import datetime
 
 import msgspec
@@ -13,7 +12,6 @@ import structlog
 from cachetools import TTLCache
 
 from app.cache.records.base import Record, Time, Wire
-from app.cache.records.storage import Claim
 from app.cache.store import Store
 from app.common.clock import Clock
 from app.common.tasks import Signal
@@ -31,9 +29,12 @@ log = structlog.get_logger()
 
 RETAINED = f"{GROUP}/retained"  # a label to list them by, and an annotation that holds the `Mark`
 NO_RIGHT = "Caretaker may not patch persistentvolumes (the chart value restores.keepVolumes)"
+DATA_LOSS = (
+    "The data of a deleted claim will be lost even with undoFor, unless its volume is set to Retain already, "
+    f"because {NO_RIGHT}."
+)
 GRACE = 300.0  # far longer than it takes from the patch to the claim's deletion, or to a new binding
 _RETRY_AFTER = 10.0
-_MOST_NAMED = 5
 
 
 class Mark(Wire, frozen=True):
@@ -118,20 +119,14 @@ class VolumeKeeper:
 
     # Before a deletion
 
-    async def warnings(self, claims: Iterable[Record]) -> list[str]:
-        """For a preview of deleting these claims with an undo."""
-        bound = sorted(each.full_name for each in claims if isinstance(each, Claim) and each.volume)
+    async def warnings(self) -> list[str]:
+        """For the preview of a deletion that has an undo, and that takes claims along."""
         try:
-            if not bound or await self.may_patch():
+            if await self.may_patch():
                 return []
-            cause = NO_RIGHT
         except KubeError as error:
-            cause = f"it is unknown whether volumes can be kept: {error}"
-        names = ", ".join(bound[:_MOST_NAMED]) + (", and others" if len(bound) > _MOST_NAMED else "")
-        return [
-            f"The data of these claims will be lost, unless their volumes are set to Retain already, "
-            f"because {cause}: {names}"
-        ]
+            return [f"It is unknown whether the volumes of claims can be kept for an undo: {error}"]
+        return [DATA_LOSS]
 
     async def retain(self, client: KubeClient, claim: Body, until: datetime) -> None:
         """Raises unless the data is safe, or the preview has said that it will be lost."""
