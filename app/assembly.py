@@ -106,7 +106,9 @@ class Assembly(Engine):
         settings, history, volumes = self.settings, self.history, self.volumes
         store = RestoreStore(self.client, self.cache, settings, self.clock)
         # A preview's dry runs are allowed in read-only mode, and the executor starts nothing else there.
-        self.execute(store, RestoreExecutor(store, history, volumes, self.record_client, self.discovery, settings))
+        self.execute(
+            store, RestoreExecutor(store, history, volumes, self.record_client, self.discovery, settings)
+        )
         service = RestoreService(store, history, volumes, self.client, settings)
         if history.config.enabled and not settings.read_only:
             self.tasks.supervise("rights for restores", service.watch_rights)

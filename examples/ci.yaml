@@ -27,9 +27,6 @@ reapers:
       formats: [caretaker, kubeJanitor]
       maxDeletions: 50
       undoFor: 7d  # to save a whole Namespace, the chart needs cleanups.readGroups: ["*"]
-      # `caretaker restore` can bring it back for this long. To save a Namespace, Caretaker must be able to
-      # list all that is in it: see the chart value history.readAllKinds.
-      undoFor: 7d
 
   - name: old-revisions
     every: 1h

@@ -171,7 +171,9 @@ class Pipeline:
         survey.warnings += self._dependents.warnings(len(claims) if self._may_name(CLAIMS) else 0)
         survey.warnings += self._saver.warnings(deletions)
         # Whoever may not see claims is warned whether any go or not.
-        takes_claims = claims or not self._may_name(CLAIMS) or any(m.store.kind.resource == CLAIMS for m in matches)
+        takes_claims = (
+            claims or not self._may_name(CLAIMS) or any(m.store.kind.resource == CLAIMS for m in matches)
+        )
         if self._saver.undo_for and takes_claims and self._dependencies.volumes:
             survey.warnings += await self._dependencies.volumes.warnings()
 

@@ -20,6 +20,7 @@ from app.cli.commands import (
     nodes,
     notify,
     operations,
+    restore,
     service,
 )
 from app.cli.kubectl_flags import KubectlStyleCommand, KubectlStyleGroup
@@ -41,6 +42,7 @@ for command in (
     maintain.maintain,
     blockers.blockers,
     cleanup.cleanup,
+    restore.restore,
     apps.apps,
     nodes.cordon,
     nodes.uncordon,

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any, ClassVar, Generic, TypeVar
@@ -27,6 +27,7 @@ from app.common.metrics import Metrics
 from app.common.problems import ProblemError
 from app.events.event import Action, Events
 from app.history.recorder import Recorder
+from app.history.restores.volumes import VolumeKeeper
 from app.kube.client import KubeClient
 from app.kube.discovery import Discovery, UnknownKind
 
@@ -56,8 +57,7 @@ class RuleDependencies:
     cloud: Cloud | None
     app_id: Callable[[Record], str | None]  # the app that an object belongs to
     archive: Recorder | None = None  # without one, a rule with undoFor deletes nothing
-    # Called with a saved claim that is about to go, and the time until which it can be restored.
-    before_claim_goes: Callable[[KubeClient, dict[str, Any], datetime], Awaitable[None]] | None = None
+    volumes: VolumeKeeper | None = None  # keeps the volumes of claims that are deleted with an undo
     # Of the request slots that all cleanups and reapers share, by the namespace that they are confined to.
     slots_in_use: Counter[str | None] = field(default_factory=Counter)
     # Only the leader removes, so its memory knows all the work that is under way.
