@@ -6,6 +6,7 @@ and whichever replica leads then can do it.
 
 import contextlib
 from datetime import datetime
+from typing import Any
 
 import msgspec
 import structlog
@@ -88,7 +89,7 @@ class Volume(Wire, frozen=True):
 class VolumeKeeper:
     def __init__(
         self,
-        volumes: Store[Record],
+        volumes: Store[Any],
         client: KubeClient,
         writer: KubeClient,
         discovery: Discovery,
