@@ -6,8 +6,10 @@ import sys
 from pathlib import Path
 
 import pytest
+import typer
 
 from app import __version__
+from app.cli.main import cli
 
 
 @pytest.mark.parametrize(
@@ -175,3 +177,10 @@ def test_help_waits_for_no_slow_import():
     modules = subprocess.check_output([sys.executable, "-c", code], cwd=Path(__file__).parents[2], text=True)
     slow = {"app.main", "app.sandbox", "fastapi", "pydantic", "aiohttp", "httpx", "rich", "yaml"}
     assert not slow & set(modules.split())
+
+
+def test_every_long_flag_is_in_lower_case():
+    """Typer spells a flag as its metavar if the two differ only in case."""
+    commands = typer.main.get_command(cli).commands.values()
+    flags = [flag for command in commands for param in command.params for flag in param.opts]
+    assert [flag for flag in flags if flag.startswith("--") and flag != flag.lower()] == []

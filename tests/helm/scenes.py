@@ -10,6 +10,11 @@ APP = "app.kubernetes.io/instance"
 LONG_AGO = "2020-01-01T00:00:00Z"
 RULE_FIELDS = {
     "enoSynthesis": {},
+    "expression": {
+        "kinds": ["podtemplates"],
+        "where": "object.template.spec.hostname == 'old'",
+        "olderThan": 0,
+    },
     "finishedJobs": {"olderThan": 0},
     "finishedPods": {"olderThan": 0, "selector": "reap"},
     "idle": {},
@@ -31,11 +36,13 @@ async def garbage(cluster):
     eno |= {eno_synthesis.NAME: "gone", eno_synthesis.UUID: "1"}
     expired = {"caretaker.internal/expires": LONG_AGO}
     unregistered = {APP: "gone", "ours": "yes"}
+    old_host = {"hostname": "old", "containers": [{"name": "main", "image": "app"}]}
     *plain, stuck, job = await cluster.create_all(
         [
             manifests.pod("synthesis", labels=eno, **unstarted),
             manifests.config_map("orphan", labels={"parent": "gone"}),
             manifests.manifest("v1", "LimitRange", "expired", annotations=expired),
+            manifests.manifest("v1", "PodTemplate", "matching", template={"spec": old_host}),
             manifests.manifest("v1", "Secret", "unregistered", labels=unregistered),
             manifests.manifest("v1", "Secret", "forgotten", labels={"stray": "yes"}),
             manifests.statefulset("unregistered", 0, labels=unregistered),
