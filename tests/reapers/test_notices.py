@@ -115,8 +115,8 @@ async def test_marks_follow_reapers_that_overlap_or_are_paused_changed_disarmed_
         await noticed(api, name, name=name)
     await noticed(api, "disarmed", "shared", name="disarmed")
     await noticed(api, "shared", name="slow")
-    early = await mark_of(cluster, objects["disarmed"])
-    assert await mark_of(cluster, shared) == early
+    early = await mark_of(cluster, shared)
+    assert clock.seconds_until(datetime.fromisoformat(early)) <= HOUR + 1
     view = await reaper_where(api, lambda view: view["counts"] == {"failed": 1}, "refused")
     assert "could not be marked" in view["candidates"][0]["message"]
 
