@@ -6,11 +6,11 @@ from typing import Annotated
 import typer
 
 from app import __version__
+from app.cli import completion
 from app.cli.commands import (
     apps,
     blockers,
     cleanup,
-    completion,
     demo,
     drain,
     get,

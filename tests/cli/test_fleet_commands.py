@@ -8,7 +8,7 @@ import pytest
 import yaml
 from typer.main import get_command
 
-from app.cli.commands.completion import complete
+from app.cli.completion import complete
 from app.cli.main import cli
 from app.sandbox import manifests
 from tests.support.cleanups import reaper_config

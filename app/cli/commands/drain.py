@@ -7,7 +7,7 @@ from typer import Option
 
 from app.cli import reports
 from app.cli.client import Client
-from app.cli.commands.drain_flags import DryRun, drain_options, given, node_choice
+from app.cli.drain_flags import DryRun, drain_options, given, node_choice
 from app.cli.errors import CommandError, Json
 from app.cli.follow import follow, has_ended, how_to_follow, require_service_unless, start
 from app.cli.kubectl_flags import is_dry_run

@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Option
 
 from app.cli.client import Client
-from app.cli.commands.drain_flags import DryRun, node_choice
+from app.cli.drain_flags import DryRun, node_choice
 from app.cli.errors import CommandError, Json
 from app.cli.kubectl_flags import is_dry_run
 from app.cli.options import Remote, calls_service, with_flags
