@@ -154,9 +154,7 @@ class Pipeline:
         await self._dependents.cover(each.item() for each in matches)
         if (scope := self._dependencies.scope) and scope.namespace:
             along = (entry for match in matches for entry in self.target.graph.dependents(match.subject))
-            await scope.ask_about(
-                {e.resource for e in along if e.resource == CLAIMS or protection.is_marked(e.record)}
-            )
+            await scope.ask_about({entry.resource for entry in along})
         claims: set[str] = set()
         deletions: list[tuple[ObjectCandidate, Remove]] = []
         async for some in in_slices(matches):
@@ -166,7 +164,8 @@ class Pipeline:
                     deletions.append((match, verdict))
                     going = self.target.graph.dependents(match.subject, orphan=verdict.orphan)
                     claims.update(each.record.uid for each in going if each.resource == CLAIMS)
-                    match.freed = freed_by([match.subject, *(each.record for each in going)])
+                    shown = (each.record for each in going if self._may_name(each.resource))
+                    match.freed = freed_by([match.subject, *shown])
                 yield match, verdict, now
         survey.warnings += self._dependents.warnings(len(claims) if self._may_name(CLAIMS) else 0)
         survey.warnings += self._saver.warnings(deletions)

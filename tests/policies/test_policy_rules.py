@@ -10,7 +10,7 @@ from tests.support.waiting import eventually
 DUE = "caretaker.internal/due"
 
 
-async def test_expression_unused_notices_and_namespace_selector_work_in_policies(cluster, serve, clock):
+async def test_expression_unused_notices_undo_and_namespace_selector_work_in_policies(cluster, serve, clock):
     here, there = cluster.namespace, await cluster.add_namespace(labels={"stage": "preview"})
 
     def config_map(name, namespace=here, **options):
@@ -19,7 +19,7 @@ async def test_expression_unused_notices_and_namespace_selector_work_in_policies
         )
 
     volume = {"spec": {"volumes": [{"name": "v", "configMap": {"name": "used"}}]}}
-    _, _, _, warned, selected, *going = await gather(
+    api, _, _, warned, selected, *going = await gather(
         serve(clock=clock),
         account(cluster, "janitor", may("list delete patch", "configmaps"), may("get", "*.*")),
         account(cluster, "unable", may("list delete", "configmaps")),
@@ -38,7 +38,7 @@ async def test_expression_unused_notices_and_namespace_selector_work_in_policies
     where = "object.?data.?state.orValue('') == 'done'"
     expression = {"type": "expression", "kinds": ["cm"], "where": where, "olderThan": 0}
     unused = {"type": "unused", "kinds": ["configmaps"], "selector": "for in (used,unused)", "minAge": 0}
-    warning = TTL | {"selector": "for=warned", "warnBefore": "1h", "maxDeletionsPerHour": 5}
+    warning = TTL | {"selector": "for=warned", "warnBefore": "1h", "maxDeletionsPerHour": 5, "undoFor": "1d"}
     labelled = TTL | {"namespaces": [here, there], "namespaceSelector": "stage=preview"}
     *deleting, unable, broken = await gather(
         cluster.create(policy("expression", expression, armed=True)),
@@ -61,6 +61,12 @@ async def test_expression_unused_notices_and_namespace_selector_work_in_policies
     clock.skip(3700)
     await cluster.wait_gone(warned)
     statuses = [await status_where(cluster, each, lambda s: s["totals"]["deleted"] == 1) for each in deleting]
+
+    async def can_be_undone():
+        entries = (await api.get("/v1/history", params={"reaper": f"{here}.warning"})).json()["items"]
+        return [(each["name"], bool(each["undoUntil"])) for each in entries] == [("warned", True)]
+
+    await eventually(can_be_undone)
     assert there not in json.dumps(statuses[:3])
     assert all(await gather(*map(cluster.exists, staying)))
 

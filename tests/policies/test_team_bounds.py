@@ -57,6 +57,8 @@ async def scene(cluster):
     await cluster.create(
         manifests.manifest("v1", "PersistentVolumeClaim", HIDDEN, spec=storage, **of["plain"])
     )
+    costly = [{"name": "main", "image": "app", "resources": {"requests": {"cpu": "7"}}}]
+    await cluster.create(manifests.pod("goes-along", spec={"containers": costly}, **of["plain"]))
     # It claims an owner in another namespace. The finalizer keeps it from Kubernetes' garbage collector.
     stranger = {"annotations": KEPT, "finalizers": ["example.com/stay"], **of["plain"]}
     await cluster.create(manifests.config_map(f"{HIDDEN}-child", namespace=there, **stranger))
@@ -92,6 +94,7 @@ async def test_policy_keeps_within_its_namespace_and_its_accounts_rights(cluster
     assert status["counts"] == {"wouldDelete": 1, "kept": 2}
     messages = {each["name"]: each["message"] for each in status["candidates"]}
     assert "protected object would go with it" in messages["guarded"] and "Pod visible" in messages["named"]
+    assert status["candidates"][0]["freed"] == {"cpu": 7, "memory": 0, "storage": 0}  # of the pod alone
     assert f"may not list secrets in namespace {here}" in await ready_for(cluster, blind, "AccountForbidden")
     for each, (why, _) in zip(leaving, LEAVING, strict=True):
         halted = conditions(await status_where(cluster, each))
@@ -156,6 +159,7 @@ async def test_team_previews_applies_and_reads_only_its_own_over_http(cluster, s
         (await get(path)).raise_for_status().json()
         for path in (own, f"{own}/items", f"/v1/reapers/{here}.maps")
     ]
+    assert [item["freed"] for item in answers[1]["items"]] == [None] * 3
     listed = (await get("/v1/cleanups", namespace=here)).json()
     assert {each["id"] for each in listed["items"]} == {preview["id"], by_name["id"]}
     assert_tells_nothing(*answers, listed, (await get(f"{own}/events")).raise_for_status().text)

@@ -6,6 +6,8 @@ import itertools
 import textwrap
 from collections.abc import Iterator
 
+import structlog
+
 from app.cache.freed import NOTHING, Freed, freed_by
 from app.cache.graph import Entry, OwnerGraph
 from app.cache.records.base import revision_of
@@ -35,6 +37,8 @@ from app.kube.client import KubeClient
 from app.kube.discovery import Discovery
 from app.kube.errors import Conflict, KubeError, Rejected, WriteRefused
 from app.kube.resources import GROUP, SERVICES, Resource
+
+log = structlog.get_logger()
 
 _AT_ONCE = 500  # objects that are saved together, shortly before they are deleted
 _BULK_BYTES = 16 << 20
@@ -122,8 +126,18 @@ class Saver:
             copy = await self._save(candidate, verdict, actor, client, along)
         if volumes := self._dependencies.volumes:
             for claim in copy.claims:
-                await volumes.retain(client, claim, copy.kept_until)
+                try:
+                    await volumes.retain(client, claim, copy.kept_until)
+                except Rejected as error:
+                    raise Rejected(error.status, self._shown(error, error.message)) from error
         return copy
+
+    def _shown(self, error: KubeError, text: str = "") -> str:
+        """The server's words may name a dependent or a volume that a team may not see."""
+        if self._dependencies.namespace is None:
+            return text or str(error)
+        log.warning("could not prepare an undo", namespace=self._dependencies.namespace, why=str(error))
+        return "a request that the undo needs failed; Caretaker's log says why"
 
     def deleting(self, copy: Copy | None) -> contextlib.AbstractContextManager[None]:
         if copy is None:
@@ -151,7 +165,7 @@ class Saver:
             await reader.read([Entry(candidate.store, subject), *outside])
         except KubeError as error:
             raise NotSaved(
-                f"Nothing is deleted, because {candidate.item()} cannot be saved: {error}"
+                f"Nothing is deleted, because {candidate.item()} cannot be saved: {self._shown(error)}"
             ) from error
         if is_namespace:
             await self._read_contents(reader, Discovery(client), subject.name)
