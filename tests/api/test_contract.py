@@ -9,6 +9,7 @@ from pathlib import Path
 
 from app.sandbox import manifests
 from app.sandbox.processes import ProcessGroup
+from tests.support import restores
 
 ROOT = Path(__file__).parents[2]
 DOCUMENT = ROOT / "openapi/openapi.json"
@@ -63,7 +64,10 @@ async def make_scene(api, cluster, eventually):
         return (await api.post(f"{location}/nodes/{borrowed}/release")).is_success
 
     await eventually(released)
+    await cluster.create(restores.expiring(manifests.config_map("expired")))
+    undone = (await restores.delete_expired(api, cluster.namespace, "configmaps"))["id"]
     ids = {
+        "restores": await finished("/v1/restores", {"operation": undone}),
         "maintenances": (await api.get(location, params={"wait": "60s"})).json()["id"],
         "drains": await finished("/v1/drains", {"nodes": [drained]}),
         "cleanups": await finished("/v1/cleanups", {"reaper": "finished"}),
@@ -73,7 +77,7 @@ async def make_scene(api, cluster, eventually):
         "tenants": "web",
     }
     nodes = {"drained": drained, "borrowed": borrowed}
-    return {"ids": ids, **nodes, "namespace": cluster.namespace, "selector": cluster.selector}
+    return {"ids": ids, **nodes, "undone": undone, "namespace": cluster.namespace, "selector": cluster.selector}
 
 
 def command(url, token):

@@ -158,7 +158,7 @@ async def test_maintenances_work_with_the_rendered_rights_roles_and_policy(clust
     posted = await api.post("/v1/maintenances", json={"nodes": [node], "action": "wipe", "paused": True})
     assert (await api.post(f"{posted.headers['Location']}/cancel")).is_success
     assert (await api.get(f"{posted.headers['Location']}?wait=45s")).json()["state"] == "cancelled"
-    assert (await api.get("/v1/status")).json()["disabledFeatures"] == []
+    assert [each["name"] for each in (await api.get("/v1/status")).json()["disabledFeatures"]] == ["restores"]
     await release.assert_rights_sufficed()
 
 

@@ -57,6 +57,9 @@ def _one_way(case):
         return body | {"nodes": body.get("nodes") or [SCENE["drained"]], "nodeSelector": None}
     if case.path == "/v1/cleanups":
         return body | {"reaper": None if body.get("rule") else SCENE["ids"]["reapers"]}
+    if case.path == "/v1/restores":
+        case.query = {"namespace": SCENE["namespace"]}
+        return {"operation": SCENE["undone"], "dryRun": body.get("dryRun", True)}
     return body
 
 
