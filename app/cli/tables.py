@@ -106,6 +106,12 @@ _ALL = (
         {"RULE": _field("rule", "type"), "PREVIEW": _field("dryRun"), "ITEMS": _counts},
         {"NAMESPACES": _field("rule", "namespaces"), "REAPER": _field("request", "reaper")},
     ),
+    _operations(
+        "restores",
+        set(),
+        {"PREVIEW": _field("dryRun"), "ITEMS": _counts},
+        {"NAMESPACE": _field("namespace"), "WAITING": _field("waitingFor")},
+    ),
     Table(
         "nodes",
         "name",

@@ -77,7 +77,13 @@ async def make_scene(api, cluster, eventually):
         "tenants": "web",
     }
     nodes = {"drained": drained, "borrowed": borrowed}
-    return {"ids": ids, **nodes, "undone": undone, "namespace": cluster.namespace, "selector": cluster.selector}
+    return {
+        "ids": ids,
+        **nodes,
+        "undone": undone,
+        "namespace": cluster.namespace,
+        "selector": cluster.selector,
+    }
 
 
 def command(url, token):

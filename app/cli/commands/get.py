@@ -37,7 +37,7 @@ def get(
     watch: Annotated[bool, Option("--watch", "-w", help="Go on, and print each one that changes.")] = False,
     format: Annotated[Listing, Option("--output", "-o", help="wide adds columns.")] = Listing.TEXT,
 ) -> None:
-    """List drains, maintenances, cleanups, nodes, reapers, triggers or rules."""
+    """List drains, maintenances, cleanups, restores, nodes, reapers, triggers or rules."""
     if name is None and "/" in type:
         type, _, name = type.partition("/")
     table = _table(type)

@@ -42,7 +42,7 @@ def status(
 def cancel(
     remote: Remote, id: Annotated[str, Argument(metavar="ID", help="An operation's id, or maintenance/NAME.")]
 ) -> None:
-    """Cancel a drain, a maintenance or a cleanup."""
+    """Cancel a drain, a maintenance, a cleanup or a restore."""
     remote.run(_cancel, id)
 
 

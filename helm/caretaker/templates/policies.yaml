@@ -23,7 +23,7 @@ metadata:
     {{- end }}
 rules:
   - apiGroups: [api.caretaker.internal]
-    resources: [cleanups]
+    resources: [cleanups, restores]
     verbs: [get, list, create, update]
   - apiGroups: [api.caretaker.internal]
     resources: [reapers]
