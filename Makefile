@@ -16,7 +16,7 @@ DEMO_INSTALLED := $(VENV)/.demo-installed
 LOCK := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --generate-hashes --no-header
 
 .DEFAULT_GOAL := help
-.PHONY: help setup demo test test-quick lint bench bench-large chaos e2e openapi openapi-check lock
+.PHONY: help setup demo test test-quick lint lint-console bench bench-large chaos e2e openapi openapi-check lock
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-15s %s\n", $$1, $$2 }' Makefile
@@ -33,11 +33,14 @@ test: $(INSTALLED) ## Run the tests; ARGS goes to pytest, and KUBERNETES=1.30 pi
 test-quick: $(INSTALLED) ## Run the tests that need no cluster
 	$(BIN)/pytest -n $(WORKERS) -m "not cluster" $(ARGS)
 
-lint: $(INSTALLED) ## Check style, types and layers
+lint: $(INSTALLED) lint-console ## Check style, types and layers
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+lint-console: node_modules/.package-lock.json ## Check the console's style, and its types against the API; needs Node.js
+	npm run --silent check
 
 bench-large: $(INSTALLED) ## Run the benchmarks of 150,000 pods; they need about 16 GiB
 	$(MAKE) bench ARGS="large $(ARGS)"
@@ -75,6 +78,9 @@ lock: | $(BIN)/uv ## Rewrite the lock files from pyproject.toml; ARGS=--upgrade 
 	done
 	$(LOCK) $(ARGS) --no-annotate --extra sandbox pyproject.toml requirements/tools.in -c requirements/dev.txt -o requirements/demo.txt
 	$(LOCK) $(ARGS) --no-annotate requirements/build.in -c requirements/dev.txt -o requirements/build.txt
+
+node_modules/.package-lock.json: package-lock.json
+	npm ci --no-audit --no-fund --ignore-scripts
 
 $(BIN)/uv:
 	$(MAKE) setup

@@ -34,6 +34,7 @@ class Settings(BaseSettings):
     listen: str = "127.0.0.1:8080"
     namespace: ShortName = "caretaker-system"
     config: Path | None = None
+    cluster_name: Annotated[str, Field(max_length=63)] | None = None
     public_url: _PublicUrl | None = None
     kubeconfig: Path | None = None
     auth: Annotated[Literal["kubernetes", "none"], _lower_case] = "kubernetes"

@@ -24,6 +24,8 @@ from app.kube.reviews import API_GROUP, Authorize, PathRight, Right
 F = TypeVar("F")
 Locate = Callable[[Request], Awaitable[str | None]]
 _UNHURRIED: set[object] = set()
+# By resource and verb, every right that a route needs, and whether having it in one namespace can be enough.
+ROUTE_RIGHTS: dict[tuple[str, str], bool] = {}
 _FOR_TEAMS: dict[object, Locate | None] = {}
 
 
@@ -33,6 +35,12 @@ def needs(verb: str, resource: str, *, errors: tuple[int, ...] = ()) -> dict[str
         "openapi_extra": {"security": [{"bearer": []}], "x-right": {"verb": verb, "resource": resource}},
         "responses": documented(*{400, 401, 403, 413, 422, 429, 503, *errors}),
     }
+
+
+def needs_only_a_token() -> dict[str, Any]:
+    options = needs("get", "")
+    options["openapi_extra"]["x-right"] = None
+    return options
 
 
 def sets_own_deadlines(endpoint: F) -> F:
@@ -80,9 +88,12 @@ class _GuardedRoute(APIRoute):
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()
         declared = (self.openapi_extra or {})["x-right"]  # a route that names none cannot be added
-        verb, resource = declared["verb"], declared["resource"]
+        verb, resource = (declared["verb"], declared["resource"]) if declared else ("get", "")
         parameters, has_body = query_parameters(self), takes_body(self)
         unhurried = "wait" in parameters or self.endpoint in _UNHURRIED
+        if declared:
+            namespaced = self.endpoint in _FOR_TEAMS or "tenant" in parameters or "{tenant}" in self.path
+            ROUTE_RIGHTS[resource, verb] = namespaced or ROUTE_RIGHTS.get((resource, verb), False)
 
         async def guarded(request: Request) -> Response:
             service = services(request)
@@ -95,7 +106,7 @@ class _GuardedRoute(APIRoute):
                 namespace = request.query_params.get("namespace") if "namespace" in parameters else None
                 await _require_of_team(request, right, namespace, _FOR_TEAMS[self.endpoint])
             else:
-                await require(request, right)
+                await require(request, right if declared else None)
             body = b"" if request.method == "GET" else await request.body()
             await service.capacity.turn()
             check_input(request, parameters, body, takes_body=has_body)
@@ -127,11 +138,12 @@ async def _answer_write(request: Request, write: asyncio.Task[Response]) -> Resp
     return response
 
 
-async def require(request: Request, right: Right | PathRight) -> None:
+async def require(request: Request, right: Right | PathRight | None) -> None:
     """Find out who is calling, and raise unless they have the right."""
     reviewer = services(request).reviewer
     request.scope["caller"] = await reviewer.identify(request.headers.get("authorization"), request.client)
-    await reviewer.require(caller(request), right)
+    if right:
+        await reviewer.require(caller(request), right)
 
 
 def guarded_router(tag: str) -> APIRouter:

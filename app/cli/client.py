@@ -74,6 +74,10 @@ class Client:
             items += page["items"]
         return items
 
+    async def relay(self, method: str, path: str, headers: dict[str, str], body: bytes) -> tuple[int, bytes]:
+        """Send someone else's request once, and return whatever the service answers."""
+        return await self._http.relay(method, path, headers, body)
+
     def events(self, path: str) -> AsyncGenerator[Json, None]:
         return self._http.events(path)
 

@@ -45,6 +45,11 @@ class Http:
             raise self._refusal(response)
         return self._decode(response.text)
 
+    async def relay(self, method: str, path: str, headers: dict[str, str], body: bytes) -> tuple[int, bytes]:
+        with self._transport_errors():
+            response = await self._http.request(method, path, headers=headers, content=body)
+        return response.status_code, response.content
+
     async def events(self, path: str) -> AsyncGenerator[Json, None]:
         """The data of each server-sent event, until the stream ends."""
         with self._transport_errors():

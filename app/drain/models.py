@@ -147,6 +147,8 @@ class NodeProgress(Output):
     state: State = "queued"
     progress: Progress = Field(default_factory=Progress)
     started_at: datetime | None = None
+    finished_at: datetime | None = None
+    """When its turn ended, if that was before the drain ended."""
     error: str | None = None
     """The type of the problem that failed this node, or for which a queued one was set aside."""
     volumes: list[str] = []
@@ -245,6 +247,8 @@ class CordonRequest(Input):
 
 class NodeView(Output):
     name: str
+    zone: str | None = None
+    """Its label `topology.kubernetes.io/zone`."""
     ready: bool
     pod_count: int
     cordoned: bool

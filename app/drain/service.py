@@ -236,6 +236,7 @@ class DrainService:
         return [
             NodeView(
                 name=node.name,
+                zone=node.labels.get("topology.kubernetes.io/zone"),
                 ready=node.ready,
                 pod_count=len(self._cluster.pods.indexed("node", node.name)),
                 cordoned=node.cordoned,

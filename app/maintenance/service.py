@@ -57,7 +57,7 @@ class MaintenanceService:
         self.store = store
         self._fleet = fleet
         self._nodes = fleet.cluster.nodes
-        self._actions = (*BUILT_IN_ACTIONS, *actions)
+        self.actions = (*BUILT_IN_ACTIONS, *actions)
         self._has_prometheus = has_prometheus
         metrics.computed("maintenances", "Maintenances that have not ended.", ["state"], self._count)
 
@@ -92,8 +92,8 @@ class MaintenanceService:
 
     async def check(self, request: MaintenanceRequest, *, by_trigger: bool = False) -> list[Node]:
         """Refuse what only the configuration or the cluster shows to be wrong, and return the nodes."""
-        if request.action not in self._actions:
-            hint = suggest(request.action, self._actions)
+        if request.action not in self.actions:
+            hint = suggest(request.action, self.actions)
             raise _invalid("action", f"the configuration has no action {request.action!r}; {hint}")
         if request.pause_while_alerts and not self._has_prometheus:
             raise _invalid("pauseWhileAlerts", "the configuration names no Prometheus to ask")

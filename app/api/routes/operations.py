@@ -28,6 +28,7 @@ Team = Annotated[
     ShortName | None,
     Query(description="Only those that are confined to this namespace. The right is then needed only there."),
 ]
+Unfinished = Annotated[bool, Query(description="Only those that are queued or running.")]
 Wait = Annotated[
     Duration, Query(description="Hold the answer until it ends or this time is up, such as `30s`.")
 ]
@@ -67,21 +68,23 @@ def add_life_cycle(
         request: Request,
         namespace: Team = None,
         state: State | None = None,
+        unfinished: Unfinished = False,
         limit: Limit = DEFAULT_LIMIT,
         cursor: Cursor = None,
     ) -> Any:
         """Newest first."""
-        return await list_operations(request, state, limit, cursor)
+        return await list_operations(request, state, unfinished, limit, cursor)
 
     async def list_operations(
-        request: Request, state: State | None = None, limit: Limit = DEFAULT_LIMIT, cursor: Cursor = None
+        request: Request, state: State | None = None, unfinished: Unfinished = False, limit: Limit = DEFAULT_LIMIT, cursor: Cursor = None
     ) -> Any:
         """Newest first."""
         store = store_of(services(request))
         await require_fresh(store.documents)
         team = team_of(request)
         visible = (s for s in store.summaries.values() if s.listed and team in (None, s.team))
-        summaries = (s for s in visible if state in (None, s.state))
+        wanted = (s for s in visible if s.state in ("queued", "running") or not unfinished)
+        summaries = (s for s in wanted if state in (None, s.state))
         page, after = cut(
             summaries,
             lambda s: f"{s.created_at:%Y%m%d%H%M%S%f} {s.id}",

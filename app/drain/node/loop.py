@@ -82,6 +82,7 @@ class NodeDrain:
         began = now if confirming else node.started_at or now
         if not confirming:
             node.state, node.started_at, node.error = "running", began, None
+            node.finished_at = None
             self._run.changed()
             report_turn(self._run, node, "started", "draining.")
         if timeout and (deadline := self._deletions.deadline):  # it counts from the deadline
@@ -108,6 +109,7 @@ class NodeDrain:
             if self._has_slot:
                 slots.release()
         node.state, node.volumes = "succeeded", []
+        node.finished_at = node.finished_at or self._clock.now()
         if not confirming:
             report_turn(self._run, node, "succeeded", "the node is drained.")
 
@@ -293,6 +295,7 @@ class NodeDrain:
         """A node that was drained has work again."""
         if self._node.state == "succeeded":
             self._node.state, self._node.started_at = "running", self._clock.now()
+            self._node.finished_at = None
             self._run.changed()
 
     def _refuse(self, blockers: list[Blocker]) -> None:
