@@ -158,6 +158,8 @@ class _Work:
         items = await ItemList.of(found, self._most_listed)
         listed, counted = items.listed_count(), items.counts().total()
         cleanup.unlisted, cleanup.remaining = counted - listed, cleanup.remaining + len(found) - counted
+        if cleanup.dry_run:
+            cleanup.applicable = sum(item.matched_since is not None for item in found[:listed])
         total = min(len(due), counted)
         cleanup.progress = Progress(total=total, done=total - items.chosen)
         if cleanup.dry_run and cleanup.remaining:

@@ -53,6 +53,8 @@ class Cleanup(Operation):
     namespace: str | None = None
     """For a team's cleanup, the namespace to which it is confined. Rights there are enough to read it."""
     counts: dict[Outcome, int] = {}
+    applicable: int = 0
+    """Of a preview, the most objects that applying it deletes. It counts those that must first sit out a wait."""
     unlisted: int = 0
     """Objects that it acts on and counts, but that are beyond the 10,000 items that it lists."""
     remaining: int = 0

@@ -16,6 +16,8 @@ readOnly: false
 
 # Where people reach the service, such as https://caretaker.example.com. Notifications link to the console there.
 publicUrl: ""
+# What the console calls this cluster, such as on the button that deletes.
+clusterName: ""
 
 # The configuration file (docs/running/configuration.md). The service's rights follow from what it names.
 config:

@@ -130,7 +130,7 @@ def _listed(values: list[str] | None) -> list[str] | None:
 
 async def _preview(client: Client, output: Output, request: Json, key: str | None) -> None:
     preview = await _run(client, output, "/v1/cleanups", request, key)
-    count = preview["counts"].get("wouldDelete", 0)
+    count = preview.get("applicable") or preview["counts"].get("wouldDelete", 0)  # older services lack it
     if not count:
         output.say("Nothing to delete yet." if preview["counts"].get("pending") else "Nothing to delete.")
     elif output.can_ask and await output.confirm(f"Delete {plural(count, 'object')}?"):

@@ -58,6 +58,9 @@ spec:
               valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
             - name: CARETAKER_POD_NAME
               valueFrom: {fieldRef: {fieldPath: metadata.name}}
+            {{- with .Values.clusterName }}
+            - {name: CARETAKER_CLUSTER_NAME, value: {{ quote . }}}
+            {{- end }}
             {{- with .Values.publicUrl }}
             - {name: CARETAKER_PUBLIC_URL, value: {{ quote . }}}
             {{- end }}

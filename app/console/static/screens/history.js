@@ -3,7 +3,7 @@
 import { get, getAll } from "../api.js";
 import { h } from "../dom.js";
 import { bytes, cores, count, freed, grouped, number } from "../format.js";
-import { action, badge, below, card, empty, figures, link, pager, quiet, selectField, table, textField, when } from "../parts.js";
+import { action, badge, below, card, empty, figures, link, pager, quiet, selectField, table, textField, warnings, when } from "../parts.js";
 import { may, mayEverywhere, param } from "../state.js";
 import { objectName, startRestore } from "./items.js";
 
@@ -51,7 +51,7 @@ function askedBy({ reaper, operation, requestedBy }) {
   return [reaper ? link(`reaper ${reaper}`, ["history"], { reaper }) : requestedBy, below(operation && link(operation, ["history"], { operation }))];
 }
 
-/** @type {import("../state.js").Screen<{page: Api["HistoryEntryPage"], totals: Total[]}>} */
+/** @type {import("../state.js").Screen<{page: Api["HistoryPage"], totals: Total[]}>} */
 export const history = {
   title: () => "History",
   async load() {
@@ -73,8 +73,10 @@ export const history = {
     may("create", "restores") &&
     action("Preview a restore of this operation", preview({ operation: param("operation").trim() }), "primary"),
   body({ page, totals }) {
-    if (!page.items.length) return h("div.card", {}, empty("Nothing was removed", "No deletion or drain matches in this period."));
+    const none = h("div.card", {}, empty("Nothing was removed", "No deletion or drain matches in this period."));
+    if (!page.items.length) return [warnings(page.warnings), none];
     return [
+      warnings(page.warnings),
       figures([
         ["Deleted", number(sum(totals, (each) => each.deleted))],
         ["Nodes drained", number(sum(totals, (each) => each.drained))],

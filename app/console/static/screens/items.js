@@ -66,10 +66,11 @@ export const cleanup = {
   load: () => withItems("cleanups"),
   actions({ operation }) {
     const { wouldDelete = 0, deleted = 0 } = operation.counts;
+    const amount = operation.applicable || wouldDelete; // a preview by an older release has only its counts
     const apply = async () => go(["cleanups", (await start(path`/v1/cleanups/${operation.id}/apply`)).id]);
-    const isApplicable = operation.dryRun && operation.state === "succeeded" && wouldDelete > 0;
+    const isApplicable = operation.dryRun && operation.state === "succeeded" && amount > 0;
     return [
-      isApplicable && mayChange("create", "cleanups") && action(`Delete ${count(wouldDelete, "object")} on ${cluster()}`, apply, "danger"),
+      isApplicable && mayChange("create", "cleanups") && action(`Delete ${count(amount, "object")} on ${cluster()}`, apply, "danger"),
       deleted > 0 && may("list", "history") && link("See it in the history", ["history"], { operation: operation.id }),
       cancelButton({ plural: "cleanups", operation }, "It deletes nothing more. What is deleted already stays deleted."),
     ];
