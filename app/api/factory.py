@@ -14,6 +14,7 @@ from app.api.problems import install_handlers
 from app.api.routes import (
     apps,
     cleanups,
+    console,
     drains,
     health,
     history,
@@ -43,6 +44,8 @@ ROUTERS = (
     apps.router,
     health.router,
     health.open_router,
+    console.router,
+    console.open_router,
 )
 _SECTIONS = (
     "Drains",
@@ -61,7 +64,7 @@ _DESCRIPTION = """Takes things out of a Kubernetes cluster safely.
 
 Press **Authorize** and paste a Kubernetes token. Each route's `x-right` is the RBAC right that it needs in the
 group `api.caretaker.internal`. A duration is a number of seconds, or text such as `90s`, `1h30m` or `7d`.
-Errors are RFC 9457 problem details."""
+Errors are RFC 9457 problem details. For daily work, use [the console](ui/)."""
 
 
 def describe_app() -> FastAPI:
@@ -77,7 +80,12 @@ def describe_app() -> FastAPI:
         separate_input_output_schemas=False,
         generate_unique_id_function=lambda route: to_camel(route.name),
         # The default validator badge would send the document's address to another host.
-        swagger_ui_parameters={"validatorUrl": None, "tryItOutEnabled": True, "showExtensions": True},
+        swagger_ui_parameters={
+            "validatorUrl": None,
+            "tryItOutEnabled": True,
+            "showExtensions": True,
+            "persistAuthorization": True,
+        },
     )
     for router in ROUTERS:
         app.include_router(router)

@@ -28,5 +28,5 @@ async def test_a_dependency_that_denies_does_so_on_every_route():
     assert len(routes) > 35
     async with httpx.AsyncClient(transport=httpx.ASGITransport(app), base_url="http://localhost") as client:
         for method, path in routes:
-            response = await client.request(method, re.sub(r"\{\w+\}", "any", path))
+            response = await client.request(method, re.sub(r"\{[\w:]+\}", "any", path))
             assert response.status_code == 418, (method, path)

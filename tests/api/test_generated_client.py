@@ -18,8 +18,8 @@ SCHEMAS = DOCUMENT["components"]["schemas"]
 OPERATION_IDS = [each["operationId"] for path in DOCUMENT["paths"].values() for each in path.values()]
 # Clients import these. Add to them freely; renaming one breaks every generated client.
 PUBLISHED = """
-ActionProgress AppDetail AppObject AppSummary AppSummaryPage Blocker CacheStatus Claim ClaimPage Cleanup
-CleanupItem CleanupItemPage CleanupPage CleanupRequest Container CordonRequest DanglingRoutesRule
+ActionProgress AppDetail AppObject AppSummary AppSummaryPage Blocker CacheStatus Caller Claim ClaimPage
+Cleanup CleanupItem CleanupItemPage CleanupPage CleanupRequest Container CordonRequest DanglingRoutesRule
 DisabledFeature Drain DrainPage DrainPlan DrainRequest EnoSynthesisRule ExternalApp ExternalTarget
 FieldManager FinishedJobsRule FinishedPodsRule Freed Health HistoryEntry HistoryPage HistoryTotal
 HistoryTotals IdleDedicatedHostsRule IdleLease IdleLeasePage IdleLeaseRequest IdleRule Incident IncidentPage

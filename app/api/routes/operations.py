@@ -76,7 +76,11 @@ def add_life_cycle(
         return await list_operations(request, state, unfinished, limit, cursor)
 
     async def list_operations(
-        request: Request, state: State | None = None, unfinished: Unfinished = False, limit: Limit = DEFAULT_LIMIT, cursor: Cursor = None
+        request: Request,
+        state: State | None = None,
+        unfinished: Unfinished = False,
+        limit: Limit = DEFAULT_LIMIT,
+        cursor: Cursor = None,
     ) -> Any:
         """Newest first."""
         store = store_of(services(request))

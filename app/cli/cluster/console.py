@@ -63,7 +63,9 @@ async def _relay(client: Client, secret: str, request: web.BaseRequest) -> web.R
     except CommandError as error:
         return _problem(502, str(error))
     if status == 401:  # a token that is pasted into the page would not help
-        return _problem(502, "The service no longer accepts your login. Log in, and run the `ui` command again.")
+        return _problem(
+            502, "The service no longer accepts your login. Log in, and run the `ui` command again."
+        )
     return web.Response(status=status, body=body, content_type="application/json")
 
 
