@@ -23,7 +23,7 @@ help: ## List the targets
 
 setup: $(INSTALLED) ## Create the virtualenv from the lock file
 
-demo: $(DEMO_INSTALLED) ## Tour a local control plane, then keep serving Swagger UI
+demo: $(DEMO_INSTALLED) ## Tour a local control plane, then keep serving the console
 	@$(BIN)/caretaker demo $(ARGS)
 
 test: $(INSTALLED) ## Run the tests; ARGS goes to pytest, and KUBERNETES=1.30 picks the control plane

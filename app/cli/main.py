@@ -22,6 +22,7 @@ from app.cli.commands import (
     operations,
     restore,
     service,
+    ui,
 )
 from app.cli.kubectl_flags import KubectlStyleCommand, KubectlStyleGroup
 from app.common.clock import Clock
@@ -47,6 +48,7 @@ for command in (
     nodes.cordon,
     nodes.uncordon,
     get.get,
+    ui.ui,
     history.history,
     operations.status,
     operations.cancel,

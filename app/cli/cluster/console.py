@@ -40,13 +40,16 @@ async def serve_console(client: Client, output: Output, port: int, *, opens_brow
         output.say(f"The console is at {link}\nWhoever has this link acts as you. Ctrl-C closes it.")
         with tempfile.TemporaryDirectory() as folder:
             if opens_browser:
-                # Every user can read a program's arguments, so the browser gets the link from a private file.
-                page = Path(folder, "console.html")
-                page.write_text(f'<meta http-equiv="refresh" content="0;url={html.escape(link)}">')
-                await asyncio.to_thread(webbrowser.open, page.as_uri())
+                await asyncio.to_thread(_open_in_browser, link, Path(folder, "console.html"))
             await asyncio.Event().wait()
     finally:
         await runner.cleanup()
+
+
+def _open_in_browser(link: str, page: Path) -> None:
+    """Every user can read a program's arguments, so the browser gets the link from a private file."""
+    page.write_text(f'<meta http-equiv="refresh" content="0;url={html.escape(link)}">')
+    webbrowser.open(page.as_uri())
 
 
 async def _relay(client: Client, secret: str, request: web.BaseRequest) -> web.Response:

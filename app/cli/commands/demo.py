@@ -17,7 +17,7 @@ def demo(
     ] = None,
     format: OutputFormat = Format.TEXT,
 ) -> None:
-    """Tour a local control plane, then keep serving Swagger UI."""
+    """Tour a local control plane, then keep serving the console."""
     from app.cli.tour.runner import run_demo  # late: it brings in the whole service
 
     with reporting(format) as output:

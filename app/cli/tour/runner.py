@@ -1,6 +1,7 @@
 """Starts the sandbox and the service, gives the tour, and stops both however it ends."""
 
 import asyncio
+import json
 import shutil
 import signal
 import socket
@@ -17,7 +18,7 @@ from pydantic_settings import PydanticBaseSettingsSource
 from app.cli.client import Client, Connection
 from app.cli.errors import CommandError, Json, Unavailable
 from app.cli.output import Output
-from app.cli.tour import scene, stops
+from app.cli.tour import on_call, scene, stops
 from app.common.logs import configure_logging
 from app.common.problems import StartupError
 from app.main import running
@@ -58,7 +59,11 @@ def run_demo(output: Output, listen: str | None, *, keep_serving: bool) -> None:
     try:
         with Sandbox() as sandbox, _logging_to(sandbox.folder / _LOG_NAME, output):
             kubeconfig = sandbox.kubeconfig_for("caretaker")
-            settings = _DemoSettings(listen=listen or free_address(_USUAL_PORT), kubeconfig=kubeconfig)
+            (config := sandbox.folder / "caretaker.yaml").write_text(json.dumps(on_call.CONFIG))
+            address = listen or free_address(_USUAL_PORT)
+            settings = _DemoSettings(
+                listen=address, kubeconfig=kubeconfig, config=config, cluster_name="demo"
+            )
             asyncio.run(_serve(sandbox, settings, output, keep_serving))
     except asyncio.CancelledError:
         raise KeyboardInterrupt from None
@@ -101,6 +106,9 @@ async def _serve(sandbox: Sandbox, settings: Settings, output: Output, keep_serv
         connection = Connection(service.url, sandbox.token())
         try:
             result = await _tour(sandbox, connection, output)
+            if keep_serving:
+                async with sandbox.client() as cluster, Client(connection) as client:
+                    result |= await on_call.stage(client, cluster)
         except (CommandError, ApiError, aiohttp.ClientError) as error:
             failure = error  # raised outside, where no task group wraps it
         else:
@@ -147,10 +155,14 @@ def _invite(output: Output, connection: Connection, sandbox: Sandbox, result: Js
     kubeconfig = sandbox.kubeconfig
     docs = f"{connection.url}/docs"
     access = {"url": connection.url, "docs": docs, "token": connection.token, "kubeconfig": str(kubeconfig)}
-    output.document(access | result)
-    output.say("\nYour turn. Open Swagger UI, press Authorize, and paste the token.", "bold")
+    console = f"{connection.url}/ui/#token={connection.token}"
+    output.document(access | {"console": console} | result)
     output.say(
-        f"  Swagger UI  {docs}\n"
+        "\nYour turn. The console shows a blocked drain, and a maintenance that waits for you.", "bold"
+    )
+    output.say(
+        f"  Console     {console}\n"
+        f"  Swagger UI  {docs} (press Authorize, and paste the token)\n"
         f"  Token       {connection.token}\n"
         f"  Kubeconfig  {kubeconfig}\n"
         f"  Audit log   {sandbox.folder / _LOG_NAME}\n\n"

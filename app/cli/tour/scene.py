@@ -13,6 +13,8 @@ TOUR_NODE = "worker-1"
 # The examples in the OpenAPI document name this node and NAMESPACE, so the tour leaves both populated.
 EXAMPLE_NODE = "worker-2"
 NODES = (TOUR_NODE, EXAMPLE_NODE, "worker-3")
+ZONE = "topology.kubernetes.io/zone"
+ZONES = ("zone-a", "zone-b", "zone-c")
 
 WEB_REPLICAS = 4
 SINGLE_REPLICA = "mailer"
@@ -23,7 +25,9 @@ EXPIRED_APP = "storefront"
 
 async def build(cluster: AdminClient) -> None:
     await cluster.create_all(map(manifests.namespace, (NAMESPACE, CI_NAMESPACE, PREVIEW_NAMESPACE)))
-    await cluster.create_all(map(manifests.node, NODES))
+    await cluster.create_all(
+        manifests.node(name, labels={ZONE: zone}) for name, zone in zip(NODES, ZONES, strict=True)
+    )
     # A preference counts only among nodes that can take pods, so all must be open first.
     await _wait_for(cluster, "Node", lambda node: not node["spec"].get("taints"), count=len(NODES))
 

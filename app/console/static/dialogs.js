@@ -33,7 +33,13 @@ export function signInDialog() {
         h("h2", { id: "sign-in" }, "Sign in to Caretaker"),
         token() && notice("bad", state.signIn, state.caller && " Paste a new one. What you typed is still here."),
         h("label.field", {}, h("span", {}, "Kubernetes token"), h("input", input)),
-        h("p.quiet", {}, "It is kept for this tab only. ", h("code", {}, "kubectl caretaker ui"), " opens this page without pasting."),
+        h(
+          "p.quiet",
+          {},
+          "It is kept for this tab only. ",
+          h("code", {}, "kubectl caretaker ui"),
+          " opens this page without pasting.",
+        ),
         h("footer.row", {}, h("button.primary", {}, "Sign in")),
       ),
     )
@@ -56,7 +62,12 @@ export function questionDialog() {
       h("h2", { id: "question" }, question.title),
       h("div.stack", {}, question.body()),
       state.failure && notice("bad", state.failure.message),
-      h("footer.row", {}, button("Not now", () => ask(undefined)), h("button.primary", { disabled: state.busy }, question.button())),
+      h(
+        "footer.row",
+        {},
+        button("Not now", () => ask(undefined)),
+        h("button.primary", { disabled: state.busy }, question.button()),
+      ),
     ),
   );
 }

@@ -3,7 +3,8 @@
 /** @typedef {Record<string, unknown>} Props */
 /** @typedef {{tag: string, props: Props, children: (View | string)[]}} View */
 /** @typedef {View | string | number | false | null | undefined} Leaf */
-/** @typedef {Leaf | readonly (Leaf | readonly (Leaf | readonly Leaf[])[])[]} Child */
+/** @typedef {Leaf | Children} Child */
+/** @typedef {{length: number, flat: unknown, [index: number]: Child}} Children An array; JSDoc cannot nest those. */
 
 const SVG_TAGS = new Set(["svg", "path"]);
 const PROPERTIES = new Set(["value", "defaultValue", "checked"]);
@@ -18,7 +19,7 @@ const drawn = new WeakMap();
  */
 export function h(selector, props = {}, ...children) {
   const [tag = "div", ...classes] = selector.split(".");
-  const leaves = /** @type {Leaf[]} */ (children.flat(4));
+  const leaves = /** @type {Leaf[]} */ (/** @type {unknown[]} */ (children).flat(Infinity));
   return {
     tag,
     props: classes.length ? { ...props, class: [...classes, props.class ?? ""].join(" ").trim() } : props,

@@ -51,7 +51,11 @@ export function some(names, most = 3) {
 /** @param {Api["Freed"] | null | undefined} amounts */
 export function freed(amounts) {
   const { cpu = 0, memory = 0, storage = 0 } = amounts ?? {};
-  const parts = [cpu && `${cores(cpu)} CPU`, memory && `${bytes(memory)} memory`, storage && `${bytes(storage)} storage`];
+  const parts = [
+    cpu && `${cores(cpu)} CPU`,
+    memory && `${bytes(memory)} memory`,
+    storage && `${bytes(storage)} storage`,
+  ];
   return parts.filter(Boolean).join(", ");
 }
 

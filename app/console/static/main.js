@@ -88,7 +88,8 @@ async function learnRights() {
   Object.assign(state, { caller, signIn: undefined });
   if (Object.keys(caller.rights).length) return;
   // Someone with no cluster-wide right starts in the namespace that they last chose, or in their account's.
-  const home = param("ns") || sessionStorage.getItem(NAMESPACE) || /^system:serviceaccount:(.*):/.exec(caller.name)?.[1];
+  const home =
+    param("ns") || sessionStorage.getItem(NAMESPACE) || /^system:serviceaccount:(.*):/.exec(caller.name)?.[1];
   if (home) sessionStorage.setItem(NAMESPACE, home);
   if (home && !param("ns")) setParams({ ns: home }, { replace: true });
 }
@@ -121,14 +122,20 @@ async function load() {
   redraw();
   // A costly answer is asked for less often, and a refusal seldom.
   const took = performance.now() - began;
-  const rest = shown.failure ? (shown.failure.passing ? REST_MS : 5 * REST_MS) : Math.min(took > 500 ? 3 * took : REST_MS, 10_000);
+  const rest = shown.failure
+    ? shown.failure.passing
+      ? REST_MS
+      : 5 * REST_MS
+    : Math.min(took > 500 ? 3 * took : REST_MS, 10_000);
   if (state.signIn === undefined) timer = setTimeout(() => document.hidden || load(), rest);
 }
 
 function onAddress() {
   const [, screen] = route();
   const place = JSON.stringify([state.path, param("ns")]);
-  const request = JSON.stringify(Object.entries(state.params).filter(([name, value]) => value && !screen.local?.includes(name)));
+  const request = JSON.stringify(
+    Object.entries(state.params).filter(([name, value]) => value && !screen.local?.includes(name)),
+  );
   const moved = place !== shown.place;
   if (moved) {
     Object.assign(shown, { data: undefined, failure: undefined });
@@ -160,13 +167,23 @@ function sidebar() {
   return h(
     "aside",
     {},
-    h("div.brand", {}, h("img", { src: "icon.svg", alt: "" }), h("div", {}, h("strong", {}, "Caretaker"), h("small", {}, cluster()))),
+    h(
+      "div.brand",
+      {},
+      h("img", { src: "icon.svg", alt: "" }),
+      h("div", {}, h("strong", {}, "Caretaker"), h("small", {}, cluster())),
+    ),
     h("nav", { "aria-label": "Screens" }, state.caller && SECTIONS.map(entry)),
     state.caller &&
       h(
         "div.account",
         {},
-        h("label.field", {}, h("span", {}, "Namespace"), h("input", { ...namespace, defaultValue: param("ns"), onchange })),
+        h(
+          "label.field",
+          {},
+          h("span", {}, "Namespace"),
+          h("input", { ...namespace, defaultValue: param("ns"), onchange }),
+        ),
         h("div.who", {}, h("span", {}, state.caller.name), token() && button("Sign out", signOut, "plain")),
       ),
   );
@@ -190,7 +207,11 @@ function content(screen) {
   if (!failure) return h("div.loading", { role: "status", "aria-label": "Loading" }, h("i"), h("i"), h("i"));
   if (failure.passing || failure.status === 401) return null;
   const titles = /** @type {Record<number, string>} */ ({ 403: "You may not see this", 404: "Not found" });
-  return h("div.card", { role: "alert" }, empty(titles[failure.status] ?? "This cannot be shown", failure.message, "warn"));
+  return h(
+    "div.card",
+    { role: "alert" },
+    empty(titles[failure.status] ?? "This cannot be shown", failure.message, "warn"),
+  );
 }
 
 function page() {
@@ -202,10 +223,18 @@ function page() {
   return h(
     "main",
     { key: segment(0) },
-    h("header.title", {}, h("h1", {}, screen.title()), connection(), h("div.row", {}, data !== undefined && screen.actions?.(data))),
+    h(
+      "header.title",
+      {},
+      h("h1", {}, screen.title()),
+      connection(),
+      h("div.row", {}, data !== undefined && screen.actions?.(data)),
+    ),
     failure?.passing && notice("bad", `${lost} The console keeps trying.${age}`),
     state.caller?.readOnly && notice("idle", "This Caretaker is read-only, so it changes nothing in the cluster."),
-    !state.question && state.failure && h("div.toast", {}, notice("bad", state.failure.message, button("Dismiss", dismiss, "plain"))),
+    !state.question &&
+      state.failure &&
+      h("div.toast", {}, notice("bad", state.failure.message, button("Dismiss", dismiss, "plain"))),
     h("div.stack", {}, state.caller && screen.controls?.(data)),
     h("div.stack", {}, content(screen)),
   );

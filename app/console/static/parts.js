@@ -76,12 +76,20 @@ export function warnings(texts = [], omitted = 0) {
 /** @param {[string, Child][]} pairs */
 export function facts(pairs) {
   const given = pairs.filter(([, value]) => value || value === 0);
-  return h("dl.facts", {}, given.map(([name, value]) => h("div", {}, h("dt", {}, name), h("dd", {}, value))));
+  return h(
+    "dl.facts",
+    {},
+    given.map(([name, value]) => h("div", {}, h("dt", {}, name), h("dd", {}, value))),
+  );
 }
 
 /** @param {[string, Child][]} pairs */
 export function figures(pairs) {
-  return h("dl.figures", {}, pairs.map(([name, value]) => h("div", {}, h("dt", {}, name), h("dd", {}, value))));
+  return h(
+    "dl.figures",
+    {},
+    pairs.map(([name, value]) => h("div", {}, h("dt", {}, name), h("dd", {}, value))),
+  );
 }
 
 /** @param {Api["Progress"] | undefined} amounts @param {Tone} tone */
@@ -100,12 +108,24 @@ export function progress(amounts, tone) {
 export function table(rows, columns, most = 200) {
   const cells = Object.entries(columns);
   const line = (/** @type {T} */ row) =>
-    h("tr", {}, cells.map(([name, cell]) => h("td", { "data-heading": name }, h("div", {}, cell(row)))));
+    h(
+      "tr",
+      {},
+      cells.map(([name, cell]) => h("td", { "data-heading": name }, h("div", {}, cell(row)))),
+    );
   return [
     h(
       "table",
       {},
-      h("thead", {}, h("tr", {}, cells.map(([name]) => h("th", { scope: "col" }, name)))),
+      h(
+        "thead",
+        {},
+        h(
+          "tr",
+          {},
+          cells.map(([name]) => h("th", { scope: "col" }, name)),
+        ),
+      ),
       h("tbody", {}, rows.slice(0, most).map(line)),
     ),
     rows.length > most && h("p.footnote", {}, `${number(most)} of ${number(rows.length)} are shown.`),
@@ -183,12 +203,22 @@ export function blockerGroups(all, showsSince = true) {
         ),
         h("p", {}, first.message),
         facts([
-          ["Holds", some(members.map((each) => each.pod ?? each.node), 5)],
+          [
+            "Holds",
+            some(
+              members.map((each) => each.pod ?? each.node),
+              5,
+            ),
+          ],
           ["On", some([...new Set(members.map((each) => each.node))])],
           ["Look at", first.objects?.join(", ")],
         ]),
       )
     );
   };
-  return h("ul.list", {}, groups.slice(0, 100).map(([, members]) => group(members)));
+  return h(
+    "ul.list",
+    {},
+    groups.slice(0, 100).map(([, members]) => group(members)),
+  );
 }

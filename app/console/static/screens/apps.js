@@ -3,10 +3,35 @@
 import { Failure, get, getAll, path } from "../api.js";
 import { h } from "../dom.js";
 import { bytes, cores, number } from "../format.js";
-import { badge, below, card, empty, facts, figures, link, notice, pager, selectField, table, toneOf, warnings, when } from "../parts.js";
+import {
+  badge,
+  below,
+  card,
+  empty,
+  facts,
+  figures,
+  link,
+  notice,
+  pager,
+  selectField,
+  table,
+  toneOf,
+  warnings,
+  when,
+} from "../parts.js";
 import { may, param, segment } from "../state.js";
 
-const STATUSES = ["running", "degraded", "abnormal", "starting", "upgrading", "stopping", "closed", "undeployed", "unknown"];
+const STATUSES = [
+  "running",
+  "degraded",
+  "abnormal",
+  "starting",
+  "upgrading",
+  "stopping",
+  "closed",
+  "undeployed",
+  "unknown",
+];
 
 /** For an app, running is the good state. @param {string} status */
 const statusBadge = (status) => badge(status, status === "running" ? "good" : toneOf(status));
@@ -35,7 +60,15 @@ export const apps = {
     ]);
     return { page, resources };
   },
-  controls: () => h("div.filters", {}, selectField("Status", "status", [["", "Any"], ...STATUSES.map((each) => /** @type {[string, string]} */ ([each, each]))])),
+  controls: () =>
+    h(
+      "div.filters",
+      {},
+      selectField("Status", "status", [
+        ["", "Any"],
+        ...STATUSES.map((each) => /** @type {[string, string]} */ ([each, each])),
+      ]),
+    ),
   body: ({ page, resources }) => [
     resources && size(resources),
     h(
@@ -43,7 +76,10 @@ export const apps = {
       {},
       page.items.length
         ? table(page.items, {
-            App: (each) => [may("get", "apps") ? link(each.id, ["apps", each.tenant, each.id]) : each.id, below(each.alias)],
+            App: (each) => [
+              may("get", "apps") ? link(each.id, ["apps", each.tenant, each.id]) : each.id,
+              below(each.alias),
+            ],
             Tenant: (each) => link(each.tenant, ["apps"], { ns: each.tenant }),
             Status: (each) => statusBadge(each.status),
             Replicas: (each) => ready(each.replicas),
@@ -86,7 +122,10 @@ export const app = {
     card(
       "Incidents",
       typeof incidents === "string" || !incidents.length
-        ? empty("No incidents", typeof incidents === "string" ? incidents : "No container of this app is known to have failed.")
+        ? empty(
+            "No incidents",
+            typeof incidents === "string" ? incidents : "No container of this app is known to have failed.",
+          )
         : table(incidents, {
             Container: (each) => [h("strong", {}, each.container), below(each.pod)],
             Reason: (each) => [each.reason, below(each.message || `Exit status ${each.exitCode}`)],
@@ -99,13 +138,21 @@ export const app = {
         "Pods",
         table(pods, {
           Pod: (each) => each.name,
-          State: (each) => (each.terminating ? badge("stopping") : each.ready ? badge("ready") : badge(each.phase, "warn")),
+          State: (each) =>
+            each.terminating ? badge("stopping") : each.ready ? badge("ready") : badge(each.phase, "warn"),
           Node: (each) => each.node,
           Restarts: (each) => each.containers.reduce((all, container) => all + container.restarts, 0),
           Created: (each) => when(each.createdAt),
         }),
       ),
     claims.length > 0 &&
-      card("Volumes", table(claims, { Claim: (each) => each.name, Phase: (each) => each.phase, Size: (each) => bytes(each.capacityBytes ?? each.requestedBytes) })),
+      card(
+        "Volumes",
+        table(claims, {
+          Claim: (each) => each.name,
+          Phase: (each) => each.phase,
+          Size: (each) => bytes(each.capacityBytes ?? each.requestedBytes),
+        }),
+      ),
   ],
 };

@@ -49,9 +49,14 @@ export const blockers = {
     const all = await getAll("/v1/blockers", { tenant: param("ns"), groupBy });
     return grouped(all, (each) => (groupBy ? (each.group ?? `No label ${groupBy}`) : each.tenant));
   },
-  controls: () => h("div.filters", {}, textField("Group by a label of the namespaces", "groupBy", { placeholder: "team" })),
+  controls: () =>
+    h("div.filters", {}, textField("Group by a label of the namespaces", "groupBy", { placeholder: "team" })),
   body: (teams) =>
     teams.length
       ? teams.map(teamCard)
-      : h("div.card", {}, empty("Nothing would stop an upgrade", "No workload would block the drain of its node.", "good")),
+      : h(
+          "div.card",
+          {},
+          empty("Nothing would stop an upgrade", "No workload would block the drain of its node.", "good"),
+        ),
 };

@@ -3,7 +3,21 @@
 import { get, getAll, path, post, start } from "../api.js";
 import { h } from "../dom.js";
 import { count, duration, number, words } from "../format.js";
-import { action, badge, below, button, card, empty, facts, link, notice, pager, table, warnings, when } from "../parts.js";
+import {
+  action,
+  badge,
+  below,
+  button,
+  card,
+  empty,
+  facts,
+  link,
+  notice,
+  pager,
+  table,
+  warnings,
+  when,
+} from "../parts.js";
 import { ask, cluster, go, may, mayChange, param, segment } from "../state.js";
 import { cleanupItems, ruleCard } from "./items.js";
 import { workTable } from "./operations.js";
@@ -14,7 +28,10 @@ import { workTable } from "./operations.js";
 const conditionOf = (each) => (each.halted ? "halted" : each.paused ? "paused" : each.armed ? "armed" : "reports only");
 
 /** @param {Reaper} each */
-const found = (each) => Object.entries(each.counts).map(([outcome, amount]) => `${number(amount)} ${words(outcome)}`).join(", ");
+const found = (each) =>
+  Object.entries(each.counts)
+    .map(([outcome, amount]) => `${number(amount)} ${words(outcome)}`)
+    .join(", ");
 
 /** @param {Reaper} each */
 function pauseButton(each) {
@@ -22,7 +39,10 @@ function pauseButton(each) {
   const amount = each.armed ? (each.counts.wouldDelete ?? 0) : 0;
   const question = {
     title: `Resume ${each.name}?`,
-    body: () => (amount ? cleanupItems(due, 10) : h("p", {}, each.armed ? "Nothing is due now." : "It is not armed, so it only reports.")),
+    body: () =>
+      amount
+        ? cleanupItems(due, 10)
+        : h("p", {}, each.armed ? "Nothing is due now." : "It is not armed, so it only reports."),
     button: () => (amount ? `Resume, and delete ${count(amount, "object")} on ${cluster()}` : `Resume on ${cluster()}`),
     run: () => post(path`/v1/reapers/${each.name}/resume`),
   };
@@ -37,24 +57,34 @@ export const cleanups = {
     const namespace = param("ns");
     const [reapers, page] = await Promise.all([
       may("list", "reapers") ? getAll("/v1/reapers", { namespace }) : undefined,
-      may("list", "cleanups") || !may("list", "reapers") ? get("/v1/cleanups", { namespace, limit: 25, cursor: param("cursor") }) : undefined,
+      may("list", "cleanups") || !may("list", "reapers")
+        ? get("/v1/cleanups", { namespace, limit: 25, cursor: param("cursor") })
+        : undefined,
     ]);
     return { reapers, page };
   },
-  actions: () => may("create", "cleanups") && button("Write a rule", () => go(["cleanups", "new"], { namespaces: param("ns") }), "primary"),
+  actions: () =>
+    may("create", "cleanups") &&
+    button("Write a rule", () => go(["cleanups", "new"], { namespaces: param("ns") }), "primary"),
   body: ({ reapers, page }) => [
     reapers &&
       card(
         "Reapers",
         reapers.length
           ? table(reapers, {
-              Reaper: (each) => [may("get", "reapers") ? link(each.name, ["reapers", each.name]) : each.name, below(each.rule.type)],
+              Reaper: (each) => [
+                may("get", "reapers") ? link(each.name, ["reapers", each.name]) : each.name,
+                below(each.rule.type),
+              ],
               State: (each) => [badge(conditionOf(each)), below(each.haltReason)],
               Found: (each) => found(each) || "nothing",
               Deleted: (each) => number(each.totals.deleted),
               "Last pass": (each) => when(each.lastPassAt),
             })
-          : empty("There are no reapers", "A reaper keeps a rule running. Add one to the configuration, or apply a ReaperPolicy."),
+          : empty(
+              "There are no reapers",
+              "A reaper keeps a rule running. Add one to the configuration, or apply a ReaperPolicy.",
+            ),
       ),
     page &&
       card(
@@ -72,7 +102,8 @@ export const reaper = {
   load: () => get(path`/v1/reapers/${segment(1)}`),
   actions: (each) => [
     pauseButton(each),
-    may("create", "cleanups") && action("Preview a run", async () => go(["cleanups", (await start("/v1/cleanups", { reaper: each.name })).id])),
+    may("create", "cleanups") &&
+      action("Preview a run", async () => go(["cleanups", (await start("/v1/cleanups", { reaper: each.name })).id])),
   ],
   body: (each) => [
     h(
@@ -81,7 +112,12 @@ export const reaper = {
       h("div.row", {}, h("h2", {}, each.name), badge(conditionOf(each))),
       facts([
         ["Found", found(each) || "nothing"],
-        ["Deleted", may("list", "history") ? link(number(each.totals.deleted), ["history"], { reaper: each.name }) : each.totals.deleted],
+        [
+          "Deleted",
+          may("list", "history")
+            ? link(number(each.totals.deleted), ["history"], { reaper: each.name })
+            : each.totals.deleted,
+        ],
         ["Failed", each.totals.failed],
         ["Last pass", when(each.lastPassAt)],
         ["At least every", duration(each.every)],
@@ -91,7 +127,12 @@ export const reaper = {
     ),
     each.haltReason && notice("bad", each.haltReason),
     warnings(each.warnings),
-    card("First candidates", each.candidates.length ? cleanupItems(each.candidates) : empty("Nothing matches", "Its last pass found no candidate.")),
+    card(
+      "First candidates",
+      each.candidates.length
+        ? cleanupItems(each.candidates)
+        : empty("Nothing matches", "Its last pass found no candidate."),
+    ),
     ruleCard(each.rule),
   ],
 };

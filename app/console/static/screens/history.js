@@ -3,7 +3,22 @@
 import { get, getAll } from "../api.js";
 import { h } from "../dom.js";
 import { bytes, cores, count, freed, grouped, number } from "../format.js";
-import { action, badge, below, card, empty, figures, link, pager, quiet, selectField, table, textField, warnings, when } from "../parts.js";
+import {
+  action,
+  badge,
+  below,
+  card,
+  empty,
+  figures,
+  link,
+  pager,
+  quiet,
+  selectField,
+  table,
+  textField,
+  warnings,
+  when,
+} from "../parts.js";
 import { may, mayEverywhere, param } from "../state.js";
 import { objectName, startRestore } from "./items.js";
 
@@ -16,7 +31,9 @@ const FILTERS = { name: "Name", kind: "Kind", node: "Node", reaper: "Reaper", op
 /** The days in view, oldest first. Totals count them in UTC. */
 function days() {
   const length = Math.min(Math.max(Number.parseInt(param("days"), 10) || 30, 1), 366);
-  return Array.from({ length }, (_, index) => new Date(Date.now() - (length - 1 - index) * DAY_MS).toISOString().slice(0, 10));
+  return Array.from({ length }, (_, index) =>
+    new Date(Date.now() - (length - 1 - index) * DAY_MS).toISOString().slice(0, 10),
+  );
 }
 
 /** @param {Total[]} totals @param {(total: Total) => number} amount */
@@ -29,9 +46,19 @@ function chart(totals) {
   const most = Math.max(1, ...bars.map((each) => each.amount));
   const bar = (/** @type {{day: string, amount: number}} */ { day, amount }) => {
     const title = `${day}: ${count(amount, "removal")}`;
-    return h("li", { title, "aria-label": title, vars: { share: amount / most } }, amount === most && h("span", {}, number(amount)), h("i"));
+    return h(
+      "li",
+      { title, "aria-label": title, vars: { share: amount / most } },
+      amount === most && h("span", {}, number(amount)),
+      h("i"),
+    );
   };
-  return h("div.chart", {}, h("ol", {}, bars.map(bar)), h("div.axis", {}, h("span", {}, bars[0]?.day), h("span", {}, "today (UTC)")));
+  return h(
+    "div.chart",
+    {},
+    h("ol", {}, bars.map(bar)),
+    h("div.axis", {}, h("span", {}, bars[0]?.day), h("span", {}, "today (UTC)")),
+  );
 }
 
 /** @param {object} request */
@@ -39,16 +66,22 @@ const preview = (request) => () => startRestore(request, mayEverywhere("create",
 
 /** @param {Entry} entry */
 function undo(entry) {
-  if (!entry.restorable) return h("span.quiet", { title: entry.whyNotRestorable }, entry.action === "drain" ? "" : "No copy");
+  if (!entry.restorable)
+    return h("span.quiet", { title: entry.whyNotRestorable }, entry.action === "drain" ? "" : "No copy");
   return [
-    may("create", "restores") ? h("div", { key: entry.id }, action("Preview restore", preview({ entries: [entry.id] }))) : badge("restorable", "good"),
+    may("create", "restores")
+      ? h("div", { key: entry.id }, action("Preview restore", preview({ entries: [entry.id] })))
+      : badge("restorable", "good"),
     below("ends ", when(entry.undoUntil)),
   ];
 }
 
 /** @param {Entry} entry */
 function askedBy({ reaper, operation, requestedBy }) {
-  return [reaper ? link(`reaper ${reaper}`, ["history"], { reaper }) : requestedBy, below(operation && link(operation, ["history"], { operation }))];
+  return [
+    reaper ? link(`reaper ${reaper}`, ["history"], { reaper }) : requestedBy,
+    below(operation && link(operation, ["history"], { operation })),
+  ];
 }
 
 /** @type {import("../state.js").Screen<{page: Api["HistoryPage"], totals: Total[]}>} */
@@ -57,7 +90,10 @@ export const history = {
   async load() {
     const typed = Object.fromEntries(Object.keys(FILTERS).map((name) => [name, param(name).trim()]));
     const filter = { ...typed, namespace: param("ns"), since: `${days()[0]}T00:00:00Z` };
-    const [page, totals] = await Promise.all([get("/v1/history", { ...filter, limit: 50, cursor: param("cursor") }), getAll("/v1/history/totals", filter)]);
+    const [page, totals] = await Promise.all([
+      get("/v1/history", { ...filter, limit: 50, cursor: param("cursor") }),
+      getAll("/v1/history/totals", filter),
+    ]);
     return { page, totals };
   },
   controls: () =>
@@ -65,7 +101,12 @@ export const history = {
       "div.filters",
       {},
       Object.entries(FILTERS).map(([name, label]) => textField(label, name)),
-      selectField("Period", "days", [["30", "30 days"], ["1", "Today"], ["7", "7 days"], ["90", "90 days"]]),
+      selectField("Period", "days", [
+        ["30", "30 days"],
+        ["1", "Today"],
+        ["7", "7 days"],
+        ["90", "90 days"],
+      ]),
     ),
   actions: ({ page }) =>
     param("operation") &&
@@ -89,7 +130,10 @@ export const history = {
         table(page.items, {
           What: objectName,
           When: (entry) => when(entry.time),
-          Why: (entry) => [entry.action === "drain" ? entry.reason || "Drained" : [entry.reason, " ", quiet(entry.rule)], below(freed(entry.freed) && `Freed ${freed(entry.freed)}`)],
+          Why: (entry) => [
+            entry.action === "drain" ? entry.reason || "Drained" : [entry.reason, " ", quiet(entry.rule)],
+            below(freed(entry.freed) && `Freed ${freed(entry.freed)}`),
+          ],
           "Asked by": askedBy,
           Undo: undo,
         }),

@@ -22,7 +22,10 @@ async function withItems(plural) {
 }
 
 /** @param {{kind: string, namespace: string | null, name: string | null}} item */
-export const objectName = (item) => [h("strong", {}, item.name ?? "(hidden)"), below(item.kind, item.namespace && ` in ${item.namespace}`)];
+export const objectName = (item) => [
+  h("strong", {}, item.name ?? "(hidden)"),
+  below(item.kind, item.namespace && ` in ${item.namespace}`),
+];
 
 /** @param {Api["CleanupItem"][]} items */
 export function cleanupItems(items, most = 200) {
@@ -41,7 +44,12 @@ export function cleanupItems(items, most = 200) {
 export function ruleCard(rule) {
   const text = (/** @type {unknown} */ value) => (typeof value === "object" ? JSON.stringify(value) : `${value}`);
   const given = Object.entries(rule).filter(([, value]) => value !== null);
-  return h("details.card", {}, h("summary", {}, "The rule"), facts(given.map(([name, value]) => [name, h("code", {}, text(value))])));
+  return h(
+    "details.card",
+    {},
+    h("summary", {}, "The rule"),
+    facts(given.map(([name, value]) => [name, h("code", {}, text(value))])),
+  );
 }
 
 /**
@@ -49,9 +57,14 @@ export function ruleCard(rule) {
  * @param {WithItems<Api["Cleanup"] | Api["Restore"], I>} data @param {(items: I[]) => import("../dom.js").Child} list
  */
 function itemsCard({ operation, page }, list) {
-  const outcomes = chips("outcome", Object.entries(operation.counts).map(([name, amount]) => [name, [words(name), " ", quiet(number(amount))]]));
+  const outcomes = chips(
+    "outcome",
+    Object.entries(operation.counts).map(([name, amount]) => [name, [words(name), " ", quiet(number(amount))]]),
+  );
   if (typeof page === "string") return card("Objects", empty("The list is gone", page), outcomes);
-  const none = isUnfinished(operation) ? empty("Looking", "The objects appear when the search is done.", "busy") : empty("No objects", "Nothing matches.");
+  const none = isUnfinished(operation)
+    ? empty("Looking", "The objects appear when the search is done.", "busy")
+    : empty("No objects", "Nothing matches.");
   return card("Objects", page.items.length ? [list(page.items), pager(page.next)] : none, outcomes);
 }
 
@@ -70,9 +83,14 @@ export const cleanup = {
     const apply = async () => go(["cleanups", (await start(path`/v1/cleanups/${operation.id}/apply`)).id]);
     const isApplicable = operation.dryRun && operation.state === "succeeded" && amount > 0;
     return [
-      isApplicable && mayChange("create", "cleanups") && action(`Delete ${count(amount, "object")} on ${cluster()}`, apply, "danger"),
+      isApplicable &&
+        mayChange("create", "cleanups") &&
+        action(`Delete ${count(amount, "object")} on ${cluster()}`, apply, "danger"),
       deleted > 0 && may("list", "history") && link("See it in the history", ["history"], { operation: operation.id }),
-      cancelButton({ plural: "cleanups", operation }, "It deletes nothing more. What is deleted already stays deleted."),
+      cancelButton(
+        { plural: "cleanups", operation },
+        "It deletes nothing more. What is deleted already stays deleted.",
+      ),
     ];
   },
   body: (data) => [
@@ -94,12 +112,16 @@ export const restore = {
     const amount = operation.state === "succeeded" ? (operation.counts.wouldRestore ?? 0) : 0;
     const run = () => startRestore({ ...operation.request, dryRun: false }, operation.namespace);
     return [
-      amount > 0 && mayChange("create", "restores") && action(`Restore ${count(amount, "object")} on ${cluster()}`, run, "primary"),
+      amount > 0 &&
+        mayChange("create", "restores") &&
+        action(`Restore ${count(amount, "object")} on ${cluster()}`, run, "primary"),
       cancelButton({ plural: "restores", operation }, "It creates nothing more. What is restored already stays."),
     ];
   },
   body: (data) => [
     summary({ plural: "restores", operation: data.operation }, [["Namespace", data.operation.namespace]]),
-    itemsCard(data, (items) => table(items, { Object: objectName, Outcome: (item) => badge(item.outcome), Notes: (item) => item.message })),
+    itemsCard(data, (items) =>
+      table(items, { Object: objectName, Outcome: (item) => badge(item.outcome), Notes: (item) => item.message }),
+    ),
   ],
 };

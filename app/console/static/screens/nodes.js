@@ -70,8 +70,16 @@ function map(shown, selected) {
   const tile = (/** @type {Node} */ node) => {
     const { name, tone, sign } = conditionOf(node);
     const title = `${node.name}: ${name}, ${count(node.podCount, "pod")}`;
-    const props = { class: tone, title, "aria-label": title, "data-node": node.name, tabindex: node.name === stop ? 0 : -1 };
-    const inside = named ? [h("strong", {}, node.name), h("small", {}, `${name} · ${count(node.podCount, "pod")}`)] : sign;
+    const props = {
+      class: tone,
+      title,
+      "aria-label": title,
+      "data-node": node.name,
+      tabindex: node.name === stop ? 0 : -1,
+    };
+    const inside = named
+      ? [h("strong", {}, node.name), h("small", {}, `${name} · ${count(node.podCount, "pod")}`)]
+      : sign;
     return h("button", { ...props, "aria-pressed": `${selected.has(node.name)}` }, inside);
   };
   const zone = (/** @type {[string, Node[]]} */ [name, members]) => {
@@ -88,7 +96,8 @@ function map(shown, selected) {
 
 /** @param {Node} node */
 function why(node) {
-  if (node.maintenance) return may("get", "maintenances") ? link(node.maintenance, ["maintenances", node.maintenance]) : node.maintenance;
+  if (node.maintenance)
+    return may("get", "maintenances") ? link(node.maintenance, ["maintenances", node.maintenance]) : node.maintenance;
   if (node.drain) return may("get", "drains") ? link(node.drain, ["drains", node.drain]) : node.drain;
   const cordon = `Cordoned by ${node.cordonedBy ?? "someone unknown"}${node.cordonReason ? `: ${node.cordonReason}` : "."}`;
   return [node.ready ? "" : "Its kubelet does not report Ready. ", node.cordoned && cordon];
@@ -105,11 +114,15 @@ function cordonButton(verb, targets) {
     title: `${verb} ${some(names)}?`,
     body: () =>
       verb === "Cordon"
-        ? [h("p", {}, "No new pod is placed there. Running pods stay."), h("label.field", {}, h("span", {}, "Reason"), h("input", { type: "text", oninput }))]
+        ? [
+            h("p", {}, "No new pod is placed there. Running pods stay."),
+            h("label.field", {}, h("span", {}, "Reason"), h("input", { type: "text", oninput })),
+          ]
         : h("p", {}, "New pods can be placed there again."),
     button: () => `${verb} ${count(names.length, "node")} on ${cluster()}`,
     async run() {
-      for (const name of names) await post(path`/v1/nodes/${name}/${verb.toLowerCase()}`, reason ? { reason } : undefined);
+      for (const name of names)
+        await post(path`/v1/nodes/${name}/${verb.toLowerCase()}`, reason ? { reason } : undefined);
       select([]);
     },
   };
@@ -120,15 +133,32 @@ function cordonButton(verb, targets) {
 function selectionBar(chosen) {
   const nodes = chosen.map((node) => node.name);
   const plan = (/** @type {string} */ noun) =>
-    may("get", `${noun}s`) && button(`Plan a ${noun}`, () => go(["plan", noun], { nodes: nodes.join(",") }), noun === "drain" ? "primary" : "", nodes.length > MOST_SELECTED);
+    may("get", `${noun}s`) &&
+    button(
+      `Plan a ${noun}`,
+      () => go(["plan", noun], { nodes: nodes.join(",") }),
+      noun === "drain" ? "primary" : "",
+      nodes.length > MOST_SELECTED,
+    );
   return h(
     "div.selection.row",
     { role: "toolbar", "aria-label": "Selected nodes" },
-    h("div", {}, h("strong", {}, `${count(nodes.length, "node")} selected`), h("small", {}, nodes.length > MOST_SELECTED ? `A plan takes at most ${number(MOST_SELECTED)}.` : some(nodes))),
+    h(
+      "div",
+      {},
+      h("strong", {}, `${count(nodes.length, "node")} selected`),
+      h("small", {}, nodes.length > MOST_SELECTED ? `A plan takes at most ${number(MOST_SELECTED)}.` : some(nodes)),
+    ),
     plan("drain"),
     plan("maintenance"),
-    cordonButton("Cordon", chosen.filter((node) => !node.cordoned)),
-    cordonButton("Uncordon", chosen.filter((node) => node.cordoned && !node.drain && !node.maintenance)),
+    cordonButton(
+      "Cordon",
+      chosen.filter((node) => !node.cordoned),
+    ),
+    cordonButton(
+      "Uncordon",
+      chosen.filter((node) => node.cordoned && !node.drain && !node.maintenance),
+    ),
     button("Clear", () => select([]), "plain"),
   );
 }
@@ -143,10 +173,20 @@ export const nodes = {
     const chip = (/** @type {Condition} */ { name, tone, sign }) =>
       /** @type {[string, import("../dom.js").Child]} */ ([
         name,
-        [h(`span.swatch.${tone}`, { "aria-hidden": "true" }, sign), name, " ", quiet(number(counts.get(name)?.length ?? 0))],
+        [
+          h(`span.swatch.${tone}`, { "aria-hidden": "true" }, sign),
+          name,
+          " ",
+          quiet(number(counts.get(name)?.length ?? 0)),
+        ],
       ]);
     return [
-      h("div.filters", {}, textField("Name or zone", "find", { type: "search" }), textField("Label selector", "selector", { placeholder: "pool=general" })),
+      h(
+        "div.filters",
+        {},
+        textField("Name or zone", "find", { type: "search" }),
+        textField("Label selector", "selector", { placeholder: "pool=general" }),
+      ),
       chips("state", [...CONDITIONS].reverse().map(chip)),
     ];
   },
@@ -157,8 +197,18 @@ export const nodes = {
     const isFiltered = all.length > 0 || param("selector");
     return [
       shown.length
-        ? card(count(shown.length, "node"), map(shown, selected), button("Select all shown", () => select(shown.map((node) => node.name)), "plain"))
-        : h("div.card", {}, isFiltered ? empty("No node matches", "Change the filters above.") : empty("The cluster has no nodes", "They appear here when they register.")),
+        ? card(
+            count(shown.length, "node"),
+            map(shown, selected),
+            button("Select all shown", () => select(shown.map((node) => node.name)), "plain"),
+          )
+        : h(
+            "div.card",
+            {},
+            isFiltered
+              ? empty("No node matches", "Change the filters above.")
+              : empty("The cluster has no nodes", "They appear here when they register."),
+          ),
       out.length > 0 &&
         card(
           "Out of service",

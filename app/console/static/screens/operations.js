@@ -49,7 +49,8 @@ export function workTable(list) {
 export function summary(work, more) {
   const { operation } = work;
   const { startedAt, finishedAt, error } = operation;
-  const took = startedAt && duration(((finishedAt ? Date.parse(finishedAt) : Date.now()) - Date.parse(startedAt)) / 1000);
+  const took =
+    startedAt && duration(((finishedAt ? Date.parse(finishedAt) : Date.now()) - Date.parse(startedAt)) / 1000);
   return [
     h(
       "section.card.summary",
@@ -81,5 +82,7 @@ export function cancelButton({ plural, operation }, effect) {
     button: () => `Cancel the ${noun}`,
     run: () => post(path`/v1/${plural}/${operation.id}/cancel`),
   };
-  return isUnfinished(operation) && !operation.cancelledBy && may("update", plural) && button("Cancel", () => ask(question));
+  return (
+    isUnfinished(operation) && !operation.cancelledBy && may("update", plural) && button("Cancel", () => ask(question))
+  );
 }

@@ -42,7 +42,8 @@ function concernsOf(work) {
   const failed = operation.nodes.find((node) => node.state === "failed");
   const held = operation.nodes.filter((node) => node.state === "acting" && operation.request.action === "manual");
   if (failed) return [{ word: "failed", subject, why: `${failed.name}: ${failed.message}` }];
-  if (held.length) return [{ word: "waiting", subject, why: `Someone must release ${some(held.map((node) => node.name))}.` }];
+  if (held.length)
+    return [{ word: "waiting", subject, why: `Someone must release ${some(held.map((node) => node.name))}.` }];
   return word === "paused" ? [{ word, subject, why: operation.waitingFor }] : [];
 }
 
@@ -63,7 +64,9 @@ async function triggers() {
   /** @type {Api["Trigger"][]} */
   const all = await getAll("/v1/triggers");
   const halted = all.filter((each) => each.halted);
-  return { concerns: halted.map((each) => ({ word: "halted", subject: `Trigger ${each.name}`, why: each.haltReason })) };
+  return {
+    concerns: halted.map((each) => ({ word: "halted", subject: `Trigger ${each.name}`, why: each.haltReason })),
+  };
 }
 
 /** @returns {Promise<Partial<Data>>} */
@@ -75,7 +78,9 @@ async function service() {
   const unreadable = status.unreadable.length && `${count(status.unreadable.length, "object")} cannot be read`;
   return {
     concerns: [
-      ...(stale.length ? [{ word: "stale", subject, why: `Nothing is decided from it while ${stale[0]?.reason}.` }] : []),
+      ...(stale.length
+        ? [{ word: "stale", subject, why: `Nothing is decided from it while ${stale[0]?.reason}.` }]
+        : []),
       ...(unreadable ? [{ word: "unknown", subject: unreadable, why: status.unreadable[0] }] : []),
       ...status.disabledFeatures.map((each) => ({ word: "off", subject: each.name, why: each.reason })),
     ],
@@ -89,14 +94,21 @@ async function orConcern(name, read) {
   } catch (error) {
     if (!(error instanceof Failure) || error.status === 0 || error.status === 401) throw error;
     // 409 means that the feature is off, which the service's status says.
-    return { concerns: error.status === 409 ? [] : [{ word: "unknown", subject: `The list of ${name}`, why: error.message }] };
+    return {
+      concerns: error.status === 409 ? [] : [{ word: "unknown", subject: `The list of ${name}`, why: error.message }],
+    };
   }
 }
 
 /** @param {Concern[]} concerns */
 function concernList(concerns) {
   const line = (/** @type {Concern} */ { word, subject, why }) =>
-    h("li", {}, h("div.row", {}, badge(word, word === "waiting" ? "warn" : toneOf(word)), h("strong", {}, subject)), h("p", {}, why));
+    h(
+      "li",
+      {},
+      h("div.row", {}, badge(word, word === "waiting" ? "warn" : toneOf(word)), h("strong", {}, subject)),
+      h("p", {}, why),
+    );
   return h("ul.list", {}, concerns.slice(0, 100).map(line));
 }
 
@@ -120,7 +132,11 @@ export const overview = {
   body({ work, concerns, sources }) {
     if (!sources) {
       const where = param("ns") ? `in ${param("ns")}` : "across the cluster";
-      return h("div.card", {}, empty(`You may see no work ${where}`, "If your rights are in one namespace, type it into the Namespace box."));
+      return h(
+        "div.card",
+        {},
+        empty(`You may see no work ${where}`, "If your rights are in one namespace, type it into the Namespace box."),
+      );
     }
     const worst = WORST_FIRST.flatMap((word) => concerns.filter((each) => each.word === word));
     const off = concerns.filter((each) => each.word === "off");
@@ -129,10 +145,20 @@ export const overview = {
     return [
       worst.length
         ? card("Needs attention", concernList(worst))
-        : h("div.card", {}, empty("Nothing is stuck", "Blocked drains, halted reapers and stale caches would be listed here.", "good")),
-      card("Running", running.length ? workTable(running) : empty("Nothing is running", "Work appears here as soon as it is accepted.")),
+        : h(
+            "div.card",
+            {},
+            empty("Nothing is stuck", "Blocked drains, halted reapers and stale caches would be listed here.", "good"),
+          ),
+      card(
+        "Running",
+        running.length
+          ? workTable(running)
+          : empty("Nothing is running", "Work appears here as soon as it is accepted."),
+      ),
       ended.length > 0 && card("Ended recently", workTable(ended)),
-      off.length > 0 && h("details.card", {}, h("summary", {}, `${count(off.length, "feature")} turned off`), concernList(off)),
+      off.length > 0 &&
+        h("details.card", {}, h("summary", {}, `${count(off.length, "feature")} turned off`), concernList(off)),
     ];
   },
 };

@@ -3,7 +3,19 @@
 import { post, start } from "../api.js";
 import { h } from "../dom.js";
 import { count, some, words } from "../format.js";
-import { action, badge, blockerGroups, card, checkField, notice, selectField, table, textField, toneOf, warnings } from "../parts.js";
+import {
+  action,
+  badge,
+  blockerGroups,
+  card,
+  checkField,
+  notice,
+  selectField,
+  table,
+  textField,
+  toneOf,
+  warnings,
+} from "../parts.js";
 import { cluster, go, listParam, mayChange, param, state } from "../state.js";
 
 /** @type {[string, string, string][]} */
@@ -21,7 +33,8 @@ const VERDICTS = {
 };
 
 /** @param {string[]} names */
-const given = (names) => Object.fromEntries(names.map((name) => [name, param(name).trim()]).filter(([, value]) => value));
+const given = (names) =>
+  Object.fromEntries(names.map((name) => [name, param(name).trim()]).filter(([, value]) => value));
 
 function drainOptions() {
   const switches = SWITCHES.filter(([name]) => param(name) === "true").map(([name]) => [name, true]);
@@ -44,13 +57,17 @@ function optionsCard(fields) {
 }
 
 /** @param {keyof VERDICTS} verdict */
-const verdictNotice = (verdict) => notice(toneOf(verdict), h("strong", {}, `The plan is ${verdict}. `), VERDICTS[verdict]);
+const verdictNotice = (verdict) =>
+  notice(toneOf(verdict), h("strong", {}, `The plan is ${verdict}. `), VERDICTS[verdict]);
 
 /** @param {"drains" | "maintenances"} plural @param {{request: unknown, plan: {verdict: string}}} data @param {string} label */
 function startButton(plural, { request, plan }, label) {
   const run = async () => go([plural, (await start(`/v1/${plural}`, request)).id]);
   const isOutdated = !state.current; // the options have changed, and their plan has not come yet
-  return mayChange("create", plural) && action(`${label} on ${cluster()}`, run, "danger", isOutdated || plan.verdict === "refused");
+  return (
+    mayChange("create", plural) &&
+    action(`${label} on ${cluster()}`, run, "danger", isOutdated || plan.verdict === "refused")
+  );
 }
 
 /** @type {import("../state.js").Screen<{request: {nodes: string[]}, plan: Api["DrainPlan"]}>} */
@@ -63,7 +80,11 @@ export const drainPlan = {
   controls: () => optionsCard(null),
   actions(data) {
     const evicted = data.plan.pods.filter((pod) => pod.action === "evict").length;
-    return startButton("drains", data, `Evict ${count(evicted, "pod")} from ${count(data.request.nodes.length, "node")}`);
+    return startButton(
+      "drains",
+      data,
+      `Evict ${count(evicted, "pod")} from ${count(data.request.nodes.length, "node")}`,
+    );
   },
   body: ({ plan }) => [
     verdictNotice(plan.verdict),
@@ -88,12 +109,23 @@ export const maintenancePlan = {
   async load() {
     const { maxUnavailable = "1", ...others } = given(["action", "by", "maxUnavailable"]);
     const most = /^\d+$/.test(maxUnavailable) ? Number(maxUnavailable) : maxUnavailable;
-    const request = { nodes: listParam("nodes"), action: "manual", ...others, maxUnavailable: most, drain: drainOptions() };
+    const request = {
+      nodes: listParam("nodes"),
+      action: "manual",
+      ...others,
+      maxUnavailable: most,
+      drain: drainOptions(),
+    };
     return { request, plan: await post("/v1/maintenances/plan", request) };
   },
   controls: () =>
     optionsCard([
-      selectField("Action", "action", (state.caller?.actions ?? []).map((name) => [name, name]), "With manual, each node waits until you release it."),
+      selectField(
+        "Action",
+        "action",
+        (state.caller?.actions ?? []).map((name) => [name, name]),
+        "With manual, each node waits until you release it.",
+      ),
       textField("Nodes out at once", "maxUnavailable", { placeholder: "1" }),
       textField("Group by label", "by", { placeholder: "topology.kubernetes.io/zone" }),
     ]),
@@ -107,7 +139,11 @@ export const maintenancePlan = {
       blockers.length > 0 && card("What would hold it up", blockerGroups(blockers, false)),
       card(
         `In this order, ${plan.maxUnavailable} at a time`,
-        table(plan.nodes, { Node: (node) => node.name, Group: (node) => node.group, Verdict: (node) => badge(node.verdict) }),
+        table(plan.nodes, {
+          Node: (node) => node.name,
+          Group: (node) => node.group,
+          Verdict: (node) => badge(node.verdict),
+        }),
       ),
     ];
   },

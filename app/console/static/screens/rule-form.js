@@ -26,7 +26,9 @@ let schemas;
 /** Follows a reference, and takes the first alternative that is not null. @param {Schema} schema @returns {Schema} */
 function resolved({ $ref, anyOf, ...own }) {
   // A duration is a number or text. As text, both forms are accepted.
-  const other = $ref ? schemas?.[$ref.split("/").at(-1) ?? ""] : (anyOf?.find((each) => each.type === "string") ?? anyOf?.[0]);
+  const other = $ref
+    ? schemas?.[$ref.split("/").at(-1) ?? ""]
+    : (anyOf?.find((each) => each.type === "string") ?? anyOf?.[0]);
   return other ? { ...resolved(other), ...own } : own;
 }
 
@@ -76,7 +78,15 @@ function input({ name, schema, required }) {
   const options = schema.type === "boolean" ? ["true", "false"] : schema.enum;
   const help = plain(schema.description) + (schema.type === "array" ? " Separate several with commas." : "");
   if (!options) return textField(label, name, { required, placeholder: fallback }, help);
-  return selectField(label, name, [["", fallback ? `default (${fallback})` : ""], ...options.map((each) => /** @type {[string, string]} */ ([each, each]))], help);
+  return selectField(
+    label,
+    name,
+    [
+      ["", fallback ? `default (${fallback})` : ""],
+      ...options.map((each) => /** @type {[string, string]} */ ([each, each])),
+    ],
+    help,
+  );
 }
 
 /** @type {import("../state.js").Screen<true>} */
@@ -88,10 +98,12 @@ export const ruleForm = {
     return true;
   },
   body() {
-    if (!may("create", "cleanups")) return notice("warn", `${state.caller?.name} may not start cleanups, so cannot preview a rule.`);
+    if (!may("create", "cleanups"))
+      return notice("warn", `${state.caller?.name} may not start cleanups, so cannot preview a rule.`);
     const rule = rules().get(chosenType());
     const fields = fieldsOf(rule);
-    const isMain = (/** @type {Field} */ field) => field.required || ["selector", "olderThan", "where", "kinds"].includes(field.name);
+    const isMain = (/** @type {Field} */ field) =>
+      field.required || ["selector", "olderThan", "where", "kinds"].includes(field.name);
     const types = [...new Set(["finishedPods", ...rules().keys()])];
     const onsubmit = (/** @type {SubmitEvent} */ event) => {
       event.preventDefault();
@@ -104,9 +116,29 @@ export const ruleForm = {
       h(
         "form",
         { onsubmit },
-        h("div.form", {}, selectField("Rule", "type", types.map((type) => [type, type]), plain(rule?.description)), fields.filter(isMain).map(input)),
-        h("details", { key: chosenType(), open: hasMore || undefined }, h("summary", {}, "More fields"), h("div.form", {}, fields.filter((field) => !isMain(field)).map(input))),
-        h("footer.row", {}, h("span.quiet", {}, "A preview deletes nothing."), h("button.primary", { disabled: state.busy }, "Preview")),
+        h(
+          "div.form",
+          {},
+          selectField(
+            "Rule",
+            "type",
+            types.map((type) => [type, type]),
+            plain(rule?.description),
+          ),
+          fields.filter(isMain).map(input),
+        ),
+        h(
+          "details",
+          { key: chosenType(), open: hasMore || undefined },
+          h("summary", {}, "More fields"),
+          h("div.form", {}, fields.filter((field) => !isMain(field)).map(input)),
+        ),
+        h(
+          "footer.row",
+          {},
+          h("span.quiet", {}, "A preview deletes nothing."),
+          h("button.primary", { disabled: state.busy }, "Preview"),
+        ),
       ),
     );
   },

@@ -25,12 +25,23 @@ function timeline({ startedAt, finishedAt, nodes }, columns) {
     if (!node.startedAt) return h("span.span");
     const [from, to] = [Date.parse(node.startedAt), node.finishedAt ? Date.parse(node.finishedAt) : end];
     const text = `from ${new Date(from).toLocaleTimeString()}, for ${duration(Math.max(to - from, 0) / 1000)}`;
-    return [h("span.span", {}, h(`i.${toneOf(node.state)}`, { vars: { from: share(from), to: share(to) } })), below(text)];
+    return [
+      h("span.span", {}, h(`i.${toneOf(node.state)}`, { vars: { from: share(from), to: share(to) } })),
+      below(text),
+    ];
   };
   // In a long list, the nodes that are out come first, so that they are never among those cut off.
   const rank = (/** @type {N} */ node) => (nodes.length > 30 ? WAITING_LAST.indexOf(node.state) : 0);
   const rows = [...nodes].sort((a, b) => rank(a) - rank(b));
-  return card("Nodes", table(rows, { Node: (node) => h("strong", {}, node.name), State: (node) => badge(node.state), Timeline: bar, ...columns }));
+  return card(
+    "Nodes",
+    table(rows, {
+      Node: (node) => h("strong", {}, node.name),
+      State: (node) => badge(node.state),
+      Timeline: bar,
+      ...columns,
+    }),
+  );
 }
 
 /** @param {Api["Drain"][]} drains */
@@ -38,14 +49,21 @@ function holdUps(drains) {
   const blockers = drains.flatMap((each) => each.blockers);
   const omitted = drains.reduce((sum, each) => sum + each.blockersOmitted, 0);
   const title = drains.some(isUnfinished) ? "What holds it" : "What held it";
-  return blockers.length > 0 && card(title, blockerGroups(blockers), omitted > 0 && `${count(omitted, "more pod")} not listed`);
+  return (
+    blockers.length > 0 &&
+    card(title, blockerGroups(blockers), omitted > 0 && `${count(omitted, "more pod")} not listed`)
+  );
 }
 
 /** @type {import("../state.js").Screen<Api["Drain"]>} */
 export const drain = {
   title: () => "Drain",
   load: () => get(path`/v1/drains/${segment(1)}`),
-  actions: (operation) => cancelButton({ plural: "drains", operation }, "Its cordons, taints and surges are undone. Pods that have left do not come back."),
+  actions: (operation) =>
+    cancelButton(
+      { plural: "drains", operation },
+      "Its cordons, taints and surges are undone. Pods that have left do not come back.",
+    ),
   body: (operation) => [
     summary({ plural: "drains", operation }, [
       ["Reason", operation.request.reason],
@@ -63,7 +81,12 @@ function pauseButton(operation) {
   const queued = operation.nodes.filter((node) => node.state === "queued").map((node) => node.name);
   const question = {
     title: "Resume this maintenance?",
-    body: () => h("p", {}, queued.length ? `These nodes are still to be drained: ${some(queued, 10)}.` : "No node is left to drain."),
+    body: () =>
+      h(
+        "p",
+        {},
+        queued.length ? `These nodes are still to be drained: ${some(queued, 10)}.` : "No node is left to drain.",
+      ),
     button: () => `Take out ${count(queued.length, "node")} on ${cluster()}`,
     run: () => post(path`/v1/maintenances/${operation.id}/resume`),
   };
@@ -75,12 +98,18 @@ function pauseButton(operation) {
 
 /** @param {Api["Maintenance"]} operation @param {Api["MaintenanceNode"]} node */
 function releaseButtons(operation, node) {
-  const release = (/** @type {boolean} */ failed) => () => post(path`/v1/maintenances/${operation.id}/nodes/${node.name}/release`, { failed });
+  const release = (/** @type {boolean} */ failed) => () =>
+    post(path`/v1/maintenances/${operation.id}/nodes/${node.name}/release`, { failed });
   const isHeld = node.state === "acting" && operation.request.action === "manual" && isUnfinished(operation);
   return (
     isHeld &&
     mayChange("update", "maintenances") &&
-    h("div.row", { key: node.name }, action("Release", release(false), "primary"), action("Mark as failed", release(true)))
+    h(
+      "div.row",
+      { key: node.name },
+      action("Release", release(false), "primary"),
+      action("Mark as failed", release(true)),
+    )
   );
 }
 
@@ -90,14 +119,19 @@ export const maintenance = {
   async load() {
     /** @type {Api["Maintenance"]} */
     const operation = await get(path`/v1/maintenances/${segment(1)}`);
-    const ids = operation.nodes.flatMap((node) => (node.state === "draining" && node.drain && may("get", "drains") ? [node.drain] : []));
+    const ids = operation.nodes.flatMap((node) =>
+      node.state === "draining" && node.drain && may("get", "drains") ? [node.drain] : [],
+    );
     // A drain's id is noted just before the drain is stored, so it may not be found yet.
     const drains = await Promise.allSettled(ids.slice(0, MOST_DRAINS_READ).map((id) => get(path`/v1/drains/${id}`)));
     return { operation, drains: drains.flatMap((each) => (each.status === "fulfilled" ? [each.value] : [])) };
   },
   actions: ({ operation }) => [
     pauseButton(operation),
-    cancelButton({ plural: "maintenances", operation }, "No further node is taken out, and drains in progress are undone."),
+    cancelButton(
+      { plural: "maintenances", operation },
+      "No further node is taken out, and drains in progress are undone.",
+    ),
   ],
   body: ({ operation, drains }) => [
     summary({ plural: "maintenances", operation }, [
@@ -109,7 +143,11 @@ export const maintenance = {
     ]),
     holdUps(drains),
     timeline(operation, {
-      Notes: (node) => [node.message, below(node.drain && may("get", "drains") && link("Its drain", ["drains", node.drain])), releaseButtons(operation, node)],
+      Notes: (node) => [
+        node.message,
+        below(node.drain && may("get", "drains") && link("Its drain", ["drains", node.drain])),
+        releaseButtons(operation, node),
+      ],
     }),
   ],
 };
