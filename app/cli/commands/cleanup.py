@@ -36,7 +36,7 @@ def cleanup(
         list[str] | None, Option("--kind", help="A kind that the rule deletes. Repeat it, or use commas.")
     ] = None,
     where: Annotated[str | None, Option(metavar="CEL", help="For expression: what must be true.")] = None,
-    jmespath: Annotated[str | None, Option(metavar="JMESPATH", help="In place of --where.")] = None,
+    jmespath: Annotated[str | None, Option(metavar="EXPRESSION", help="In place of --where.")] = None,
     age_from: Annotated[
         str | None, Option(metavar="CEL", help="For expression: the time that --older-than counts from.")
     ] = None,
