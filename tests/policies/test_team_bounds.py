@@ -57,8 +57,8 @@ async def scene(cluster):
     await cluster.create(
         manifests.manifest("v1", "PersistentVolumeClaim", HIDDEN, spec=storage, **of["plain"])
     )
-    costly = [{"name": "main", "image": "app", "resources": {"requests": {"cpu": "7"}}}]
-    await cluster.create(manifests.pod("goes-along", spec={"containers": costly}, **of["plain"]))
+    costly = {"requests": {"cpu": "7"}, "node": f"{cluster.id}-departed", "manual": True}
+    await cluster.create(manifests.pod("goes-along", **costly, **of["plain"]))
     # It claims an owner in another namespace. The finalizer keeps it from Kubernetes' garbage collector.
     stranger = {"annotations": KEPT, "finalizers": ["example.com/stay"], **of["plain"]}
     await cluster.create(manifests.config_map(f"{HIDDEN}-child", namespace=there, **stranger))
@@ -131,8 +131,9 @@ async def test_team_previews_applies_and_reads_only_its_own_over_http(cluster, s
     neighbour = await headers_of(cluster, "neighbour", there)
     await cluster.create(policy("maps", TTL, account="team"))
     await cluster.create(policy("secrets", TTL | {"kinds": ["secrets"]}, account="mighty"))
-    await cluster.create(policy("maps", TTL, account="neighbour", namespace=there))
-    await reaper_where(api, lambda reaper: reaper["counts"], f"{there}.maps")
+    await status_where(
+        cluster, await cluster.create(policy("maps", TTL, account="neighbour", namespace=there))
+    )
 
     async def send(rule, headers=team, **fields):
         body = {"rule": {"namespaces": [here], **rule}, **fields}
