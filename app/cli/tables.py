@@ -102,13 +102,13 @@ _ALL = (
     ),
     _operations(
         "cleanups",
-        set(),
+        {"namespace"},
         {"RULE": _field("rule", "type"), "PREVIEW": _field("dryRun"), "ITEMS": _counts},
         {"NAMESPACES": _field("rule", "namespaces"), "REAPER": _field("request", "reaper")},
     ),
     _operations(
         "restores",
-        set(),
+        {"namespace"},
         {"PREVIEW": _field("dryRun"), "ITEMS": _counts},
         {"NAMESPACE": _field("namespace"), "WAITING": _field("waitingFor")},
     ),
@@ -127,7 +127,7 @@ _ALL = (
     Table(
         "reapers",
         "name",
-        {"watch"},
+        {"watch", "namespace"},
         {
             "NAME": _field("name"),
             "RULE": _field("rule", "type"),

@@ -20,18 +20,18 @@ OPERATION_IDS = [each["operationId"] for path in DOCUMENT["paths"].values() for 
 PUBLISHED = """
 ActionProgress AppDetail AppObject AppSummary AppSummaryPage Blocker CacheStatus Caller Claim ClaimPage
 Cleanup CleanupItem CleanupItemPage CleanupPage CleanupRequest Container CordonRequest DanglingRoutesRule
-DisabledFeature Drain DrainPage DrainPlan DrainRequest EnoSynthesisRule ExternalApp ExternalTarget
-FieldManager FinishedJobsRule FinishedPodsRule Freed Health HistoryEntry HistoryPage HistoryTotal
-HistoryTotals IdleDedicatedHostsRule IdleLease IdleLeasePage IdleLeaseRequest IdleRule Incident IncidentPage
-Maintenance MaintenanceDrain MaintenanceNode MaintenancePage MaintenancePlan MaintenanceRequest
-MissingParentRule Node NodePage NodeProgress NodeRelease ObjectReference OldReplicaSetsRule
+DisabledFeature Drain DrainPage DrainPlan DrainRequest EnoSynthesisRule ExpressionRule ExternalApp
+ExternalTarget FieldManager FinishedJobsRule FinishedPodsRule Freed Health HistoryEntry HistoryPage
+HistoryTotal HistoryTotals Identity IdleDedicatedHostsRule IdleLease IdleLeasePage IdleLeaseRequest IdleRule
+Incident IncidentPage Maintenance MaintenanceDrain MaintenanceNode MaintenancePage MaintenancePlan
+MaintenanceRequest MissingParentRule Node NodePage NodeProgress NodeRelease ObjectReference OldReplicaSetsRule
 OldTaskDefinitionsRule OrphanInstancesRule OrphanResourceGroupsRule ParentReference PinnedObject PlannedNode
-PlannedPod Pod PodChange PodPage Probe Problem Progress Reaper ReaperPage ReaperTotals RegisterAppRequest
-ReleaseRequest Replicas ResourceAmounts Restore RestoreItem RestoreItemPage RestorePage RestoreRequest
-SavedAutoscaler ScalingRecord ScalingRecordPage ServiceStatus StaleInstanceRule StuckPodsRule Surge
-TargetState TenantResources TerminatedNodesRule TouchRequest TouchResult Trigger TriggerMatch TriggerNode
-TriggerPage TtlRule UndrainableWorkload UndrainableWorkloadPage UnregisteredAppsRule VolumeType VolumeTypePage
-Window
+PlannedPod Pod PodChange PodPage PolicyReference Probe Problem Progress Reaper ReaperPage ReaperTotals
+RegisterAppRequest ReleaseRequest Replicas ResourceAmounts Restore RestoreItem RestoreItemPage RestorePage
+RestoreRequest SavedAutoscaler ScalingRecord ScalingRecordPage ServiceStatus StaleInstanceRule StuckPodsRule
+Surge TargetState TenantResources TerminatedNodesRule TouchRequest TouchResult Trial Trials Trigger
+TriggerMatch TriggerNode TriggerPage TtlRule UndrainableWorkload UndrainableWorkloadPage UnregisteredAppsRule
+UnusedRule VolumeType VolumeTypePage Window
 """
 
 

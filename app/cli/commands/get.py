@@ -34,6 +34,9 @@ def get(
     node: Annotated[str | None, Option(help="Only the drains or maintenances of this node.")] = None,
     state: Annotated[str | None, Option(help="Only operations in this state, such as running.")] = None,
     selector: Annotated[str | None, Option("--selector", "-l", help="Only nodes with these labels.")] = None,
+    namespace: Annotated[
+        str | None, Option("--namespace", "-n", help="Only a team's cleanups, restores or reapers.")
+    ] = None,
     watch: Annotated[bool, Option("--watch", "-w", help="Go on, and print each one that changes.")] = False,
     format: Annotated[Listing, Option("--output", "-o", help="wide adds columns.")] = Listing.TEXT,
 ) -> None:
@@ -43,17 +46,18 @@ def get(
     table = _table(type)
     if name is not None and not re.fullmatch(r"[A-Za-z0-9][-A-Za-z0-9.]*", name):
         raise typer.BadParameter(f"{name!r} is not a name", param_hint="NAME")
-    given = {"node": node, "state": state, "selector": selector, "watch": "" if watch else None}
+    given = {"node": node, "state": state, "selector": selector, "namespace": namespace}
+    given["watch"] = "" if watch else None
     filters: Query = {flag: value for flag, value in given.items() if value is not None}
     if misplaced := filters.keys() - table.flags:
         raise typer.BadParameter(f"--{min(misplaced)} does not go with {table.plural}")
     if name and filters.keys() - {"watch"}:
-        raise typer.BadParameter("--node, --state and --selector go only without NAME")
+        raise typer.BadParameter("--node, --state, --selector and --namespace go only without NAME")
     printer = _Printer(remote.output, table, format, name)
     if table.plural == "rules":
         printer.show(printer.named(_rules()), remote.connection.clock.now())
     else:
-        query = {flag: value for flag, value in filters.items() if flag in ("state", "selector")}
+        query = {flag: value for flag, value in filters.items() if flag in ("state", "selector", "namespace")}
         remote.run(_list, printer, query, node and node.removeprefix("node/"), watch=watch)
 
 
