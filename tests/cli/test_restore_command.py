@@ -9,7 +9,8 @@ from app.sandbox import manifests
 from app.sandbox.client import ApiError
 from tests.helm.chart import Helm
 from tests.support import restores
-from tests.support.cleanups import preview, reaper_config
+from tests.support.callers import API, Caller
+from tests.support.cleanups import ended, preview, reaper_config
 from tests.support.problems import problem
 from tests.support.restores import RBAC, add_volume, bound, volume_is
 
@@ -78,6 +79,15 @@ async def test_a_reaped_namespace_comes_back_working_after_a_restart(
         return (await api.get("/v1/history")).json()["items"]
 
     await eventually(is_in_the_history)
+    # A ServiceAccount has a UID and extra fields to impersonate. This one may create nothing.
+    onlooker = await Caller.new(cluster)
+    for verb, resource in (("create", "restores"), ("list", "history")):
+        await onlooker.allow(verb, f"{resource}.{API}")
+    request = {"reaper": "reaper", "since": "2020-01-01T00:00:00Z"}
+    refused = await ended(api, await api.post("/v1/restores", json=request, headers=onlooker.headers))
+    assert refused["counts"] == {"failed": 10}
+    assert {item["name"] for item in (await restores.items(api, refused)).values()} == {shop, None}
+
     done = await caretaker("restore", f"ns/{shop}", api=api, typed="y\n")
     assert "wouldRestore" in done.stdout and "Restore 10 objects?" in done.stdout
     assert restores.ENCODED not in done.stdout
@@ -116,6 +126,18 @@ async def test_without_its_rights_the_service_names_the_chart_values(serve, clus
     assert "restores.impersonate" in problem(refused, 409, "restores-off")
     off = (await api.get("/v1/status")).json()["disabledFeatures"]
     assert {each["name"] for each in off} == {"restores", "keepVolumes"}
+
+    # The narrow grant that the guide shows.
+    named = {"users": ["admin"], "groups": ["system:masters", "system:authenticated"]}
+    rules = [
+        {"apiGroups": [""], "resources": [kind], "resourceNames": names} for kind, names in named.items()
+    ]
+    rules.append({"apiGroups": ["authentication.k8s.io"], "resources": ["*"]})
+    (account,) = await cluster.list("ServiceAccount")
+    user = f"system:serviceaccount:{cluster.namespace}:{account['metadata']['name']}"
+    await cluster.grant(user, [rule | {"verbs": ["impersonate"]} for rule in rules])
+    result = await restores.restore(api, operation=cleanup["id"])
+    assert (result["counts"], "is lost" in result["warnings"][0]) == ({"restored": 1}, True)
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from app.sandbox import manifests
 from app.sandbox.client import ApiError
 from tests.support import restores
 from tests.support.callers import API, Caller
-from tests.support.cleanups import names
+from tests.support.cleanups import clean, names
 from tests.support.cluster import TEST_LABEL
 from tests.support.problems import problem
 from tests.support.restores import delete_expired, expiring, items, outcomes
@@ -157,3 +157,28 @@ async def test_the_next_owner_of_a_namespaces_name_gets_nothing_of_the_last(api,
     preview = await restores.restore(api, operation=cleanup["id"], dry_run=True)
     assert preview["counts"] == {"wouldRestore": 1}
     assert "made anew" in preview["warnings"][0]
+
+
+async def test_the_service_lends_its_own_rights_only_where_it_checks_no_tokens(serve, cluster):
+    api = await serve()
+    for name in ("saved", "unsaved"):
+        await cluster.create(expiring(manifests.config_map(name, labels={"name": name})))
+    for_good = await clean(api, restores.ttl(cluster.namespace, "cm", selector="name=unsaved", undoFor=0))
+    cleanup = await delete_expired(api, cluster.namespace, "cm")
+    assert "no undoFor" in (await restores.restore(api, operation=for_good["id"]))["error"]["detail"]
+    request = {"operation": cleanup["id"], "dryRun": False}
+    spec = {"request": request, "dryRun": False, "requestedBy": "admin"}
+    await cluster.create(
+        manifests.manifest(
+            "caretaker.internal/v1", "Restore", "restore-a", namespace=api.namespace, spec=spec
+        )
+    )
+    nameless = (await api.get("/v1/restores/restore-a", params={"wait": 60})).json()
+    assert "names no caller" in nameless["error"]["detail"]
+    await api.stop()
+
+    api = await serve(auth="none", read_only=True)
+    problem(await api.post("/v1/restores", json=request), 403, "read-only")
+    preview = await restores.restore(api, operation=cleanup["id"], dry_run=True)
+    assert preview["counts"] == {"wouldRestore": 1}
+    assert await names(cluster, "ConfigMap") == set()

@@ -30,7 +30,7 @@ from app.operations.run import Run
 from app.operations.store import OperationStore
 from app.settings import Settings
 
-RESTORES_AT_ONCE = 3  # each holds its objects in memory
+RESTORES_AT_ONCE = 2  # each holds its objects in memory
 CREATIONS_AT_ONCE = 8
 PATIENCE_TO_BEGIN = 15.0  # with a store that does not answer, while a caller is probably waiting
 PATIENCE_TO_FINISH = 600.0
@@ -44,7 +44,8 @@ class RestoreExecutor:
     client: KubeClient  # it writes only while this replica leads
     discovery: Discovery
     settings: Settings
-    _turns: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(RESTORES_AT_ONCE))
+    # Teams take turns apart from the others, so that they cannot hold up an administrator.
+    _turns: dict[bool, asyncio.Semaphore] = field(default_factory=dict)
 
     def may_start(self, operation: Restore) -> bool:
         return operation.dry_run or not self.settings.read_only
@@ -53,8 +54,9 @@ class RestoreExecutor:
         restore = run.operation
         if restore.caller is None and self.settings.auth != "none":
             raise RestoresOff("Its record names no caller, and Caretaker lends nobody its own rights.")
-        self._wait_for(run, "Other restores are running." if self._turns.locked() else None)
-        async with self._turns:
+        turn = self._turns.setdefault(bool(restore.team), asyncio.Semaphore(RESTORES_AT_ONCE))
+        self._wait_for(run, "Other restores are running." if turn.locked() else None)
+        async with turn:
             caller = await acting_as(self.client, restore.caller)
             plan = await self._load_patiently(run)
             if run.resumed and not restore.dry_run:
