@@ -15,7 +15,7 @@ from app.cache.kinds import Kind
 from app.cache.records.base import Record, WireSecret
 from app.common.clock import Clock
 from app.common.metrics import Metrics
-from app.common.tasks import Backoff, Signal, for_each
+from app.common.tasks import Backoff, Signal, Tasks, for_each
 from app.common.times import after
 from app.events.event import Event
 from app.history.archive import LATE_DELETE, Archive, Copy
@@ -64,7 +64,8 @@ class Recorder:
         self._dropped = metrics.history_dropped
         self._clock = clock
         self._lock = asyncio.Lock()
-        self._woken = Signal()
+        self._settling = asyncio.Lock()
+        self._woken, self._doubted = Signal(), Signal()
         self._archive: Archive | None = None  # until this term has taken over from the last
         self._growing: tuple[Name, list[Entry]] | None = None
         self._settled = False  # the stored checkpoint names copies that have been settled since
@@ -87,7 +88,7 @@ class Recorder:
         async with self._lock:
             self._client.check_fences()
             await (await self._taken_over()).save(copies, namespace, len(self.waiting))
-        self._woken()
+        self._doubted()
 
     @contextlib.contextmanager
     def deleting(self, copy: Copy, is_refusal: Callable[[BaseException], bool]) -> Iterator[None]:
@@ -99,7 +100,7 @@ class Recorder:
         except BaseException as error:
             now = self._clock.monotonic()
             copy.check_at, copy.doubted_until = before if is_refusal(error) else (now, now + LATE_DELETE)
-            self._woken()
+            self._doubted()
             raise
 
     def release(self, uid: str) -> None:
@@ -110,10 +111,12 @@ class Recorder:
 
     async def flush(self) -> None:
         """Store what is waiting, if the store lets that happen soon."""
-        if (self.waiting or self._settled) and not self.failing:
+        if not self.failing:
             with contextlib.suppress(StoreFailed, HistoryOff, WriteRefused, TimeoutError):
                 async with asyncio.timeout(_FLUSH_PATIENCE):
-                    await self._write_waiting()
+                    await self._settle()
+                    if self.waiting or self._settled:
+                        await self._write_waiting()
 
     def _entry(self, event: Event) -> Entry:
         return Entry(
@@ -144,35 +147,38 @@ class Recorder:
     # The duty
 
     async def on_duty(self) -> None:
-        backoff, paid_at, expire_at = Backoff(0.5, 15), float("-inf"), float("-inf")
         try:
-            while True:
-                try:
-                    await self._settle()
-                    if self.waiting or self._settled:
-                        await self._write_waiting()
-                        now = self._clock.monotonic()
-                        paid_at = max(paid_at, now - _BURST * _WRITE_EVERY) + _WRITE_EVERY
-                    if expires := self._clock.monotonic() >= expire_at:
-                        expire_at = self._clock.monotonic() + _EXPIRE_EVERY
-                    await self._tidy(expires)
-                except (StoreFailed, HistoryOff, WriteRefused) as error:
-                    if not self.failing and isinstance(error, StoreFailed):
-                        log.warning("the history cannot be stored", why=str(error))
-                    if isinstance(error, HistoryOff):
-                        self.waiting = deque(entry for entry in self.waiting if entry.saved)
-                    self.failing = True
-                    await self._clock.sleep(60 if isinstance(error, HistoryOff) else backoff.next())
-                    continue
-                self.failing = False
-                backoff.reset()
-                has_doubts = self._archive and self._archive.unsettled
-                await self._clock.wait(self._woken, _LOOK_AGAIN_AFTER if has_doubts else _EXPIRE_EVERY)
-                await self._clock.sleep(max(_GATHER, paid_at - self._clock.monotonic()))
+            async with Tasks() as tasks:
+                tasks.supervise("unsettled copies", self._keep_settling)
+                await self._keep_writing()
         finally:
             # The next leader finds the saved ones by the checkpoint.
             self.waiting = deque(entry for entry in self.waiting if not entry.saved)
             self._archive = self._growing = None
+
+    async def _keep_writing(self) -> None:
+        backoff, paid_at, expire_at = Backoff(0.5, 15), float("-inf"), float("-inf")
+        while True:
+            try:
+                if self.waiting or self._settled:
+                    await self._write_waiting()
+                    now = self._clock.monotonic()
+                    paid_at = max(paid_at, now - _BURST * _WRITE_EVERY) + _WRITE_EVERY
+                if expires := self._clock.monotonic() >= expire_at:
+                    expire_at = self._clock.monotonic() + _EXPIRE_EVERY
+                await self._tidy(expires)
+            except (StoreFailed, HistoryOff, WriteRefused) as error:
+                if not self.failing and isinstance(error, StoreFailed):
+                    log.warning("the history cannot be stored", why=str(error))
+                if isinstance(error, HistoryOff):
+                    self.waiting = deque(entry for entry in self.waiting if entry.saved)
+                self.failing = True
+                await self._clock.sleep(60 if isinstance(error, HistoryOff) else backoff.next())
+                continue
+            self.failing = False
+            backoff.reset()
+            await self._clock.wait(self._woken, _EXPIRE_EVERY)
+            await self._clock.sleep(max(_GATHER, paid_at - self._clock.monotonic()))
 
     async def _taken_over(self) -> Archive:
         if self._archive is None:
@@ -192,14 +198,28 @@ class Recorder:
             archive = Archive(self.space, self._clock)
             await archive.recover(checkpoint)
             self._archive = archive
+            self._doubted()
         return self._archive
 
+    async def _keep_settling(self) -> None:
+        """Apart from the writes, which would otherwise wait for hundreds of reads after a handover."""
+        while True:
+            has_copies = self._archive and self._archive.unsettled
+            await self._clock.wait(self._doubted, _LOOK_AGAIN_AFTER if has_copies else None)
+            await self._clock.sleep(_GATHER)
+            await self._settle()
+
     async def _settle(self) -> None:
-        """Look for the objects whose deletes got no clear answer, or may have been sent by the last leader."""
-        async with self._lock:
-            archive = await self._taken_over()
+        async with self._settling:
+            if self._archive:
+                await self._look_for_doubted(self._archive)
+
+    async def _look_for_doubted(self, archive: Archive) -> None:
+        """Their deletes got no clear answer, or may have been sent by the last leader."""
 
         async def look(copy: Copy) -> None:
+            if archive.unsettled.get(copy.entry.uid) is not copy:
+                return
             entry, check_at, began = copy.entry, copy.check_at, self._clock.monotonic()
             kind: Kind[Record] = Kind(copy.resource, WireSecret)
             try:
@@ -208,7 +228,11 @@ class Recorder:
                 if not (isinstance(error, Rejected) and error.status == 404):
                     return
                 found = None  # its whole kind has gone
-            if archive.unsettled.get(entry.uid) is not copy or copy.check_at != check_at:
+            if (
+                self._archive is not archive
+                or archive.unsettled.get(entry.uid) is not copy
+                or copy.check_at != check_at
+            ):
                 return  # the pipeline has taken it up meanwhile
             if found is None or found.uid != entry.uid or found.terminating:
                 time = max(entry.time, self._last_time or entry.time)
@@ -221,7 +245,9 @@ class Recorder:
             copy for copy in archive.unsettled.values() if copy.check_at is not None and copy.check_at <= now
         ]
         await for_each(due, look, at_once=min(len(due), 4))
-        self._settled |= archive.release_unused()
+        if archive.release_unused():
+            self._settled = True
+            self._woken()
 
     async def _write_waiting(self) -> None:
         async with self._lock:

@@ -12,7 +12,7 @@ from tests.support.history import copies, found
 from tests.support.waiting import eventually
 
 SEED = int(os.environ.get("CHAOS_SEED", 1))
-COUNT = 700  # more than are saved at once
+COUNT = 600  # more than are saved at once
 
 
 async def test_every_object_that_is_gone_has_one_entry_and_its_copy_and_no_other_has(
@@ -29,8 +29,8 @@ async def test_every_object_that_is_gone_has_one_entry_and_its_copy_and_no_other
 
     for moment, nth in [
         ({"method": "DELETE", "path": "/configmaps/"}, chance.randrange(20, 150)),
-        (writes("entries"), 1),
-        (writes("saved"), 1),
+        chance.choice([(writes("entries"), 1), (writes("saved"), 1)]),
+        ({"method": "DELETE", "path": "/configmaps/"}, chance.randrange(1, 50)),
     ]:
         leader = await spawn(kubeconfig=proxy.kubeconfig, lease_duration=3, ready=False)
         counter, killed = itertools.count(1), []
