@@ -38,8 +38,10 @@ async def reaper(_repeats, scale=1):
     )
     sizes, made, memory, cpu = (100, most // 10, most), 0, [], []
     with Sandbox() as sandbox:
-        async with Cluster(sandbox) as cluster:
-            namespaces = [await cluster.add_namespace() for _ in range(NAMESPACES)]
+        # The objects go with the sandbox, because deleting them would take minutes.
+        async with Cluster(sandbox) as cluster, sandbox.client() as client:
+            namespaces = [f"team-{number}" for number in range(NAMESPACES)]
+            await client.create_all(map(manifests.namespace, namespaces))
             rule = {
                 "type": "expression",
                 "namespaces": namespaces,
@@ -54,7 +56,7 @@ async def reaper(_repeats, scale=1):
             # Without the app view, the cache's own records are the reaper's too.
             config = reaper_config(rule, armed=False) | {"apps": {"enabled": False}}
             for size in sizes:
-                await cluster.create_all(run(n, namespaces[n % NAMESPACES]) for n in range(made, size))
+                await client.create_all(run(n, namespaces[n % NAMESPACES]) for n in range(made, size))
                 made = size
                 async with services(cluster) as started:
                     api = await started.spawn(config=config)
