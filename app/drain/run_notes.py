@@ -11,10 +11,12 @@ import msgspec
 from app.cache.records.base import Time
 from app.cache.records.nodes import Node
 from app.common.problems import ProblemError
+from app.common.times import after
 from app.drain.models import NodeHeld
 from app.kube.resources import GROUP
 
 RUN_NOTE = f"{GROUP}/run."  # an annotation's prefix; the operation's id follows
+_LONGEST_HOLD = 3600.0
 
 
 class RunNote(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -26,7 +28,9 @@ class RunNote(msgspec.Struct, frozen=True, omit_defaults=True):
     lifts: str = ""  # a cancel would lift a cordon whose drain's id begins with this
 
     def is_live(self, now: datetime) -> bool:
-        return now < self.until and (self.host != this_host() or _is_running(self.pid))
+        """One that lasts too long comes from a wrong clock, and must not hold its node for good."""
+        lasts = now < self.until <= after(now, _LONGEST_HOLD)
+        return lasts and (self.host != this_host() or _is_running(self.pid))
 
 
 class HeldByCommand(NodeHeld):

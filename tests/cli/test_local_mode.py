@@ -84,7 +84,7 @@ async def test_after_sigkill_uncordon_undoes_the_run_on_all_its_nodes(launch, ca
     assert await app.count() == 2
 
     undone = await caretaker("uncordon", other, *local)
-    assert f"scaled back {cluster.namespace}/web" in undone.stdout
+    assert f"scaled back {cluster.namespace}/web" in undone.stderr
     assert await leftovers(cluster, app.node, other) == []
     await app.assert_as_before()
 
@@ -147,12 +147,16 @@ async def test_a_cleanup_needs_rights_only_in_its_namespace_and_keeps_no_false_p
 
 async def test_reports_are_answered_and_what_needs_the_service_says_so(caretaker, cluster, local):
     await deploy(cluster, "web", budget=1, start_seconds=0.05, labels={"app.kubernetes.io/instance": "web"})
+    expression = ["expression", "-n", cluster.namespace, "--older-than", "0s", "--set", "kinds=[deployments]"]
 
-    blockers, apps, status = await asyncio.gather(
+    blockers, apps, status, preview = await asyncio.gather(
         caretaker("blockers", "-n", cluster.namespace, *local, status=1),
         caretaker("apps", f"{cluster.namespace}/web", "-o", "json", *local),
         caretaker("status", "drain-abc123", *local, status=1),
+        caretaker("cleanup", *expression, "--set", "where=object.spec.replicas == 1", "-o", "json", *local),
     )
+    assert [(item["name"], item["outcome"]) for item in preview.json()["items"]] == [("web", "wouldDelete")]
+    assert "--set undoFor=0" in preview.stderr
     assert f"Deployment {cluster.namespace}/web (DisruptionBudget)" in blockers.stdout
     assert apps.json()["replicas"] == {"desired": 1, "ready": 1}
     assert "needs the service" in status.stderr
@@ -184,5 +188,5 @@ async def test_a_killed_maintenance_leaves_only_the_node_under_its_program_cordo
     assert await leftovers(cluster, second) == ["note", "taint"]
 
     undone = await caretaker("uncordon", second, *local)
-    assert f"left cordoned {first}" in undone.stdout
+    assert f"left cordoned {first}" in undone.stderr
     assert (await leftovers(cluster, first), await leftovers(cluster, second)) == (["cordon"], [])

@@ -3,6 +3,7 @@
 import contextlib
 import subprocess
 import sys
+from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace
 
 import httpx
@@ -113,15 +114,17 @@ async def test_a_command_that_slept_goes_on_unless_its_node_was_taken_over(clust
 
 
 async def test_a_note_holds_a_node_only_while_it_is_renewed(cluster, sandbox):
-    def noted(until):
-        note = f'{{"by":"ada","host":"elsewhere","pid":1,"until":"{until}-01-01T00:00:00Z","holds":true}}'
+    def noted(**ahead):
+        until = manifests.timestamp(datetime.now(UTC) + timedelta(**ahead))
+        note = f'{{"by":"ada","host":"elsewhere","pid":1,"until":"{until}","holds":true}}'
         return cluster.add_node(annotations={"caretaker.internal/run.drain-1": note})
 
-    live, dead, free = await noted(2999), await noted(2020), await cluster.add_node()
+    live, dead, free = await noted(minutes=10), await noted(seconds=-1), await cluster.add_node()
+    eternal = await noted(days=1)
     async with command(sandbox.kubeconfig_for("admin")) as run:
         refusal = await run.post("/v1/drains", json={"nodes": [free, live]})
         assert (refusal.status_code, refusal.json()["drain"]) == (409, "drain-1")
-        await until(run, await start(run, dead), lambda latest: latest["state"] == "succeeded")
+        await until(run, await start(run, dead, eternal), lambda latest: latest["state"] == "succeeded")
 
         invalid = await run.post("/v1/drains", json={"nodes": [free], "timeout": "soon"})
         assert (invalid.status_code, invalid.json()["errors"][0]["field"]) == (422, "timeout")

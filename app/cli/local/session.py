@@ -42,7 +42,7 @@ async def local_session(
     async with contextlib.AsyncExitStack() as stack:
         stack.push_async_callback(transport.close)
         api = await stack.enter_async_context(
-            local_api(transport, clock, output.warn, lambda why: interrupt(CommandError(why)))
+            local_api(transport, clock, output.note, lambda why: interrupt(CommandError(why)))
         )
         for number in _ENDINGS:
             if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup

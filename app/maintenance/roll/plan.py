@@ -24,9 +24,10 @@ async def plan_roll(request: MaintenanceRequest, nodes: list[Node], fleet: Fleet
     """Each node is judged alone, since the others are back or not yet out when its turn comes."""
     cluster = fleet.cluster
     await require_fresh(cluster.nodes, cluster.pods, fleet.drains.store.documents)
-    await require_fresh(
-        *(cluster.surge_stores if request.drain.surge else (cluster.budgets, *cluster.workload_stores))
-    )
+    if not cluster.cache.blind_spot:  # each node's forecast warns of it
+        await require_fresh(
+            *(cluster.surge_stores if request.drain.surge else (cluster.budgets, *cluster.workload_stores))
+        )
     candidates: list[Candidate] = []
     blockers: dict[str, list[Blocker]] = {}
     of_drains: dict[str, None] = {}
