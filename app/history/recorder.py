@@ -217,10 +217,15 @@ class Recorder:
     async def _look_for_doubted(self, archive: Archive) -> None:
         """Their deletes got no clear answer, or may have been sent by the last leader."""
 
+        def is_due(copy: Copy) -> bool:
+            """Not while the pipeline is deleting it, since the pipeline reports that itself."""
+            is_current = self._archive is archive and archive.unsettled.get(copy.entry.uid) is copy
+            return is_current and copy.check_at is not None and copy.check_at <= self._clock.monotonic()
+
         async def look(copy: Copy) -> None:
-            if archive.unsettled.get(copy.entry.uid) is not copy:
+            if not is_due(copy):
                 return
-            entry, check_at, began = copy.entry, copy.check_at, self._clock.monotonic()
+            entry, began = copy.entry, self._clock.monotonic()
             kind: Kind[Record] = Kind(copy.resource, WireSecret)
             try:
                 found = await live.read_one(self._client.bulk(), kind, entry.namespace, entry.name)
@@ -228,11 +233,7 @@ class Recorder:
                 if not (isinstance(error, Rejected) and error.status == 404):
                     return
                 found = None  # its whole kind has gone
-            if (
-                self._archive is not archive
-                or archive.unsettled.get(entry.uid) is not copy
-                or copy.check_at != check_at
-            ):
+            if not is_due(copy):
                 return  # the pipeline has taken it up meanwhile
             if found is None or found.uid != entry.uid or found.terminating:
                 time = max(entry.time, self._last_time or entry.time)
@@ -240,10 +241,7 @@ class Recorder:
             else:
                 copy.check_at = began + _LOOK_AGAIN_AFTER if began < copy.doubted_until else None
 
-        now = self._clock.monotonic()
-        due = [
-            copy for copy in archive.unsettled.values() if copy.check_at is not None and copy.check_at <= now
-        ]
+        due = list(filter(is_due, archive.unsettled.values()))
         await for_each(due, look, at_once=min(len(due), 4))
         if archive.release_unused():
             self._settled = True

@@ -4,6 +4,7 @@ import itertools
 import os
 import random
 import signal
+from collections import Counter
 
 from app.sandbox import manifests
 from tests.history.test_undo import EXPIRED, KEEP, ttl
@@ -59,8 +60,8 @@ async def test_every_object_that_is_gone_has_one_entry_and_its_copy_and_no_other
 
     async def settled():
         clock.skip(30)
-        assert sorted(entry.name for entry in await found(history)) == sorted(gone)
-        return True
+        return {entry.name for entry in await found(history)} >= gone.keys()
 
     await eventually(settled)
+    assert Counter(entry.name for entry in await found(history)) == Counter(gone.keys())
     assert {name: objects[0]["data"] for name, objects in (await copies(history)).items()} == gone
