@@ -12,7 +12,7 @@ from app.cli.errors import CommandError, Json, Unavailable
 from app.cli.follow import follow
 from app.cli.output import Output
 
-_STOPS_WITHIN = 5.0
+_ENDS_ITSELF_WITHIN, _STOPS_WITHIN = 1.0, 5.0
 _LAST_OUTPUT_WITHIN = 0.5  # a process that it started may keep the pipe open for good
 _SHELL_WORDS = {"|", "||", "&", "&&", ";", "<", ">", ">>"}
 
@@ -96,10 +96,14 @@ async def _run(words: list[str], node: str, output: Output) -> str | None:
 
 
 async def _stop(process: asyncio.subprocess.Process) -> None:
-    for send in (process.terminate, process.kill):
-        with contextlib.suppress(ProcessLookupError, TimeoutError):
-            send()
-            await asyncio.wait_for(process.wait(), _STOPS_WITHIN)
+    """Ctrl-C reaches the program too, so it first gets a moment to end by itself."""
+    for patience, send in ((_ENDS_ITSELF_WITHIN, process.terminate), (_STOPS_WITHIN, process.kill)):
+        try:
+            await asyncio.wait_for(process.wait(), patience)
+        except TimeoutError:
+            with contextlib.suppress(ProcessLookupError):
+                send()
+    await process.wait()
 
 
 @contextlib.asynccontextmanager
