@@ -11,7 +11,7 @@ _NAMES = ("chromium", "chromium-browser", "google-chrome", "google-chrome-stable
 _ADVICE = """\
 The browser tests need Chromium, and none could be found or installed.
 Install it with your system's package manager, or set CHROMIUM to the path of Chromium or Chrome.
-To run the other tests: .venv/bin/pytest -n 3 --ignore tests/api/test_swagger.py"""
+To run the other tests: .venv/bin/pytest -n 3 --ignore tests/api/test_swagger.py --ignore tests/console"""
 
 
 def launch_options():

@@ -9,7 +9,7 @@ ROUTES = [
     (method.upper(), re.sub(r"\{\w+\}", "absent", path), operation["x-right"])
     for path, operations in describe_app().openapi()["paths"].items()
     for method, operation in operations.items()
-    if path.startswith("/v1") and path != "/v1/caller"  # test_caller.py has that one
+    if path.startswith("/v1") and path != "/v1/caller"  # it needs no right
 ]
 
 

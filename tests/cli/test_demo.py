@@ -10,6 +10,7 @@ import pytest
 
 from app.cli.tour.runner import free_address
 from app.sandbox.binaries import find_binary
+from tests.support.waiting import eventually
 
 
 @pytest.fixture
@@ -31,7 +32,7 @@ def leftovers(scratch):
 
 @pytest.mark.timeout(360)  # four control planes, on a machine that may be busy
 @pytest.mark.cluster
-async def test_each_way_to_end_the_demo_leaves_nothing(launch, caretaker, scratch, eventually):
+async def test_each_way_to_end_the_demo_leaves_nothing(launch, caretaker, scratch):
     """The demos spend their time waiting, so they run side by side."""
 
     async def start(name, *flags, **env):
@@ -48,6 +49,7 @@ async def test_each_way_to_end_the_demo_leaves_nothing(launch, caretaker, scratc
         await demo.ends(0)
         assert "DisruptionBudget" in demo.stdout and "wouldDelete" in demo.stdout
         assert "Verdict: blocked" in demo.stdout and "mailer is back at one replica" in demo.stdout
+        assert "waiting will not help" not in demo.stdout.partition("Drain it with surge")[2]
         assert "storefront was gone, and is back" in demo.stdout
         assert demo.stdout.count("Checked:") == 3 and '"audit"' not in demo.stdout
         assert leftovers(folder) == []
@@ -78,6 +80,20 @@ async def test_each_way_to_end_the_demo_leaves_nothing(launch, caretaker, scratc
 async def examples_work(caretaker, access):
     async with httpx.AsyncClient(trust_env=False) as http:
         assert (await http.get(access["docs"])).status_code == 200
+        assert access["console"] == f"{access['url']}/ui/#token={access['token']}"
+        http.headers["Authorization"] = f"Bearer {access['token']}"
+
+        async def has_something_for_each_screen():
+            async def get(path):
+                return (await http.get(f"{access['url']}/v1/{path}")).json()
+
+            blockers = (await get(f"drains/{access['blockedDrain']['id']}"))["blockers"]
+            assert [each["waitingHelps"] for each in blockers] == [False]
+            assert (await get(f"maintenances/{access['maintenance']['id']}"))["nodes"][0]["state"] == "acting"
+            lists = ("blockers", "reapers", "cleanups", "history", "tenants/billing/apps/ledger/incidents")
+            return all([(await get(path))["items"] for path in lists])
+
+        await eventually(has_something_for_each_screen)
     env = {"CARETAKER_URL": access["url"], "CARETAKER_TOKEN": access["token"]}
     drain = (await caretaker("drain", "worker-2", "-ojson", env=env)).json()
     assert drain["progress"]["done"] >= 3

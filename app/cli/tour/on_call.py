@@ -29,6 +29,7 @@ async def stage(client: Client, cluster: AdminClient) -> Json:
     await cluster.create(manifests.pdb("ledger", min_available=1, namespace=NAMESPACE))
     for app in await cluster.create_all([ledger, _deployment("invoices", 12, _POOL)]):
         await scene.wait_until_running(cluster, app)
+    await _crash_once(cluster, (await cluster.list("Pod", NAMESPACE, labels="app=ledger"))[0])
 
     await client.post(f"/v1/nodes/{NODES[-1]}/cordon", {"reason": "disk errors"})
     drain = {"nodes": NODES[:1], "reason": "replace a fan", "timeout": "24h"}
@@ -39,9 +40,16 @@ async def stage(client: Client, cluster: AdminClient) -> Json:
     }
 
 
+async def _crash_once(cluster: AdminClient, pod: Object) -> None:
+    ending = {"reason": "OOMKilled", "exitCode": 137, "finishedAt": manifests.timestamp()}
+    restarted = pod["status"]["containerStatuses"][0] | {
+        "restartCount": 1,
+        "lastState": {"terminated": ending},
+    }
+    await cluster.patch_status(pod, {"containerStatuses": [restarted]})
+
+
 def _deployment(name: str, replicas: int, selector: dict[str, str]) -> Object:
-    resources = {"requests": {"cpu": "250m", "memory": "256Mi"}, "limits": {"cpu": "1", "memory": "512Mi"}}
-    container = {"name": "main", "image": manifests.IMAGE, "resources": resources}
-    spec = {"nodeSelector": selector, "tolerations": [_TAINT], "containers": [container]}
+    spec = {"nodeSelector": selector, "tolerations": [_TAINT], **scene.SIZED}
     labels = {"app.kubernetes.io/instance": name}
     return manifests.deployment(name, replicas, namespace=NAMESPACE, labels=labels, spec=spec)

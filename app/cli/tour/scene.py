@@ -21,6 +21,8 @@ SINGLE_REPLICA = "mailer"
 OLD_PODS = {"build-101": "Succeeded", "build-102": "Failed", "build-103": "Succeeded"}
 RECENT_POD = "build-104"
 EXPIRED_APP = "storefront"
+_RESOURCES = {"requests": {"cpu": "250m", "memory": "256Mi"}, "limits": {"cpu": "1", "memory": "512Mi"}}
+SIZED = {"containers": [{"name": "main", "image": manifests.IMAGE, "resources": _RESOURCES}]}
 
 
 async def build(cluster: AdminClient) -> None:
@@ -51,7 +53,7 @@ async def build(cluster: AdminClient) -> None:
 
 
 async def add_expired_app(cluster: AdminClient) -> Object:
-    app = manifests.deployment(EXPIRED_APP, 2, namespace=PREVIEW_NAMESPACE, spec=_prefer(NODES[-1]))
+    app = manifests.deployment(EXPIRED_APP, 2, namespace=PREVIEW_NAMESPACE, spec=_prefer(NODES[-1]) | SIZED)
     app["metadata"]["annotations"] = {"caretaker.internal/expires": "2020-01-01"}
     return await cluster.create(app)
 

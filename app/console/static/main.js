@@ -120,14 +120,15 @@ async function load() {
   Object.assign(shown, result, { isSlow: false });
   state.current = !shown.failure;
   redraw();
-  // A costly answer is asked for less often, and a refusal seldom.
-  const took = performance.now() - began;
-  const rest = shown.failure
-    ? shown.failure.passing
-      ? REST_MS
-      : 5 * REST_MS
-    : Math.min(took > 500 ? 3 * took : REST_MS, 10_000);
-  if (state.signIn === undefined) timer = setTimeout(() => document.hidden || load(), rest);
+  if (state.signIn === undefined) timer = setTimeout(() => document.hidden || load(), rest(performance.now() - began));
+}
+
+/** A costly answer is asked for less often, and a refusal seldom. @param {number} took */
+function rest(took) {
+  if (shown.failure) return shown.failure.passing ? REST_MS : 5 * REST_MS;
+  if (took > 500) return Math.min(3 * took, 10_000);
+  // What a person has just started often ends within moments.
+  return Date.now() - state.actedAt < 2 * REST_MS ? REST_MS / 5 : REST_MS;
 }
 
 function onAddress() {

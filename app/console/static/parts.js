@@ -37,7 +37,7 @@ export const link = (text, path, params) => h("a", { href: address(path, params)
 export const quiet = (...text) => h("span.quiet", {}, ...text);
 
 /** @param {...Child} text */
-export const below = (...text) => h("small", {}, ...text);
+export const below = (...text) => text.some(Boolean) && h("small", {}, ...text);
 
 /** @param {string | null | undefined} time */
 export const when = (time) => time && h("time", { datetime: time, title: new Date(time).toString() }, relative(time));

@@ -26,6 +26,7 @@ export const state = {
   /** Whether what is shown was loaded for the present address. */
   current: false,
   busy: false,
+  actedAt: 0,
   /** @type {Failure | undefined} Of the last action. */
   failure: undefined,
   /** @type {string | undefined} Why a token is asked for. */
@@ -121,7 +122,7 @@ export async function act(run) {
   } catch (error) {
     state.failure = asFailure(error);
   }
-  state.busy = false;
+  Object.assign(state, { busy: false, actedAt: Date.now() });
   announce("redraw");
   announce("reload");
 }

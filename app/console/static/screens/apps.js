@@ -2,7 +2,7 @@
 
 import { Failure, get, getAll, path } from "../api.js";
 import { h } from "../dom.js";
-import { bytes, cores, number } from "../format.js";
+import { bytes, cores, number, some } from "../format.js";
 import {
   badge,
   below,
@@ -32,6 +32,9 @@ const STATUSES = [
   "undeployed",
   "unknown",
 ];
+
+/** As opposed to what controllers make. @param {Api["AppObject"]} object */
+const isWritten = ({ kind }) => kind !== "Pod" && kind !== "ReplicaSet";
 
 /** For an app, running is the good state. @param {string} status */
 const statusBadge = (status) => badge(status, status === "running" ? "good" : toneOf(status));
@@ -114,7 +117,13 @@ export const app = {
       facts([
         ["Tenant", link(detail.tenant, ["apps"], { ns: detail.tenant })],
         ["Replicas", ready(detail.replicas)],
-        ["Made of", detail.objects.map((each) => `${each.kind} ${each.name}`).join(", ")],
+        [
+          "Made of",
+          some(
+            detail.objects.filter(isWritten).map((each) => `${each.kind} ${each.name}`),
+            12,
+          ),
+        ],
       ]),
     ),
     detail.message && notice(detail.status === "running" ? "good" : toneOf(detail.status), detail.message),

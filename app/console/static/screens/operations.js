@@ -35,10 +35,17 @@ export function condition(operation) {
   return "pausedBy" in operation && (operation.pausedBy || operation.request.paused) ? "paused" : operation.state;
 }
 
+/** Beside its own name, an operation's id is only noise. @param {Work} work */
+function waitingFor({ plural, operation }) {
+  const isGenerated = operation.id.startsWith(`${plural.slice(0, -1)}-`);
+  const text = "waitingFor" in operation ? operation.waitingFor : null;
+  return isGenerated ? text?.replaceAll(operation.id, `this ${plural.slice(0, -1)}`) : text;
+}
+
 /** @param {Work[]} list */
 export function workTable(list) {
   return table(list, {
-    What: (work) => [linkTo(work), below("waitingFor" in work.operation && work.operation.waitingFor)],
+    What: (work) => [linkTo(work), below(waitingFor(work))],
     State: ({ operation }) => badge(condition(operation)),
     Progress: ({ operation }) => progress(operation.progress, toneOf(condition(operation))),
     "Asked by": ({ operation }) => [operation.requestedBy, below(when(operation.createdAt))],
@@ -68,7 +75,7 @@ export function summary(work, more) {
     ),
     operation.unreadable && notice("bad", operation.unreadable),
     error && notice("bad", h("strong", {}, error.title), h("p", {}, error.detail)),
-    "waitingFor" in operation && operation.waitingFor && notice("busy", operation.waitingFor),
+    waitingFor(work) && notice("busy", waitingFor(work)),
     warnings(operation.warnings, operation.warningsOmitted),
   ];
 }

@@ -12,6 +12,7 @@ import { act, go, may, param, state } from "../state.js";
  * @property {string} [type]
  * @property {string} [description]
  * @property {unknown} [default]
+ * @property {boolean} [isDuration]
  * @property {string} [const]
  * @property {string[]} [enum]
  * @property {string[]} [required]
@@ -29,7 +30,8 @@ function resolved({ $ref, anyOf, ...own }) {
   const other = $ref
     ? schemas?.[$ref.split("/").at(-1) ?? ""]
     : (anyOf?.find((each) => each.type === "string") ?? anyOf?.[0]);
-  return other ? { ...resolved(other), ...own } : own;
+  const isDuration = anyOf?.some((each) => each.type === "number");
+  return other ? { ...resolved(other), ...own, ...(isDuration && { isDuration }) } : own;
 }
 
 function rules() {
@@ -73,10 +75,17 @@ const plain = (text) => (text ?? "").replaceAll("`", "").replace(/\s+/g, " ");
 
 /** @param {Field} field */
 function input({ name, schema, required }) {
-  const label = capital(words(name.replace(".", " ")));
+  const label = capital(words(name.replace(".", " "))) + (required ? " (required)" : "");
   const fallback = `${schema.default ?? ""}`;
   const options = schema.type === "boolean" ? ["true", "false"] : schema.enum;
-  const help = plain(schema.description) + (schema.type === "array" ? " Separate several with commas." : "");
+  const help = [
+    plain(schema.description),
+    schema.type === "array" && "Separate several with commas.",
+    schema.isDuration && "A duration, such as 90s, 1h or 7d.",
+    name.toLowerCase().endsWith("selector") && "Labels, such as team=shop,env!=prod.",
+  ]
+    .filter(Boolean)
+    .join(" ");
   if (!options) return textField(label, name, { required, placeholder: fallback }, help);
   return selectField(
     label,
