@@ -1,5 +1,6 @@
 """What a pass found, and the limits on acting on it: how long a match must last, and how much may go."""
 
+from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -22,6 +23,7 @@ class Survey:
     warnings: list[str] = field(default_factory=list)
     implausible: str | None = None  # why the result looks like a mistake
     needs_tidying: bool = False
+    noticed: dict[str, bool] = field(default_factory=dict)  # by UID: whether its notice has run out
 
     def look_again(self, at: datetime) -> None:
         self.look_again_at = min(at, self.look_again_at or at)
@@ -101,10 +103,16 @@ def mostly_orphaned(orphaned: int, accounted_for: int, empty: str | None) -> str
 
 
 def halt_reason(survey: Survey, max_deletions: int) -> str | None:
+    """What waits out its notice is not counted, or a week of ordinary matches would halt a reaper for good."""
     why = survey.implausible
-    if (matched := sum(item.matched_since is not None for item in survey.items)) > max_deletions:
-        count = "1 object matches" if matched == 1 else f"{matched} objects match"
-        why = f"{count}, which is more than maxDeletions ({max_deletions})"
+    matches = Counter(survey.noticed.get(item.uid) for item in survey.items if item.matched_since)
+    for matched, which in (
+        (matches[True], " at the end of a notice"),
+        (matches[None], " without a notice" if survey.noticed else ""),
+    ):
+        if matched > max_deletions:
+            count = "1 object matches" if matched == 1 else f"{matched} objects match"
+            why = f"{count}{which}, which is more than maxDeletions ({max_deletions})"
     return why and f"{why}. {OVERRIDE}"
 
 

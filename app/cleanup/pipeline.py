@@ -84,6 +84,7 @@ class Pipeline:
         self._surveyed_at = self._clock.monotonic()
         self._chosen: set[str] = set()  # by a cleanup
         self.why_wait: Callable[[Candidate], str | None] = lambda _: None  # a reaper's own limits
+        self.on_send: Callable[[str], None] = lambda _: None  # with the UID, once nothing stands in the way
 
     @contextlib.asynccontextmanager
     async def opened(self) -> AsyncIterator["Pipeline"]:
@@ -325,6 +326,7 @@ class Pipeline:
                 self.target.require_evidence()
                 why = f"It stays, because a live read to confirm the reason failed: {error}"
                 raise NotRemoved("failed", why[:300], retry=error.passing) from error
+            self.on_send(item.uid)
             with self._saver.deleting(copy):
                 yield client.fenced(self.target.require_evidence).fenced(self.target.require_recent_lists)
 

@@ -21,7 +21,7 @@ Action = Literal[
     "restore",  # a deleted object was created again
     "retain",  # a volume was kept for an undo, bound again, or given its own policy back
     # News that is not a request.
-    "vanish",  # an object is gone, some time after its deletion was accepted
+    "vanish",  # an object is gone, some time after its delete was accepted, or found so when in doubt
     "warn",  # a reaper gave notice that it is going to delete an object
     "drain",  # a node's turn in a drain began, is blocked or ended
     "maintain",  # a node in a maintenance is ready for its action, or its turn ended

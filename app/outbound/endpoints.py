@@ -7,16 +7,21 @@ from typing import Annotated
 from urllib.parse import urlsplit
 
 import aiohttp
-from pydantic import AfterValidator
+from pydantic import BeforeValidator
 
 from app.common.models import Input, Line
 from app.kube.proxies import proxy_from_environment
 
 _MOST_BYTES = 1 << 20
+_LONGEST_URL = 512
 
 
-def _check_url(url: str) -> str:
+def _check_url(url: object) -> object:
     """The message leaves the URL out, because its path or query may be a secret."""
+    if not isinstance(url, str):
+        return url
+    if len(url) > _LONGEST_URL or not url.isprintable():
+        raise ValueError(f"a URL is one line of at most {_LONGEST_URL} characters")
     try:
         parts = urlsplit(url)
         valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and " " not in url
@@ -30,7 +35,7 @@ def _check_url(url: str) -> str:
 
 
 class Endpoint(Input):
-    url: Annotated[Line, AfterValidator(_check_url)]
+    url: Annotated[Line, BeforeValidator(_check_url)]
     ca_file: Path | None = None
     """Certificate authorities to trust in place of the system's."""
 

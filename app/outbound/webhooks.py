@@ -2,10 +2,11 @@
 
 import base64
 import os
+import re
 from pathlib import Path
 from typing import Annotated, Self
 
-from pydantic import model_validator
+from pydantic import BeforeValidator, model_validator
 
 from app.common.models import matching
 from app.common.times import utcnow
@@ -14,7 +15,17 @@ from app.outbound.endpoints import Endpoint, request
 _TIMEOUT = 30.0
 _SHORTEST_SECRET = 24  # bytes, as Standard Webhooks asks
 
-VariableName = Annotated[str, matching(r"[A-Za-z_][A-Za-z0-9_]*", 100, "a variable's name")]
+_NAME = r"[A-Za-z_][A-Za-z0-9_]*"
+
+
+def _is_no_value(name: object) -> object:
+    """The usual messages would quote it."""
+    if isinstance(name, str) and (name.startswith("whsec_") or not re.fullmatch(_NAME, name)):
+        raise ValueError("this takes the name of a variable, such as HOOK_1, and not the address or secret itself")
+    return name
+
+
+VariableName = Annotated[str, matching(_NAME, 100, "a variable's name"), BeforeValidator(_is_no_value)]
 
 
 class NoSecret(Exception):

@@ -25,8 +25,8 @@ class HaltedReapers:
                     operation=None,
                     rule=reaper.config.rule.type,
                     kind="Reaper",
-                    namespace=name.partition(".")[0] if "." in name else "",  # a policy's is NAMESPACE.NAME
-                    name=name.partition(".")[2] or name,
+                    namespace=(reaper.policy and reaper.policy.namespace) or "",
+                    name=reaper.policy.name if reaper.policy else name,
                     uid="",
                     reason="",
                     outcome="halted",

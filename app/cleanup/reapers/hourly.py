@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from app.cleanup.items import Item
 from app.cleanup.limits import Survey
 from app.cleanup.reapers.records import Count, ReaperRecord, ReaperRecords
-from app.cleanup.targets.base import Candidate, Result, RuleDependencies
+from app.cleanup.targets.base import Result, RuleDependencies
 from app.common.times import format_time
 from app.kube.errors import KubeError
 
@@ -46,12 +46,14 @@ class HourlyLimit:
             counts.pop(0)
         return None
 
-    def why_wait(self, candidate: Candidate) -> str | None:
+    def why_wait(self) -> str | None:
+        is_late = self._limit and self._now() >= self._send_until
+        return "It waits for its place in maxDeletionsPerHour." if is_late else None
+
+    def spend(self, uid: str) -> None:
+        """Its delete is about to be sent."""
         if self._limit:
-            if self._now() >= self._send_until:
-                return "It waits for its place in maxDeletionsPerHour."
-            self._spent.add(candidate.uid)
-        return None
+            self._spent.add(uid)
 
     def note(self, item: Item, result: Result) -> None:
         """A delete that may have worked counts, but one that keeps failing does not use up the hour."""

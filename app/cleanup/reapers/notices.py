@@ -34,8 +34,10 @@ MOST_NOTICES = 10_000
 MOST_NOTICE_BYTES = 600_000
 _IN_ONE_PASS = 500
 _AT_ONCE = 4
-_REST = 60.0  # between two notices for one object, so that a tool which strips the mark starts no fight
+# Between two notices for one object. It grows with each, so that a tool which strips the mark starts no fight.
+_REST, _LONGEST_REST = 60.0, 86400.0
 _NOT_GIVEN = "It waits for notice to be given, and then for warnBefore."
+_STRIPPED = f"Something keeps removing {DUE}, and without that mark it stays. Notice is given again at {{}}."
 _FULL = "The record of notices is full, so further objects get their notice when earlier ones have gone."
 
 Stores = Mapping[str, Store[Record]]  # by the resource's name
@@ -44,6 +46,7 @@ Stores = Mapping[str, Store[Record]]  # by the resource's name
 class _Attempt(NamedTuple):
     again_at: datetime
     failure: str = ""
+    rest: float = 0  # that followed its last mark
 
 
 class Notices:
@@ -58,6 +61,7 @@ class Notices:
         self._records = records
         self._actor = actor
         self._attempts: dict[str, _Attempt] = {}
+        self._due: dict[str, datetime] = {}  # as of the last survey
         self._full_until = self._clock.now()
 
     @property
@@ -65,24 +69,38 @@ class Notices:
         record = self._records.get(self._reaper)
         return record.notices if record else {}
 
-    def postpone(self, survey: Survey, stores: Stores) -> list[Item]:
+    def note(self, survey: Survey, stores: Stores) -> None:
+        """Find out which of the matches have a notice."""
+        now, self._due = self._clock.now(), {}
+        matches = {item.uid: item for item in survey.items if item.matched_since} if self._wait else {}
+        for uid, item in matches.items():
+            found = _find(stores, item.resource, item.namespace, item.name, uid)
+            if found and (due_at := self._due_at(found.record)):
+                self._due[uid], survey.noticed[uid] = due_at, due_at <= now
+        self._attempts = {
+            uid: each for uid, each in self._attempts.items() if uid in matches or now < each.again_at
+        }
+
+    def postpone(self, survey: Survey) -> list[Item]:
         """Turn what must still wait into pending items, and return those that need a notice now."""
         now, unnoticed = self._clock.now(), []
-        self._attempts = {uid: each for uid, each in self._attempts.items() if now < each.again_at}
         for item in limits.due(survey.items) if self._wait else ():
-            found = _find(stores, item.resource, item.namespace, item.name, item.uid)
-            if found and (due_at := self._due_at(found.record)):
-                if now < due_at:
+            if due_at := self._due.get(item.uid):
+                if not survey.noticed[item.uid]:
                     item.outcome, item.due_at = "pending", max(due_at, item.due_at or due_at)
                     item.message = f"Notice has been given. {item.message}".strip()
                     survey.look_again(due_at)
                 continue
-            if attempt := self._attempts.get(item.uid):
+            attempt = self._attempts.get(item.uid, _Attempt(now))
+            if now < attempt.again_at:
                 survey.look_again(attempt.again_at)
             else:
                 unnoticed.append(copy.copy(item))
-            failure = attempt and attempt.failure
-            item.outcome, item.message = ("failed", failure) if failure else ("pending", _NOT_GIVEN)
+            item.outcome, item.message = "pending", _NOT_GIVEN
+            if attempt.failure:
+                item.outcome, item.message = "failed", attempt.failure
+            elif attempt.rest > _REST:
+                item.message = _STRIPPED.format(format_time(attempt.again_at))
         if unnoticed and now < self._full_until:
             survey.warnings.append(_FULL)
             survey.look_again(self._full_until)
@@ -145,7 +163,8 @@ class Notices:
 
     async def _mark(self, found: Entry) -> bool:
         store, record = found
-        again_at = after(self._clock.now(), min(_REST, self._wait))
+        now, rest = self._clock.now(), min(_REST, self._wait)
+        again_at = after(now, rest)
         patch = self._patch(record.uid, resourceVersion=record.resource_version)
         try:
             path = found.resource.path(record.namespace, record.name)
@@ -162,7 +181,9 @@ class Notices:
             why = f"It stays, because the API server did not keep the annotation {DUE}."
             self._attempts[record.uid] = _Attempt(again_at, why)
             return False
-        self._attempts[record.uid] = _Attempt(again_at)
+        if earlier := self._attempts.get(record.uid):
+            rest = min(max(4 * earlier.rest, rest), _LONGEST_REST)
+        self._attempts[record.uid] = _Attempt(after(now, rest), rest=rest)
         await store.until_seen(written)
         return True
 

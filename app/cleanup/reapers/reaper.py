@@ -137,7 +137,8 @@ class Reaper:
                 pipeline = Pipeline(
                     self.config.rule, self._dependencies, self.sightings, self._woken, self.config.period
                 )
-                pipeline.why_wait = lambda each: self._notices.why_wait(each) or self._hourly.why_wait(each)
+                pipeline.why_wait = lambda each: self._notices.why_wait(each) or self._hourly.why_wait()
+                pipeline.on_send = self._hourly.spend
                 async with pipeline.opened():
                     self._halt(_STARTING, quietly=True)
                     await pipeline.target.ready()
@@ -203,9 +204,10 @@ class Reaper:
 
     async def _act(self, pipeline: Pipeline, survey: Survey) -> None:
         self.sightings.note(survey)
-        over_limit = pipeline.limit(survey, self.sightings.since, self.config.match_for)
         stores = pipeline.target.removable if isinstance(pipeline.target, ClusterTarget) else {}
-        unnoticed = self._notices.postpone(survey, stores)
+        self._notices.note(survey, stores)
+        over_limit = pipeline.limit(survey, self.sightings.since, self.config.match_for)
+        unnoticed = self._notices.postpone(survey)
         due = self._due(survey)
         limited = over_limit or (self._hourly.why_full(survey) if due else None)
         self._unsaved = self._unsaved if due and self._leadership.leading else None

@@ -42,15 +42,6 @@ class ReceiverConfig(Input):
                 raise ValueError(f"there is no event {topic!a:.60}; {suggest(topic, TOPICS)}")
         return events
 
-    @field_validator("to_env", mode="before")
-    @classmethod
-    def _is_no_address(cls, name: object) -> object:
-        if isinstance(name, str) and ":" in name:  # the usual message would quote it
-            raise ValueError(
-                "this takes the name of a variable, such as SLACK_URL, and not the address itself"
-            )
-        return name
-
     @field_validator("namespace_selector")
     @classmethod
     def _is_not_blank(cls, selector: str | None) -> str | None:

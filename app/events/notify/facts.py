@@ -49,6 +49,7 @@ class Fact(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
     requested_by: str = ""
     operation: str = ""
     reaper: str = ""
+    found_later: bool = False  # a deletion that an earlier leader may have told of
 
     @property
     def key(self) -> str:
@@ -104,7 +105,8 @@ def fact_of(event: Event) -> Fact | None:
     )
     by_reaper = event.operation is None and event.requested_by.startswith("reaper:")
     reaper = event.requested_by.removeprefix("reaper:") if by_reaper else ""
-    return Fact(topic, subject, event.requested_by[:_LONGEST_TEXT], event.operation or "", reaper)
+    by = event.requested_by[:_LONGEST_TEXT]
+    return Fact(topic, subject, by, event.operation or "", reaper, event.outcome == "found")
 
 
 def _topic(event: Event) -> str | None:
@@ -117,8 +119,8 @@ def _topic(event: Event) -> str | None:
             return "deletionDue"
         case Event(rule="drain" | "externalApp", action="delete"):
             return None  # no rule chose these
-        case Event(action="delete" | "vanish", outcome="deleted"):
-            return "deleted"
+        case Event(action="delete", outcome="deleted" | "accepted") | Event(action="vanish", outcome="found"):
+            return "deleted"  # once accepted, since an object can take longer to go than a leader lasts
         case Event(action="drain", outcome="blocked"):
             return "drainBlocked"
         case Event(action="maintain", outcome="ready"):

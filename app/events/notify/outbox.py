@@ -1,6 +1,7 @@
 """What one receiver is owed, and what it has been told. Nothing here does I/O."""
 
 import secrets
+import zlib
 from datetime import datetime
 
 import msgspec
@@ -13,6 +14,7 @@ MOST_MESSAGES = 200
 MOST_BYTES = 256_000  # of the messages, and as much again of what lasts
 MOST_LASTING = 250
 MOST_REMEMBERED = 1000
+MOST_DELETED = 3000
 LONGEST_WAIT = 86400.0
 # A message gathers more of its kind until none has come for the first time, or for the second time at most.
 _GATHERING, _BULK_GATHERING = (1.0, 5.0), (5.0, 120.0)
@@ -55,6 +57,20 @@ class Outbox(msgspec.Struct, rename="camel", omit_defaults=True):
     heard: dict[str, datetime] = {}
     lasting: dict[str, Lasting] = {}
     messages: list[Message] = []
+    deleted: list[int] = []  # checksums of the latest deletions' UIDs
+
+    def note(self, fact: Fact, at: datetime) -> bool:
+        """Return whether it is news."""
+        if fact.topic == "deleted":
+            checksum = zlib.crc32(fact.subject.uid.encode())
+            if fact.found_later and checksum in self.deleted:
+                return False
+            self.deleted.append(checksum)
+        elif fact.topic not in BY_THE_THOUSAND:
+            if fact.key in self.heard:
+                return False
+            self.heard[fact.key] = at
+        return True
 
     def add(self, fact: Fact, now: datetime, *, cleared: bool = False) -> None:
         """Only the latest message of its kind takes it, so that news never overtakes older news."""
@@ -86,6 +102,7 @@ class Outbox(msgspec.Struct, rename="camel", omit_defaults=True):
 
     def trim(self, now: datetime) -> int:
         """Drop the oldest messages until the rest fit, and return how many went."""
+        del self.deleted[:-MOST_DELETED]
         if len(self.heard) > MOST_REMEMBERED:
             self.forget_until(sorted(self.heard.values())[-MOST_REMEMBERED - 1])
         kept, size, before = list[Message](), 0, len(self.messages)

@@ -14,7 +14,7 @@ from app.common.metrics import Metrics
 from app.common.tasks import Backoff, Signal, uninterrupted
 from app.common.times import after
 from app.events.notify.config import ReceiverConfig
-from app.events.notify.facts import BY_THE_THOUSAND, IN_A_NAMESPACE, Condition, Fact
+from app.events.notify.facts import IN_A_NAMESPACE, Condition, Fact
 from app.events.notify.outbox import Message, Outbox
 from app.events.notify.records import OutboxRecords
 from app.events.notify.senders import NotDelivered, Send
@@ -64,12 +64,9 @@ class Receiver:
             self._changed()
 
     def hear(self, fact: Fact, at: datetime) -> None:
-        if not self._wants(fact) or fact.key in self.outbox.heard:
-            return
-        if fact.topic not in BY_THE_THOUSAND:
-            self.outbox.heard[fact.key] = at
-        self.outbox.add(fact, self._clock.now())
-        self._changed()
+        if self._wants(fact) and self.outbox.note(fact, at):
+            self.outbox.add(fact, self._clock.now())
+            self._changed()
 
     def forget_until(self, moment: datetime) -> None:
         if self.outbox.forget_until(moment):

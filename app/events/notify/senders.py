@@ -105,6 +105,8 @@ class _Apprise:
         self._services: Any = apprise.Apprise(asset=asset)
         if not self._services.add(address):
             raise NotDelivered(f"The variable {variable} holds no address that Apprise understands.")
+        if len(self._services) > 1:  # while one was down, the others would get each message again and again
+            raise NotDelivered(f"The variable {variable} holds several addresses. Give each its own entry.")
 
     async def __call__(self, message: Message) -> None:
         topic = message.first.topic
@@ -137,7 +139,7 @@ class _Apprise:
 
 def _silence_libraries() -> None:
     """Their warnings quote addresses, which hold tokens."""
-    for name in ("apprise", "urllib3"):
+    for name in ("apprise", "urllib3", "oauthlib", "requests_oauthlib"):
         logging.getLogger(name).handlers = [logging.NullHandler()]
         logging.getLogger(name).propagate = False
     warnings.filterwarnings("ignore", module="urllib3")

@@ -24,8 +24,9 @@ _TITLES = {
     TEST: ("A test message from Caretaker",),
 }
 # By these, chat services page someone or hide a link's target. Each gets a character that only looks alike.
-_MARKUP = re.compile(r"<(?=\S)|@|&(?=#?\w+;)|(?<=\])\(")
-_LOOKALIKES = {"<": "\u2039", "@": "\uff20", "&": "\uff06", "(": "\uff08"}
+# Apprise's Slack plugin can make a mention of "!channel>", without the opening bracket.
+_MARKUP = re.compile(r"<(?=\S)|>|@|&(?=#?\w+;)|(?<=\])\(")
+_LOOKALIKES = {"<": "\u2039", ">": "\u203a", "@": "\uff20", "&": "\uff06", "(": "\uff08"}
 
 
 @dataclass(frozen=True)
