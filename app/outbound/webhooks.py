@@ -21,7 +21,9 @@ _NAME = r"[A-Za-z_][A-Za-z0-9_]*"
 def _is_no_value(name: object) -> object:
     """The usual messages would quote it."""
     if isinstance(name, str) and (name.startswith("whsec_") or not re.fullmatch(_NAME, name)):
-        raise ValueError("this takes the name of a variable, such as HOOK_1, and not the address or secret itself")
+        raise ValueError(
+            "this takes the name of a variable, such as HOOK_1, and not the address or secret itself"
+        )
     return name
 
 
