@@ -1,4 +1,4 @@
-"""Runs drains, cleanups and reapers through seeded faults, on a sandbox of its own."""
+"""Runs an upgrade and every feature through seeded faults, on a sandbox of its own."""
 
 import argparse
 import asyncio
@@ -29,7 +29,7 @@ def main():
         (folder / "services.log").open("w") as log,
         redirect_stdout(log),
     ):
-        ledger = asyncio.run(run(sandbox, folder, seed=options.seed, faults=options.faults))
+        ledger = asyncio.run(run(sandbox, folder, seed=options.seed, faults=options.faults, whole=True))
     print(summary(ledger, options.faults))
     failed = bool(ledger.violations or shortfalls(ledger, options.faults))
     print(f"{'Failed' if failed else 'Passed'} after {time.monotonic() - began:.0f} s.")

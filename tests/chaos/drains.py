@@ -4,8 +4,8 @@ import asyncio
 import itertools
 
 from app.sandbox import manifests
-from tests.chaos.invariants import CORDON_DRAIN, must_leave
 from tests.chaos.ledger import Order
+from tests.chaos.scene import must_leave
 
 
 async def keep_draining(pool, cluster, caller, observer, ledger, chance, stopping):
@@ -15,7 +15,7 @@ async def keep_draining(pool, cluster, caller, observer, ledger, chance, stoppin
         pods = observer.present("Pod")
         nodes = chance.sample(pool.nodes, len(pool.nodes))
         nodes.sort(key=lambda node: not any(must_leave(pod, node) for pod in pods))
-        nodes = nodes[: chance.choice((1, 1, 2, 3))]
+        nodes = nodes[: min(chance.choice((1, 1, 2, 3)), len(nodes) - 1)]
         body = {
             "surge": pool.surge,
             "uncordonOnFailure": chance.random() < 0.6,
@@ -33,14 +33,14 @@ async def keep_draining(pool, cluster, caller, observer, ledger, chance, stoppin
 
         order = Order(endings | ({"cancelled"} if cancels else set()), pool.name, foreign)
         drain = await caller.submit("/v1/drains", {"nodes": nodes, **body}, order)
+        ledger.work["drains beside another"] += any(
+            other.pool == pool.name and other is not order and not other.reported
+            for other in ledger.orders.values()
+        )
         if cancels:
             await asyncio.sleep(chance.uniform(0, 0.8))
             await caller.send("POST", f"/v1/drains/{drain}/cancel")
         state = (await caller.ending(drain))["state"]
         ledger.work[f"drains {state}"] += 1
         ledger.work["drains of several nodes"] += len(nodes) > 1
-
-        # The maintenance is over. The history keeps how the drain left these nodes.
-        back = {"metadata": {"annotations": {CORDON_DRAIN: None}}, "spec": {"unschedulable": None}}
-        for node in nodes:
-            await cluster.patch(manifests.node(node), back)
+        await cluster.put_back(nodes)

@@ -22,6 +22,11 @@ AIMS = (
     "/cleanups|/configmaps/|/pods/",
     "",
 )
+FEATURE_AIMS = (
+    "/maintenances|/jobs",
+    "/reapers|/outboxes|/reaperpolicies",
+    "/secrets|/restores|/persistentvolume",
+)
 
 
 class Fault(NamedTuple):
@@ -33,12 +38,12 @@ class Fault(NamedTuple):
     pause: float
 
 
-def schedule(seed):
+def schedule(seed, aims):
     """An endless sequence, so that faults that miss can be made up for."""
     chance, count = random.Random(seed), 0
     while True:
         for kind in chance.sample(KINDS, len(KINDS)):
-            details = (chance.random() < 0.8, chance.choice(AIMS), chance.randint(1, 4))
+            details = (chance.random() < 0.8, chance.choice(aims), chance.randint(1, 4))
             fault = Fault(kind, *details, chance.choice((500, 502, 503, 504)), chance.uniform(0.1, 0.6))
             yield fault
             if (count := count + 1) % FAULTS_PER_RESTART == FAULTS_PER_RESTART // 2:
@@ -46,17 +51,18 @@ def schedule(seed):
 
 
 class Injector:
-    def __init__(self, cluster, replicas, ledger, tasks):
+    def __init__(self, cluster, replicas, ledger, tasks, faults):
+        self._schedule = faults
         self._cluster = cluster
         self._replicas = replicas
         self._ledger = ledger
         self._tasks = tasks
 
-    async def run(self, seed, wanted, seconds):
+    async def run(self, wanted, seconds):
+        """A further call goes on with the same sequence, until `wanted` faults have hit in all."""
         deadline = time.monotonic() + seconds
-        for fault in schedule(seed):
-            if self._ledger.faults.total() >= wanted or time.monotonic() > deadline:
-                return
+        while self._ledger.faults.total() < wanted and time.monotonic() < deadline:
+            fault = next(self._schedule)
             if await self._inject(fault, await self._target(fault)):
                 self._ledger.faults[fault.kind] += 1
             else:

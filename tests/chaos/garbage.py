@@ -6,12 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 from app.sandbox import manifests, pod_status
 from tests.chaos.ledger import Order
-from tests.chaos.scene import FATE, PROTECTED
-
-EXPIRES = "caretaker.internal/expires"
-EXPIRED = {EXPIRES: "2001-01-01"}
-KEEP = {"caretaker.internal/keep": "true"}
-GARBAGE = {FATE: "garbage"}
+from tests.chaos.scene import EXPIRED, EXPIRES, FATE, GARBAGE, KEEP, PROTECTED
 
 
 class Litter:
@@ -43,7 +38,7 @@ class Litter:
             garbage = await self._expired_batch(self._swept, f"swept-{batch}")
             rule = {"type": "ttl", "kinds": ["configmaps"], "namespaces": [self._swept]}
             body = {"rule": {**rule, "selector": f"batch=swept-{batch}"}}
-            await self._add(self._swept, f"unselected-{batch}", PROTECTED, EXPIRED)
+            await self._cluster.add_config_map(self._swept, f"unselected-{batch}", PROTECTED, EXPIRED)
             while not await self._clean(caller, ledger, body, garbage, previewed=batch % 2):
                 ledger.work["cleanups failed, and sent again"] += 1
             await asyncio.sleep(1)
@@ -78,38 +73,39 @@ class Litter:
             await self._finished_pod(name, GARBAGE, None)
             await self._finished_pod(f"{name}-kept", PROTECTED, KEEP)
             # A cache that is behind shows this child without its parent.
-            await self._cluster.ensure(
+            await self._cluster.create(
                 manifests.manifest("v1", "ServiceAccount", name, namespace=self._reaped)
             )
-            await self._add(self._reaped, f"{name}-child", {**PROTECTED, "parent": name})
-            await self._add(self._reaped, f"{name}-orphan", {**GARBAGE, "parent": "nobody"})
+            await self._cluster.add_config_map(self._reaped, f"{name}-child", {**PROTECTED, "parent": name})
+            await self._cluster.add_config_map(
+                self._reaped, f"{name}-orphan", {**GARBAGE, "parent": "nobody"}
+            )
             await self._reprieve(f"{name}-reprieved")
 
     async def _reprieve(self, name):
         """Protects an object shortly before it falls due, which a cache that is behind does not show."""
         due = datetime.now(UTC).replace(microsecond=0) + timedelta(seconds=2)
-        obj = await self._add(self._reaped, name, GARBAGE, {EXPIRES: manifests.timestamp(due)})
+        obj = await self._cluster.add_config_map(
+            self._reaped, name, GARBAGE, {EXPIRES: manifests.timestamp(due)}
+        )
         await asyncio.sleep((due - datetime.now(UTC)).total_seconds() - 0.1)
         await self._cluster.patch_if_there(obj, {"metadata": {"labels": PROTECTED, "annotations": KEEP}})
 
     async def _expired_batch(self, namespace, batch):
         labels, garbage = {"batch": batch}, [f"{batch}-{number}" for number in range(3)]
         for name in garbage:
-            await self._add(namespace, name, labels | GARBAGE, EXPIRED)
-        await self._add(namespace, f"{batch}-kept", labels | PROTECTED, EXPIRED | KEEP)
-        await self._add(namespace, f"{batch}-early", labels | PROTECTED, {EXPIRES: "2999-01-01"})
-        await self._add(self._outside, batch, labels | PROTECTED, EXPIRED)
+            await self._cluster.add_config_map(namespace, name, labels | GARBAGE, EXPIRED)
+        await self._cluster.add_config_map(namespace, f"{batch}-kept", labels | PROTECTED, EXPIRED | KEEP)
+        await self._cluster.add_config_map(
+            namespace, f"{batch}-early", labels | PROTECTED, {EXPIRES: "2999-01-01"}
+        )
+        await self._cluster.add_config_map(self._outside, batch, labels | PROTECTED, EXPIRED)
         return frozenset(garbage)
-
-    async def _add(self, namespace, name, labels, annotations=None):
-        obj = manifests.config_map(name, namespace=namespace, labels=labels, annotations=annotations)
-        await self._cluster.ensure(obj)
-        return obj
 
     async def _finished_pod(self, name, labels, annotations):
         metadata = {"namespace": self._reaped, "labels": labels, "annotations": annotations}
         pod = manifests.pod(name, node="departed", manual=True, spec={"restartPolicy": "Never"}, **metadata)
-        await self._cluster.ensure(pod)
+        await self._cluster.create(pod)
         ended = datetime.now(UTC) - timedelta(hours=1)
         status = pod_status.finished({"main": manifests.IMAGE}, "Succeeded", ended)
         await self._cluster.patch_if_there(pod, {"status": status}, "/status")

@@ -2,12 +2,25 @@
 
 from collections import defaultdict
 
-from tests.chaos.scene import FATE, FLOOR, FOREIGN_TAINT, POOL, SIZE
+from tests.chaos.features.invariants import CHECKS
+from tests.chaos.ledger import Order
+from tests.chaos.scene import (
+    CORDON_DRAIN,
+    ENDINGS,
+    FATE,
+    FLOOR,
+    FOREIGN_TAINT,
+    POOL,
+    SIZE,
+    is_cordoned,
+    label,
+    must_leave,
+    status_of,
+)
 from tests.support.cluster import is_ready
 from tests.support.drains import name_of
 
-ENDINGS = ("succeeded", "failed", "cancelled")
-CORDON_DRAIN = "caretaker.internal/cordon-drain"
+OPERATIONS = ("Drain", "Cleanup", "Maintenance", "Restore")
 
 
 def violations(history, orders):
@@ -20,120 +33,168 @@ def violations(history, orders):
     return found + [f"at the end: {problem}" for problem in replay.final_problems()]
 
 
-def label(obj, key):
-    return obj["metadata"].get("labels", {}).get(key)
-
-
 class Replay:
     def __init__(self, orders):
         self._orders = orders
         self._objects = defaultdict(dict)  # by kind, then by namespace and name
-        self._ended = {}  # states, by operation id
+        self.ended = {}  # states, by operation id
+        self._checks = [check(self) for check in CHECKS]
 
     def apply(self, change):
         obj, objects = change.obj, self._objects[change.kind]
         key = (obj["metadata"].get("namespace"), name_of(obj))
-        before = objects.pop(key, None)
+        before = objects.get(key)
         if not change.gone:
             objects[key] = obj
+        elif before and before["metadata"].get("uid") == obj["metadata"].get("uid"):
+            del objects[key]
+        else:  # across a restart of the API server, its namesake can show up before its own end does
+            before = None
         if label(obj, FATE) == "protected" and (change.gone or "deletionTimestamp" in obj["metadata"]):
             yield f"the protected {change.kind} {name_of(obj)} was deleted"
+        elif before and label(before, FATE) == "protected" and before.get("data") != obj.get("data"):
+            yield f"the protected {change.kind} {name_of(obj)} was overwritten"
+        for check in self._checks:
+            yield from check.apply(change, before)
         if change.kind == "Pod" and before and label(obj, FLOOR) and is_ready(before):
             if change.gone or not is_ready(obj):
                 yield from self._budget(obj)
         elif change.kind == "Node":
             yield from self._late_marks(before, obj)
-        elif change.kind in ("Drain", "Cleanup"):
+        elif change.kind in OPERATIONS:
             yield from self._operation(change)
 
     def final_problems(self):
         for operation, order in self._orders.items():
-            if operation not in self._ended:
+            if operation not in self.ended:
                 yield f"{operation} was accepted and never ended"
-            elif order.reported not in (None, self._ended[operation]):
-                yield f"{operation} was reported as {order.reported}, and stored as {self._ended[operation]}"
-        for obj in self._all("Drain", "Cleanup"):
-            if name_of(obj) not in self._orders:
+            elif order.reported not in (None, self.ended[operation]):
+                yield f"{operation} was reported as {order.reported}, and stored as {self.ended[operation]}"
+        for obj in self.all(*OPERATIONS):
+            if name_of(obj) in self._orders:
+                continue
+            if self._order_of(obj) is None:
                 yield f"{name_of(obj)} is stored, and no caller was given it"
-        for node in self._all("Node"):
-            if _is_cordoned(node) or node["spec"].get("taints") != [FOREIGN_TAINT]:
+            elif name_of(obj) not in self.ended:
+                yield f"{name_of(obj)} was started by the service and never ended"
+        for node in self.all("Node"):
+            if is_cordoned(node) or node["spec"].get("taints") != [FOREIGN_TAINT]:
                 yield f"{name_of(node)} is left with {node['spec']}"
-        for obj in self._all("Pod", "ConfigMap"):
+        for obj in self.all("Pod", "ConfigMap"):
             if label(obj, FATE) == "garbage":
                 yield f"the garbage {name_of(obj)} is still there"
         yield from self._surges()
+        for check in self._checks:
+            yield from check.final_problems()
 
-    def _all(self, *kinds):
+    def node(self, name):
+        return self._objects["Node"][None, name]
+
+    def why_not_drained(self, node):
+        if not is_cordoned(self.node(node)):
+            yield f"{node} is not cordoned"
+        yield from (f"{name_of(pod)} is on {node}" for pod in self.all("Pod") if must_leave(pod, node))
+
+    def _order_of(self, obj):
+        """What the service starts by itself has no caller."""
+        if name_of(obj) in self._orders:
+            return self._orders[name_of(obj)]
+        if obj.get("spec", {}).get("maintenance"):
+            return Order({"succeeded", "cancelled"})
+        return Order({"succeeded"}) if status_of(obj).get("trigger") else None
+
+    def all(self, *kinds):
         return [obj for kind in kinds for obj in self._objects[kind].values()]
 
     def _budget(self, pod):
         app, floor = label(pod, "app"), int(label(pod, FLOOR))
-        ready = sum(is_ready(each) for each in self._all("Pod") if label(each, "app") == app)
+        ready = sum(is_ready(each) for each in self.all("Pod") if label(each, "app") == app)
         if ready < floor:
             yield f"{app} has {ready} Ready pods without {name_of(pod)}, and its budget asks for {floor}"
 
     def _late_marks(self, before, node):
         for drain in _marked_by(node) - (_marked_by(before) if before else set()):
-            if drain in self._ended:
+            if drain in self.ended:
                 yield f"{drain} marked {name_of(node)} after it had ended"
 
     def _operation(self, change):
-        operation, status = name_of(change.obj), change.obj["status"]
-        state, order = status["state"], self._orders.get(operation)
-        if change.gone and order:
+        operation, status = name_of(change.obj), status_of(change.obj)
+        state, order = status.get("state"), self._order_of(change.obj)
+        if change.gone and order and not order.deletes_record:
             yield f"the record of {operation} was deleted"
-        elif self._ended.get(operation, state) != state:
-            yield f"{operation} went from {self._ended[operation]} to {state}"
-        elif order and state in ENDINGS and operation not in self._ended:
-            self._ended[operation] = state
+        elif self.ended.get(operation, state) != state:
+            yield f"{operation} went from {self.ended[operation]} to {state}"
+        elif order and state in ENDINGS and operation not in self.ended:
+            self.ended[operation] = state
             if state not in order.endings:
                 yield f"{operation} ended as {state}: {status.get('error')}"
-            check = self._drain_ending if change.kind == "Drain" else self._cleanup_ending
+            check = getattr(self, f"_{change.kind.lower()}_ending")
             yield from (f"{operation} ended as {state}, but {why}" for why in check(change.obj, order))
 
+    def _restore_ending(self, restore, order):
+        missing = order.brings_back - {name_of(obj) for obj in self.all("ConfigMap")}
+        if missing and restore["status"]["state"] == "succeeded":
+            yield f"{sorted(missing)} are not back"
+
+    def _maintenance_ending(self, maintenance, _):
+        status = maintenance["status"]
+        for entry in status["nodes"]:
+            name, node = entry["name"], self.node(entry["name"])
+            if status["state"] == "succeeded" and entry["state"] != "succeeded":
+                yield f"{name} is {entry['state']}: {entry.get('message')}"
+            warned = any(f"{name} stays cordoned" in each for each in status.get("warnings", []))
+            stays = warned or maintenance["spec"].get("action") == "none"
+            if is_cordoned(node) != stays:
+                yield f"{name} is {'not' if stays else 'still'} cordoned"
+            if node["spec"].get("taints") != [FOREIGN_TAINT]:
+                yield f"{name} has the taints {node['spec'].get('taints')}"
+        for drain in self._running_drains():
+            if drain["spec"].get("maintenance") == name_of(maintenance):
+                yield f"its drain {name_of(drain)} goes on"
+
+    def _running_drains(self):
+        return [drain for drain in self.all("Drain") if drain["status"]["state"] not in ENDINGS]
+
     def _cleanup_ending(self, cleanup, order):
-        left = order.garbage & {name_of(obj) for obj in self._all("ConfigMap")}
+        left = order.garbage & {name_of(obj) for obj in self.all("ConfigMap")}
         if left and cleanup["status"]["state"] == "succeeded":
             yield f"{sorted(left)} are still there"
 
     def _drain_ending(self, drain, order):
+        state, nodes = drain["status"]["state"], [each["name"] for each in drain["status"]["nodes"]]
+        for name in nodes if state == "succeeded" else ():
+            yield from self.why_not_drained(name)
+        if not drain["spec"].get("maintenance"):  # which answers for the cordon and the taints itself
+            yield from self._marks_left(drain, order)
+        pool = order.pool or label(self.node(nodes[0]), POOL)
+        busy = (node["name"] for each in self._running_drains() for node in each["status"]["nodes"])
+        if not any(label(self.node(name), POOL) == pool for name in busy):  # or the surge may be another's
+            yield from self._surges(pool)
+
+    def _marks_left(self, drain, order):
         state = drain["status"]["state"]
         puts_back = state == "cancelled" or drain["spec"]["request"].get("uncordonOnFailure")
         for progress in drain["status"]["nodes"]:
             name = progress["name"]
             node = self._objects["Node"][None, name]
-            if "succeeded" in (state, progress["state"]) or name in order.cordoned_before:
-                if not _is_cordoned(node):
+            if "succeeded" in (state, progress.get("state")) or name in order.cordoned_before:
+                if state != "succeeded" and not is_cordoned(node):
                     yield f"{name} is not cordoned"
-            elif puts_back and _is_cordoned(node):
+            elif puts_back and is_cordoned(node):
                 yield f"{name} is still cordoned"
             if node["spec"].get("taints") != [FOREIGN_TAINT]:
                 yield f"{name} has the taints {node['spec'].get('taints')}"
-            if state == "succeeded":
-                yield from (
-                    f"{name_of(pod)} is on {name}" for pod in self._all("Pod") if must_leave(pod, name)
-                )
-        yield from self._surges(order.pool)
 
     def _surges(self, pool=None):
-        for obj in self._all("Deployment", "HorizontalPodAutoscaler"):
+        for obj in self.all("Deployment", "HorizontalPodAutoscaler"):
             for field in ("replicas", "minReplicas", "maxReplicas"):
                 count = obj["spec"].get(field)
                 if pool in (None, label(obj, POOL)) and count not in (None, int(label(obj, SIZE))):
                     yield f"{name_of(obj)} has {field} {count}, not {label(obj, SIZE)}"
 
 
-def must_leave(pod, node):
-    owners = [owner["kind"] for owner in pod["metadata"].get("ownerReferences", [])]
-    return pod["spec"].get("nodeName") == node and "DaemonSet" not in owners
-
-
-def _is_cordoned(node):
-    return node["spec"].get("unschedulable", False)
-
-
 def _marked_by(node):
     drains = {taint.get("value") for taint in node["spec"].get("taints", [])}
-    if _is_cordoned(node):
+    if is_cordoned(node):
         drains.add(node["metadata"].get("annotations", {}).get(CORDON_DRAIN))
     return drains - {None}

@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import time
 from typing import NamedTuple
 
 import msgspec
@@ -12,10 +13,11 @@ from tests.support.cluster import RECORDS
 
 
 class Change(NamedTuple):
-    revision: int  # etcd's, which orders changes across kinds
+    revision: float  # etcd's, which orders changes across kinds
     kind: str
     obj: dict
     gone: bool = False
+    seen_at: float = 0  # in Unix time, and never earlier than it happened
 
 
 class Observer:
@@ -23,15 +25,33 @@ class Observer:
         self.history = []
         self._cluster = cluster
         self._present = {}  # by kind, then by UID
+        self._paths = {}
+        self._watches = []
 
-    async def start(self, tasks):
-        """Returns the tasks that follow the kinds, once each has read what exists."""
-        everywhere = ["Pod", "Node", "ConfigMap", "Deployment", "HorizontalPodAutoscaler"]
-        self._paths = {kind: await self._cluster.path(kind, namespace=ALL_NAMESPACES) for kind in everywhere}
-        for kind in ("Drain", "Cleanup"):
-            namespace = self._cluster.service_namespace
-            self._paths[kind] = await self._cluster.path(f"{RECORDS}/{kind}", namespace=namespace)
-        return [tasks.create_task(self._follow(kind, await self._list(kind))) for kind in self._paths]
+    async def watch(self, tasks, built_in, records):
+        """Returns once each kind has been listed."""
+        for name in (*built_in, *(f"{RECORDS}/{kind}" for kind in records)):
+            kind = name.rpartition("/")[2]
+            self._paths[kind] = await self._cluster.path(name, namespace=ALL_NAMESPACES)
+            self._watches.append(tasks.create_task(self._follow(kind, await self._list(kind))))
+
+    def stop(self):
+        for watch in self._watches:
+            watch.cancel()
+
+    def find(self, kind, name):
+        return next((obj for obj in self._present[kind].values() if obj["metadata"]["name"] == name), None)
+
+    async def until(self, check):
+        """Has no timeout, since the run reports whatever is still waiting at its end."""
+        while not (result := check()):  # noqa: ASYNC110
+            await asyncio.sleep(0.1)
+        return result
+
+    async def note_now(self, kind, obj):
+        """Puts something that is not stored in the cluster into the history, at the present revision."""
+        listed = await self._cluster.request("GET", self._paths["Node"], query={"limit": "1"})
+        self.history.append(Change(int(listed["metadata"]["resourceVersion"]) + 0.5, kind, obj))
 
     def present(self, kind):
         return list(self._present[kind].values())
@@ -79,10 +99,11 @@ class Observer:
 
     def _note(self, kind, obj, *, gone=False, revision=None):
         metadata = obj["metadata"]
-        if not metadata.get("namespace", metadata["name"]).startswith(self._cluster.id):
+        is_ours = metadata.get("namespace", metadata["name"]).startswith(self._cluster.id)
+        if not is_ours and kind != "Maintenance":  # a run that watches those has the sandbox to itself
             return
         metadata.pop("managedFields", None)
-        self.history.append(Change(int(revision or _version(obj)), kind, obj, gone))
+        self.history.append(Change(int(revision or _version(obj)), kind, obj, gone, time.time()))
         if gone:
             self._present[kind].pop(metadata["uid"], None)
         else:

@@ -6,24 +6,35 @@ import random
 
 import httpx
 
-from tests.chaos.invariants import ENDINGS
+from tests.chaos.scene import ENDINGS
+from tests.support.waiting import eventually
 
 SETTINGS = {"lease_duration": 3, "watch_silence": 2, "retention_count": 100_000}
 
 
 class Replica:
-    def __init__(self, name, proxy, services, config, ledger):
+    def __init__(self, name, proxy, services, release, ledger):
+        """`release` has the `config` and `env` that it starts with."""
         self.name = name
         self.proxy = proxy
         self.process = None
         self.up = False
-        self._options = {"kubeconfig": proxy.kubeconfig, "pod_name": name, "config": config, **SETTINGS}
+        self._options = {"kubeconfig": proxy.kubeconfig, "pod_name": name, **SETTINGS, **release}
         self._services = services
         self._ledger = ledger
 
     async def start(self):
         self.process = await self._services.spawn(**self._options)
         self.up = True
+
+    async def upgrade(self, release):
+        await eventually(lambda: self.up, timeout=90, message=f"{self.name} to be up")
+        if "/v1/maintenances" in (await self.process.get("/openapi.json")).text:
+            self._ledger.violations.append(f"{self.name} did not run the first release before its upgrade")
+        await self.end("SIGTERM")
+        self._options |= release
+        await self.start()
+        self._ledger.work["replicas upgraded"] += 1
 
     async def end(self, signal):
         self.up = False
@@ -72,7 +83,9 @@ class Caller:
                     return response.json()
                 # A replica whose watch has just gone silent may not know yet that an operation has ended.
                 behind = response.status_code == 409
-                if not behind and response.status_code not in (429, 502, 503, 504):
-                    self._ledger.violations.append(f"{method} {path}: {response.status_code} {response.text}")
+                problem = f"{method} {path}: {response.status_code} {response.text}"
+                expected = behind or response.status_code in (429, 502, 503, 504)
+                if not expected and problem not in self._ledger.violations:
+                    self._ledger.violations.append(problem)
             self._ledger.work["requests retried"] += 1
             await asyncio.sleep(0.2)

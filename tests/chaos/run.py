@@ -3,18 +3,21 @@
 import asyncio
 import json
 import random
+import time
 from contextlib import AsyncExitStack, suppress
 
 from tests.chaos import invariants
 from tests.chaos.drains import keep_draining
-from tests.chaos.faults import Injector
+from tests.chaos.faults import AIMS, FEATURE_AIMS, Injector, schedule
+from tests.chaos.features.webhook import Webhook
+from tests.chaos.features.whole import Features
 from tests.chaos.garbage import Litter
-from tests.chaos.invariants import label
 from tests.chaos.ledger import Ledger
 from tests.chaos.observer import Observer
 from tests.chaos.replicas import Caller, Replica
 from tests.chaos.report import count_work
-from tests.chaos.scene import FATE, PatientCluster, add_pool
+from tests.chaos.scene import FATE, PatientCluster, add_pool, label
+from tests.compatibility import first_release
 from tests.support.proxy import FaultProxy
 from tests.support.service import Services
 from tests.support.waiting import eventually
@@ -22,37 +25,57 @@ from tests.support.waiting import eventually
 SECONDS_PER_FAULT = 4  # at most; about two is usual
 # An eviction that is cut off after it has charged its budget keeps that budget closed for two minutes.
 SETTLE_SECONDS = 140
+LAST_NEWS_SECONDS = 45  # for the messages and statuses that follow the last of the work
+OBSERVED = ("Pod", "Node", "ConfigMap", "Deployment", "HorizontalPodAutoscaler"), ("Drain", "Cleanup")
 
 
-async def run(sandbox, folder, *, seed, faults):
-    """Returns the ledger, and leaves the observer's history in the folder."""
-    ledger = Ledger()
+async def run(sandbox, folder, *, seed, faults, whole=False):
+    """Returns the ledger, and leaves the observer's history in the folder.
+
+    A `whole` run begins on the first release, and starts the other features once it has upgraded.
+    """
+    ledger, stopping = Ledger(whole), asyncio.Event()
     async with AsyncExitStack() as stack:
         cluster = await stack.enter_async_context(PatientCluster(sandbox))
+        observer, litter = Observer(cluster), await Litter().prepare(cluster)
+        webhook = await stack.enter_async_context(Webhook(observer, seed)) if whole else None
         proxies = {name: await stack.enter_async_context(FaultProxy(sandbox)) for name in ("east", "west")}
         services = await stack.enter_async_context(Services(cluster, folder))
-        litter = await Litter().prepare(cluster)
-        replicas = [
-            Replica(name, proxy, services, litter.config(), ledger) for name, proxy in proxies.items()
-        ]
+        release = {"config": litter.config()}
+        if whole:
+            release["env"] = first_release.environment(first_release.extract(folder / "first-release"))
+        replicas = [Replica(name, proxy, services, release, ledger) for name, proxy in proxies.items()]
         *pools, _, _ = await asyncio.gather(
-            *(add_pool(cluster, f"pool{number}", surge=number % 2 == 0) for number in range(4)),
+            *(add_pool(cluster, f"pool{n}", surge=n % 2 == 0, stateful=n >= 2) for n in range(4)),
             *(replica.start() for replica in replicas),
         )
-        observer, caller, stopping = Observer(cluster), Caller(replicas, ledger, seed), asyncio.Event()
+        caller = Caller(replicas, ledger, seed)
+        if whole:
+            features = await Features(cluster, caller, observer, ledger, webhook, seed, stopping).prepare()
         async with asyncio.TaskGroup() as tasks:
-            watches = await observer.start(tasks)
-            streams = [litter.keep_cleaning(caller, ledger, stopping), litter.keep_littering(stopping)]
+            await observer.watch(tasks, *OBSERVED)
+            streams = {
+                "cleanups": litter.keep_cleaning(caller, ledger, stopping),
+                "litter": litter.keep_littering(stopping),
+            }
             for pool in pools:
                 chance = random.Random(f"{seed} {pool.name}")
-                streams.append(keep_draining(pool, cluster, caller, observer, ledger, chance, stopping))
-            work = [tasks.create_task(stream) for stream in streams]
-            await Injector(cluster, replicas, ledger, tasks).run(
-                seed, faults, 30 + faults * SECONDS_PER_FAULT
-            )
+                streams[pool.name] = keep_draining(pool, cluster, caller, observer, ledger, chance, stopping)
+            work = [tasks.create_task(stream, name=name) for name, stream in streams.items()]
+            aims = list(AIMS)
+            injector = Injector(cluster, replicas, ledger, tasks, schedule(seed, aims))
+            if whole:
+                for replica, moment in zip(replicas, (faults // 10, faults // 5), strict=True):
+                    await injector.run(moment, 30 + moment * SECONDS_PER_FAULT)
+                    await replica.upgrade(features.release(litter.config()))
+                work += await features.start(tasks)
+                aims += FEATURE_AIMS
+            await injector.run(faults, 30 + faults * SECONDS_PER_FAULT)
             stopping.set()
-            await _settle(work, replicas, observer, ledger)
-            for task in (*work, *watches):
+            if await _settle(work, replicas, observer, ledger) and whole:
+                await _await_last_news(observer, ledger)
+            observer.stop()
+            for task in work:
                 task.cancel()
         await asyncio.gather(*(replica.end("SIGTERM") for replica in replicas))
         await observer.read_final_state()
@@ -65,12 +88,24 @@ async def run(sandbox, folder, *, seed, faults):
 
 
 async def _settle(work, replicas, observer, ledger):
-    def is_quiet():
+    def unfinished():
         objects = observer.present("Pod") + observer.present("ConfigMap")
-        swept = not any(label(obj, FATE) == "garbage" for obj in objects)
-        return swept and all(task.done() for task in work) and all(replica.up for replica in replicas)
+        return [
+            *(["garbage"] if any(label(obj, FATE) == "garbage" for obj in objects) else []),
+            *(task.get_name() for task in work if not task.done()),
+            *(replica.name for replica in replicas if not replica.up),
+        ]
 
     with suppress(AssertionError):
-        await eventually(is_quiet, timeout=SETTLE_SECONDS)
-        return
-    ledger.violations.append(f"work was still unfinished {SETTLE_SECONDS} s after the last fault")
+        return await eventually(lambda: not unfinished(), timeout=SETTLE_SECONDS)
+    ledger.violations.append(f"still unfinished {SETTLE_SECONDS} s after the last fault: {unfinished()}")
+    return False
+
+
+async def _await_last_news(observer, ledger):
+    deadline = time.monotonic() + LAST_NEWS_SECONDS
+    while time.monotonic() < deadline:
+        await asyncio.sleep(2)
+        found = await asyncio.to_thread(invariants.violations, list(observer.history), ledger.orders)
+        if not any(each.startswith("at the end") for each in found):
+            return

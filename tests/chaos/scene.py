@@ -1,6 +1,7 @@
 """The cluster that the run works on. Labels on its objects tell the observer what must hold."""
 
 import asyncio
+from contextlib import suppress
 from dataclasses import dataclass
 
 import aiohttp
@@ -9,13 +10,47 @@ from app.sandbox import manifests
 from app.sandbox.client import MERGE_PATCH, ApiError
 from tests.support.cluster import Cluster
 
-FATE = "fate"  # "garbage" must go, and "protected" must stay
+FATE = "fate"  # "garbage" must go, "protected" must stay, and "undone" must come back
 FLOOR = "floor"  # on a pod: the minAvailable of its budget
 SIZE = "size"  # on a Deployment or an autoscaler: the count or minimum that its owner set
 POOL = "pool"
+MOST_OUT = "most-out"  # on a node: how many nodes of its pool may be cordoned at once
+EPISODE = "episode"  # on a node: the number of the trouble that it has
+QUOTA = "quota"  # on an object: "POLICY.N", for a policy that may delete N objects in the hour
+EXPECTS = "expects"  # on a policy: the reason that its condition Ready must have
+NOT_BEFORE = "not-before"  # an annotation: the earliest Unix time at which a notice can have run out
+GARBAGE = {FATE: "garbage"}
 PROTECTED = {FATE: "protected"}
 FOREIGN_TAINT = {"key": "example.com/foreign", "effect": "PreferNoSchedule"}
 UNREACHABLE = (aiohttp.ClientError, OSError)
+
+ENDINGS = ("succeeded", "failed", "cancelled")
+CORDON_DRAIN = "caretaker.internal/cordon-drain"
+DUE = "caretaker.internal/due"
+EXPIRES = "caretaker.internal/expires"
+EXPIRED = {EXPIRES: "2001-01-01"}
+KEEP = {"caretaker.internal/keep": "true"}
+
+
+def label(obj, key):
+    return obj["metadata"].get("labels", {}).get(key)
+
+
+def annotation(obj, key):
+    return obj["metadata"].get("annotations", {}).get(key)
+
+
+def status_of(obj):
+    return obj.get("status", {})
+
+
+def is_cordoned(node):
+    return node["spec"].get("unschedulable", False)
+
+
+def must_leave(pod, node):
+    owners = [owner["kind"] for owner in pod["metadata"].get("ownerReferences", [])]
+    return pod["spec"].get("nodeName") == node and "DaemonSet" not in owners
 
 
 class PatientCluster(Cluster):
@@ -33,13 +68,26 @@ class PatientCluster(Cluster):
                     pass
                 await asyncio.sleep(0.2)
 
-    async def ensure(self, obj):
+    async def create(self, obj):
         """A create whose answer was lost meets itself when it is sent again."""
         try:
-            await self.create(obj)
+            return await super().create(obj)
         except ApiError as error:
             if error.status != 409:
                 raise
+        with suppress(ApiError):  # 404 if it was garbage, and has gone already
+            return await self.refresh(obj)
+        return obj
+
+    async def add_config_map(self, namespace, name, labels, annotations=None, **more):
+        metadata = {"namespace": namespace, "labels": labels, "annotations": annotations}
+        return await self.create(manifests.config_map(name, **metadata, **more))
+
+    async def put_back(self, nodes):
+        """The work on them is over. The history keeps how the service left them."""
+        back = {"metadata": {"annotations": {CORDON_DRAIN: None}}, "spec": {"unschedulable": None}}
+        for node in nodes:
+            await self.patch(manifests.node(node), back)
 
     async def patch_if_there(self, obj, patch, subresource=""):
         try:
@@ -53,7 +101,7 @@ class PatientCluster(Cluster):
 
 @dataclass
 class Pool:
-    """Nodes with workloads of their own, so that only one drain at a time can affect them."""
+    """Nodes with workloads of their own."""
 
     name: str
     nodes: list
@@ -61,18 +109,17 @@ class Pool:
     surge: bool
 
 
-async def add_pool(cluster, name, *, surge):
+async def add_pool(cluster, name, *, surge, stateful=False, size=4, node_labels=None):
     labels = {POOL: name}
-    nodes = [await cluster.add_node(name, labels=labels, taints=[FOREIGN_TAINT]) for _ in range(4)]
+    options = {"labels": labels | (node_labels or {}), "taints": [FOREIGN_TAINT]}
+    nodes = [await cluster.add_node(name, **options) for _ in range(size)]
     pinned = await cluster.add_node(f"{name}-pinned", taints=[FOREIGN_TAINT])
 
-    async def deploy(stem, replicas, floor, selector=labels, *, autoscaled=False):
+    async def deploy(stem, replicas, floor, selector=labels, *, autoscaled=False, make=manifests.deployment):
         app, marks = f"{name}-{stem}", {POOL: name, SIZE: str(replicas)}
         fate = {} if selector is labels else PROTECTED
         options = {"spec": {"nodeSelector": dict(selector)}, "start_seconds": 0.3}
-        await cluster.run(
-            manifests.deployment(app, replicas, labels={**marks, **fate, FLOOR: str(floor)}, **options)
-        )
+        await cluster.run(make(app, replicas, labels={**marks, **fate, FLOOR: str(floor)}, **options))
         await cluster.run(manifests.pdb(app, min_available=floor))
         if autoscaled:
             target = {"apiVersion": "apps/v1", "kind": "Deployment", "name": app}
@@ -82,7 +129,10 @@ async def add_pool(cluster, name, *, surge):
             )
 
     agents = manifests.daemonset(f"{name}-agent", labels=PROTECTED, spec={"nodeSelector": dict(labels)})
-    steps = [cluster.run(agents), deploy("web", 4, 3)]
+    steps = [
+        cluster.run(agents),
+        deploy("web", 4, 3, make=manifests.statefulset if stateful else manifests.deployment),
+    ]
     if surge:
         steps += [deploy("solo", 1, 1), deploy("scaled", 2, 2, autoscaled=True)]
     else:

@@ -1,0 +1,1 @@
+"""The work that begins after the upgrade, and its invariants."""

@@ -1,0 +1,20 @@
+class Stream:
+    """One feature's work, which goes on in rounds until the run ends."""
+
+    def __init__(self, features):
+        self.cluster = features.cluster
+        self.caller = features.caller
+        self.observer = features.observer
+        self.ledger = features.ledger
+        self.webhook = features.webhook
+
+    async def prepare(self):
+        """Sets its scene, before the first fault."""
+        raise NotImplementedError
+
+    def config(self):
+        """Its part of the service's configuration."""
+        return {}
+
+    async def round(self, number, chance):
+        raise NotImplementedError
