@@ -27,6 +27,7 @@ from app.cleanup.limits import Sightings, Survey
 from app.cleanup.models import Cleanup, ItemsFailed
 from app.cleanup.pipeline import Pipeline
 from app.cleanup.reapers.reaper import Reaper
+from app.cleanup.rule import KubeRule
 from app.cleanup.scope import Scope
 from app.cleanup.targets.base import NoEvidence, Result, RuleDependencies
 from app.cleanup.targets.idle import release_leases
@@ -81,6 +82,17 @@ class CleanupExecutor:
                 if error.passing:
                     raise
                 run.warn(f"The idle leases that it claimed could not be released: {error}")
+        await self._complete_history(run)
+
+    async def _complete_history(self, run: Run[Cleanup]) -> None:
+        """A restore may follow the ending at once, and would bring back only what the history has by then."""
+        cleanup, recorder = run.operation, self.dependencies.archive
+        saves = isinstance(cleanup.rule, KubeRule) and cleanup.rule.undo_for and not cleanup.dry_run
+        if recorder and saves and not await recorder.complete(cleanup.id, resumed=run.resumed):
+            run.warn(
+                "The history may not have all its deletions yet, so a restore could miss some. "
+                "They are added once the history's store answers."
+            )
 
 
 class _Accepted(NamedTuple):

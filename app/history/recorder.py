@@ -41,6 +41,7 @@ _GROWS_FOR = 86400.0  # entries expire by the block, so a block must not span lo
 _EXPIRE_EVERY = 600.0
 _LOOK_AGAIN_AFTER = 10.0
 _FLUSH_PATIENCE = 5.0
+_COMPLETE_PATIENCE = 30.0
 _NOT_BY_A_RULE = ("drain", "externalApp")
 
 
@@ -117,6 +118,42 @@ class Recorder:
                     await self._settle()
                     if self.waiting or self._settled:
                         await self._write_waiting()
+
+    async def complete(self, operation: str, *, resumed: bool) -> bool:
+        """Store an entry for each saved object that an operation has deleted, even if no answer said so.
+
+        Returns False if that could not be done in time. The duty then does it later.
+        """
+        if self._archive is None and not resumed:
+            return True  # it has saved nothing
+        backoff = Backoff(0.2, 2)
+        with contextlib.suppress(TimeoutError, HistoryOff):
+            async with self._clock.timeout(_COMPLETE_PATIENCE):
+                while True:
+                    with contextlib.suppress(StoreFailed):
+                        if await self._try_to_complete(operation):
+                            return True
+                    await self._clock.sleep(backoff.next())
+        return False
+
+    async def _try_to_complete(self, operation: str) -> bool:
+        async with self._lock:
+            self._client.check_fences()
+            archive = await self._taken_over()
+        now = self._clock.monotonic()
+
+        def in_doubt() -> list[Copy]:
+            copies = archive.unsettled.values()
+            return [
+                each for each in copies if each.entry.operation == operation and each.check_at is not None
+            ]
+
+        for copy in in_doubt():
+            copy.check_at = now
+        await self._settle()
+        if any(entry.saved and entry.operation == operation for entry in self.waiting):
+            await self._write_waiting()
+        return all(copy.check_at != now for copy in in_doubt())
 
     def _entry(self, event: Event) -> Entry:
         return Entry(

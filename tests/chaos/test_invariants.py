@@ -6,7 +6,7 @@ from tests.chaos.invariants import violations
 from tests.chaos.ledger import Ledger, Order
 from tests.chaos.observer import Change
 from tests.chaos.report import shortfalls
-from tests.chaos.scene import CORDON_DRAIN, FOREIGN_TAINT
+from tests.chaos.scene import CORDON_DRAIN, DUE, FOREIGN_TAINT
 
 
 def thing(kind, name, labels=None, *, gone=False, **body):
@@ -108,7 +108,9 @@ def undone(uid, data="old", *, gone=False):
 
 
 def volume(phase, policy):
-    return thing("PersistentVolume", "v", spec={"persistentVolumeReclaimPolicy": policy}, status={"phase": phase})
+    return thing(
+        "PersistentVolume", "v", spec={"persistentVolumeReclaimPolicy": policy}, status={"phase": phase}
+    )
 
 
 def limited(name):
@@ -147,7 +149,10 @@ FEATURE_BREACHES = {
     "deleted without a mark": [warned(20, 10), *ROLLED],
     "2.0 s before its notice ran out": [warned(10, 5, due=12), *ROLLED],
     "3.0 s before its notice ran out": [warned(12, 15, due=10), *ROLLED],
-    "still marked as due": [edited(thing("ConfigMap", "c", {"fate": "protected"}), annotations={DUE: "x"}), *ROLLED],
+    "still marked as due": [
+        edited(thing("ConfigMap", "c", {"fate": "protected"}), annotations={DUE: "x"}),
+        *ROLLED,
+    ],
     "team has deleted 2 objects": [limited("a"), limited("b"), *ROLLED],
     "policy p is None, not Armed": [thing("ReaperPolicy", "p", {"expects": "Armed"}), *ROLLED],
     "c never came back": [*UNDONE, *ROLLED],

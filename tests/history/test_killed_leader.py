@@ -1,4 +1,4 @@
-"""The leader is killed in the middle of a cleanup, again and again."""
+"""The history of a cleanup whose leader is killed, or whose requests fail."""
 
 import itertools
 import os
@@ -7,9 +7,10 @@ import signal
 from collections import Counter
 
 from app.sandbox import manifests
-from tests.history.test_undo import EXPIRED, KEEP, ttl
-from tests.support.cleanups import ended, names, submit
+from tests.history.test_undo import EXPIRED, KEEP, entries, ttl
+from tests.support.cleanups import clean, ended, names, submit
 from tests.support.history import copies, found
+from tests.support.replicas import roles
 from tests.support.waiting import eventually
 
 SEED = int(os.environ.get("CHAOS_SEED", 1))
@@ -65,3 +66,22 @@ async def test_every_object_that_is_gone_has_one_entry_and_its_copy_and_no_other
     await eventually(settled)
     assert Counter(entry.name for entry in await found(history)) == Counter(gone.keys())
     assert {name: objects[0]["data"] for name, objects in (await copies(history)).items()} == gone
+
+
+async def test_when_a_cleanup_ends_any_replica_has_its_entries_though_answers_were_lost(
+    cluster, serve, proxy
+):
+    doomed = ["answered", "unanswered"]
+    await cluster.create_all(manifests.config_map(name, annotations=EXPIRED) for name in doomed)
+    leader = await serve(kubeconfig=proxy.kubeconfig)
+    await roles(leader)
+    standby = await serve()
+    lost = proxy.drop(after_forwarding=True, method="DELETE", path="/configmaps/unanswered", times=1)
+    refused = proxy.answer(
+        500, path="/secrets", where=lambda each: b"caretaker-entries" in each.body, times=2
+    )
+
+    cleanup = await clean(leader, ttl(cluster.namespace, "cm"))
+
+    assert sorted(each["name"] for each in await entries(standby, operation=cleanup["id"])) == doomed
+    assert (cleanup["state"], cleanup["warnings"], lost.hits, refused.hits) == ("succeeded", [], 1, 2)
