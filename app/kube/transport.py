@@ -128,9 +128,18 @@ class Transport:
             URL(self._credentials.server + target, encoded=True),
             headers=[*headers.items(), *login.headers],
             data=_FencedBody(body, fences) if body and fences else body,
+            middlewares=None if method == "GET" else (_send_once,),
             allow_redirects=False,
             ssl=login.tls,
         )
+
+
+async def _send_once(request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType) -> aiohttp.ClientResponse:
+    """aiohttp repeats a DELETE or PUT after these errors. The 404 or 409 would then hide that the first had worked."""
+    try:
+        return await send(request)
+    except (aiohttp.ClientOSError, aiohttp.ServerDisconnectedError) as error:
+        raise _unreachable(error) from error
 
 
 def _unreachable(error: Exception) -> Unreachable:
