@@ -134,7 +134,9 @@ class Transport:
         )
 
 
-async def _send_once(request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType) -> aiohttp.ClientResponse:
+async def _send_once(
+    request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+) -> aiohttp.ClientResponse:
     """aiohttp repeats a DELETE or PUT after these errors. The 404 or 409 would then hide that the first had worked."""
     try:
         return await send(request)

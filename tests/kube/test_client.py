@@ -103,6 +103,20 @@ async def test_answers_from_something_in_between_are_typed(client, proxy):
         await client.get("/version")
 
 
+async def test_a_write_whose_answer_is_lost_is_not_repeated_in_secret(client, cluster, proxy):
+    made = await cluster.create(manifests.config_map("once"))
+    path = MAPS.path(cluster.namespace, "once")
+    for method, write in (
+        ("PUT", lambda: client.replace(path, made | {"data": {"a": "b"}})),
+        ("DELETE", lambda: client.delete(path, made["metadata"]["uid"])),
+    ):
+        await client.get(path)  # only a request on a connection that was used before would be repeated
+        proxy.drop(after_forwarding=True, method=method, times=1)
+        with pytest.raises(Unreachable):
+            await write()
+        assert len(proxy.seen(method=method)) == 1
+
+
 async def test_a_fence_stops_writes_and_not_reads(client, cluster):
     def fence():
         raise WriteRefused("no")

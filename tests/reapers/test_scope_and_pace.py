@@ -61,6 +61,22 @@ async def test_a_namespace_selector_narrows_a_rule_up_to_the_moment_of_the_delet
     assert "relabelled" in await names(cluster, "ConfigMap", places["relabelled"])
 
 
+async def test_places_in_the_hour_that_a_failed_write_left_unused_are_given_back(cluster, serve, proxy):
+    def counts(request):
+        return b"hourly" in request.body
+
+    rule = {"type": "ttl", "namespaces": [cluster.namespace], "kinds": ["cm"], "maxDeletionsPerHour": 2}
+    await cluster.create_all(manifests.config_map(f"map-{n}", annotations=EXPIRED) for n in range(3))
+    lost = proxy.drop(after_forwarding=True, path="/reapers", where=counts, times=1)
+    api = await serve(config=reaper_config(rule), kubeconfig=proxy.kubeconfig)
+
+    await reaper_where(
+        api,
+        lambda view: "maxDeletionsPerHour" in (view["haltReason"] or "") and view["totals"]["deleted"] == 2,
+    )
+    assert (lost.hits, len(proxy.seen(method="DELETE", path="/configmaps/"))) == (1, 2)
+
+
 async def test_the_hourly_count_is_stored_first_and_lasts_through_a_handover(cluster, serve, proxy, clock):
     async def left():
         return len(await cluster.list("ConfigMap", labels="litter"))

@@ -31,6 +31,9 @@ class HourlyLimit:
         self._send_until = 0.0
         self._spent: set[str] = set()  # the UIDs that may have gone since the last count was stored
         self._doubtful: set[str] = set()  # those whose last delete may or may not have worked
+        self.unsettled: Count | None = (
+            None  # it may be in the record, and was not corrected to what was spent
+        )
 
     def why_full(self, survey: Survey) -> str | None:
         record = self._records.get(self._reaper)
@@ -72,35 +75,44 @@ class HourlyLimit:
         due = sorted(due, key=lambda item: item.stage)
         while due and (reserved := await self._reserve(min(len(due), _AT_ONCE))).deletions:
             some, due = due[: reserved.deletions], due[reserved.deletions :]
-            self._send_until, self._spent = reserved.by - _TO_ARRIVE, set()
+            self._send_until = reserved.by - _TO_ARRIVE
             try:
                 await remove(some)
             finally:
                 self._send_until = 0
-                with contextlib.suppress(KubeError):  # then all of them stay counted
-                    await self._settle(reserved)
+                with contextlib.suppress(KubeError):  # all of them stay counted until another try works
+                    await self.settle(again=False)
 
     async def _reserve(self, wanted: int) -> Count:
-        reserved = Count(0, 0)
+        await self.settle()
+        reserved, self._spent = Count(0, 0), set()
 
         def add(record: ReaperRecord | None) -> dict[str, object]:
             nonlocal reserved
             counts = _by_minute(self._recent(record))
             room = max(self._limit - sum(each.deletions for each in counts), 0)
             reserved = Count(math.ceil(self._now()) + _TO_SEND + _TO_ARRIVE, min(wanted, room))
+            self.unsettled = reserved if room else None
             return {"hourly": [*counts, reserved] if room else counts}
 
         await self._records.update(self._client, self._reaper, add)
         return reserved
 
-    async def _settle(self, reserved: Count) -> None:
+    async def settle(self, *, again: bool = True) -> None:
+        """Give back the places that were counted and not used, as when the lease ran out in between."""
+        if (reserved := self.unsettled) is None:
+            return
+
         def correct(record: ReaperRecord | None) -> dict[str, object]:
             counts = self._recent(record)
             if reserved in counts:
                 counts.remove(reserved)
+            elif again:  # it was never stored, or is corrected already, or has become part of a sum
+                return {"hourly": counts}
             return {"hourly": _by_minute([*counts, Count(math.ceil(self._now()), len(self._spent))])}
 
         await self._records.update(self._client, self._reaper, correct)
+        self.unsettled = None
 
     def _recent(self, record: ReaperRecord | None) -> list[Count]:
         """Oldest first. A count that cannot be read may have been anything, so it fills an hour."""

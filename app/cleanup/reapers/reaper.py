@@ -214,6 +214,8 @@ class Reaper:
         self._halt(limited or self._unsaved)
         self._show(survey)
         try:
+            if self._hourly.unsettled and self._leadership.leading:
+                await self._perform(self._hourly.settle)
             await self._update_notices(survey, [] if over_limit else unnoticed, stores)
             if limited is None and (due or survey.needs_tidying) and self._may_delete():
                 await self._perform(lambda: self._remove(pipeline, due))
