@@ -2,8 +2,10 @@
 
 import json
 import re
+from pathlib import Path
 from typing import Any, cast
 
+import yaml
 from pydantic import BaseModel
 
 from app.apps.models import PodChange
@@ -23,6 +25,7 @@ _PUBLIC_NAMES = {
     "Touched": "TouchResult",
 } | {rule.__name__: f"{rule.__name__}Rule" for rule in RULES.values()}
 _UNSEEN = (Problem, PodChange)  # no route returns them as its model
+_EXAMPLES = Path(__file__).with_name("examples.yaml")
 _REFERENCE = re.compile(r'(?<="#/components/schemas/)[^"]+')
 
 
@@ -38,12 +41,16 @@ def for_clients(generated: dict[str, Any]) -> dict[str, Any]:
         raise ValueError("two schemas would have the same public name")
     components["schemas"] = dict(sorted(named.items()))
     components["securitySchemes"] = {"bearer": _BEARER}
+    examples = yaml.safe_load(_EXAMPLES.read_text())
     for operations in document["paths"].values():
         for operation in operations.values():
             for parameter in operation.get("parameters", ()):
                 parameter["schema"] = _without_null(parameter["schema"])
             stream = operation["responses"].get("200", {}).get("content", {}).get("text/event-stream", {})
             stream.pop("itemSchema", None)  # FastAPI adds it, but it is not part of OpenAPI 3.1
+            for status, response in operation["responses"].items():
+                if status.startswith("2") and (body := response.get("content", {}).get("application/json")):
+                    body["example"] = examples.get(operation["operationId"])
     return document
 
 

@@ -2,8 +2,9 @@
 
 import functools
 
-from fastapi import FastAPI
-from fastapi.responses import RedirectResponse
+from fastapi import FastAPI, Request
+from fastapi.openapi.docs import get_swagger_ui_html
+from fastapi.responses import HTMLResponse, RedirectResponse
 from fastapi_offline import FastAPIOffline
 from pydantic.alias_generators import to_camel
 
@@ -65,6 +66,10 @@ _DESCRIPTION = """Takes things out of a Kubernetes cluster safely.
 Press **Authorize** and paste a Kubernetes token. Each route's `x-right` is the RBAC right that it needs in the
 group `api.caretaker.internal`. A duration is a number of seconds, or text such as `90s`, `1h30m` or `7d`.
 Errors are RFC 9457 problem details. For daily work, use [the console](ui/)."""
+# Swagger UI keeps the token in localStorage, where it would outlast the tab and the browser.
+_TOKEN_FOR_THIS_TAB = (
+    b'<script>Object.defineProperty(window, "localStorage", {value: sessionStorage})</script>'
+)
 
 
 def describe_app() -> FastAPI:
@@ -74,19 +79,14 @@ def describe_app() -> FastAPI:
         version=__version__,
         description=_DESCRIPTION,
         openapi_tags=[{"name": name} for name in _SECTIONS],
+        docs_url=None,
         redoc_url=None,
         static_url="/docs/assets",
         redirect_slashes=False,
         separate_input_output_schemas=False,
         generate_unique_id_function=lambda route: to_camel(route.name),
-        # The default validator badge would send the document's address to another host.
-        swagger_ui_parameters={
-            "validatorUrl": None,
-            "tryItOutEnabled": True,
-            "showExtensions": True,
-            "persistAuthorization": True,
-        },
     )
+    app.add_route("/docs", _swagger_ui, include_in_schema=False)
     for router in ROUTERS:
         app.include_router(router)
     app.add_api_route("/", _to_docs, include_in_schema=False)
@@ -106,6 +106,23 @@ def create_app(services: Services) -> FastAPI:
     for route in app.routes:
         route.matches({"type": "http", "method": "GET", "path": "/healthz", "root_path": "", "headers": []})
     return app
+
+
+async def _swagger_ui(request: Request) -> HTMLResponse:
+    page = get_swagger_ui_html(
+        openapi_url="openapi.json",
+        title="Caretaker - Swagger UI",
+        swagger_js_url="docs/assets/swagger-ui-bundle.js",
+        swagger_css_url="docs/assets/swagger-ui.css",
+        swagger_favicon_url="docs/assets/favicon.png",
+        swagger_ui_parameters={
+            "validatorUrl": None,  # its badge would send the document's address to another host
+            "tryItOutEnabled": True,
+            "showExtensions": True,
+            "persistAuthorization": True,
+        },
+    )
+    return HTMLResponse(bytes(page.body).replace(b"</head>", _TOKEN_FOR_THIS_TAB + b"</head>"))
 
 
 async def _to_docs() -> RedirectResponse:

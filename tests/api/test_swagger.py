@@ -1,10 +1,34 @@
 import json
+from pathlib import Path
 from urllib.parse import urlsplit
 
+import yaml
+from jsonschema import Draft202012Validator
 from playwright.async_api import async_playwright, expect
 
 from app.sandbox import manifests
 from tests.browser import launch_options
+
+ROOT = Path(__file__).parents[2]
+
+
+def test_every_json_answer_has_an_example_that_fits_its_schema():
+    document = json.loads((ROOT / "openapi/openapi.json").read_text())
+    bodies = {
+        operation["operationId"]: body
+        for path in document["paths"].values()
+        for operation in path.values()
+        for status, response in operation["responses"].items()
+        if status.startswith("2") and (body := response.get("content", {}).get("application/json"))
+    }
+    assert set(yaml.safe_load((ROOT / "app/api/examples.yaml").read_text())) == set(bodies)
+    for name, body in bodies.items():
+        validator = Draft202012Validator(body["schema"] | {"components": document["components"]})
+        assert [
+            f"{each.json_path}: {each.message}" for each in validator.iter_errors(body["example"])
+        ] == [], name
+        fields = document["components"]["schemas"][body["schema"]["$ref"].rpartition("/")[2]]["properties"]
+        assert set(body["example"]) <= set(fields), name
 
 
 async def test_example_drain_runs_from_swagger_ui_without_the_internet(cluster, sandbox, serve):
@@ -36,10 +60,13 @@ async def test_example_drain_runs_from_swagger_ui_without_the_internet(cluster, 
         await dialog.locator("input").fill(sandbox.token())
         await dialog.locator("button.authorize").click()
         await dialog.locator("button.btn-done").click()
+        await page.reload()  # the token outlasts this, and is not left where another tab could read it
+        assert (await page.context.storage_state())["origins"] == []
 
         operation = page.locator(".opblock-post", has=page.locator('[data-path="/v1/drains"]'))
         await operation.locator(".opblock-summary-control").click()
         await operation.locator(".try-out__btn").first.wait_for()
+        await expect(operation.locator(".responses-table")).to_contain_text('"requestedBy": "alice"')
         if await (try_it := operation.get_by_role("button", name="Try it out")).count():
             await try_it.click()
         async with page.expect_response(f"{api.url}/v1/drains") as answered:
