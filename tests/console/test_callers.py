@@ -8,21 +8,10 @@ from playwright.async_api import expect
 
 from app.sandbox import manifests
 from tests.cli.conftest import launch  # noqa: F401
+from tests.helm.chart import Helm
 from tests.support import cleanups, drains
 from tests.support.callers import API, RBAC, Caller
 from tests.support.restores import expiring
-
-READABLE = [
-    "drains",
-    "maintenances",
-    "cleanups",
-    "restores",
-    "reapers",
-    "nodes",
-    "history",
-    "blockers",
-    "apps",
-]
 
 
 async def token_of(cluster, name, rules, *, namespaced=False):
@@ -42,10 +31,13 @@ def may(verbs, resources, group=API):
     return {"apiGroups": [group], "resources": resources, "verbs": verbs}
 
 
-async def test_a_viewer_gets_no_button_that_fails_and_a_team_gets_its_own_page(cluster, serve, open_console):
-    viewer = await token_of(cluster, "viewer", [may(["get", "list"], READABLE)])
+async def test_a_viewer_gets_no_button_that_fails_and_a_team_gets_its_own_page(
+    cluster, sandbox, serve, open_console, tmp_path
+):
+    chart = Helm(sandbox.binary("helm"), sandbox.kubeconfig, tmp_path).render()
+    viewer = await token_of(cluster, "viewer", chart["ClusterRole", "caretaker-viewer"]["rules"])
     teams_rights = [
-        may(["get", "list", "create"], READABLE),
+        *chart["ClusterRole", "caretaker-team"]["rules"],
         may(["get", "list", "delete"], ["configmaps"], ""),
     ]
     team = await token_of(cluster, "team", teams_rights, namespaced=True)
@@ -78,11 +70,21 @@ async def test_a_viewer_gets_no_button_that_fails_and_a_team_gets_its_own_page(c
         await console.shows(text)
         assert await console.buttons() == buttons, address
 
+    # Whatever a pasted link holds is in view, and can be corrected.
+    await console.page.goto(f"{api.url}/ui/#/plan/maintenance?nodes={node}&action=none+")
+    await expect(console.field("Action")).to_have_value("none ")
+    await console.page.goto(f"{api.url}/ui/#/blockers?ns=Bad!")
+    await console.page.reload()
+    await console.shows("'Bad!' is not a name")
+    await console.field("Namespace").fill(cluster.namespace)
+    await console.page.keyboard.press("Enter")
+    await console.shows(f"Nothing in {cluster.namespace} would stop an upgrade")
+
     console = await open_console(f"{api.url}/ui/#token={team}")
     await expect(console.field("Namespace")).to_have_value(cluster.namespace)
     await console.shows("Nothing is stuck")
     links = console.page.get_by_role("navigation").get_by_role("link")
-    await expect(links).to_have_text(["Overview", "Blockers", "Cleanups", "History", "Apps"])
+    await expect(links).to_have_text(["Overview", "Cleanups", "History"])
     await console.page.goto(f"{api.url}/ui/#/cleanups/new?type=ttl&kinds=configmaps&namespaces=default")
     await console.press("Preview")
     await expect(console.page.get_by_role("alert")).to_contain_text("may not create cleanups")

@@ -6,13 +6,19 @@ import re
 from playwright.async_api import expect
 
 from app.sandbox import manifests
-from tests.support import drains
+from tests.support import drains, restores
 from tests.support.cleanups import names, reaper_config, reaper_where
 from tests.support.restores import expiring
 from tests.support.waiting import eventually
 
 MARKUP = '<img src=x onerror="document.title=1"><b>bold</b> &amp;'
 ZONE = "topology.kubernetes.io/zone"
+# The button that deletes appears where Cancel has just been.
+NOTE_WHAT_A_CLICK_WOULD_HIT = """() => new MutationObserver(() => {
+  const button = document.querySelector("button.danger");
+  const box = button?.getBoundingClientRect();
+  if (box) window.wasHitAtOnce ??= document.elementFromPoint(box.x + 9, box.y + 9) === button;
+}).observe(document.body, {childList: true, subtree: true})"""
 
 
 async def test_nodes_are_found_drained_and_maintained(cluster, sandbox, spawn, installed, open_console):
@@ -85,15 +91,23 @@ async def test_nodes_are_found_drained_and_maintained(cluster, sandbox, spawn, i
     for node in (first, second):
         await tile(node).click()
     await console.press("Plan a maintenance")
+    await console.field("Action").select_option("none")
+    await console.button("Take out 2 nodes with the action none on prod").wait_for()
+    await page.go_back()
     await console.press("Take out 2 nodes on prod")
     await console.button("Release").wait_for()
     await console.press("Pause")
     await console.shows("Paused by")
     await console.press("Release")
+    await page.keyboard.press("Escape")
+    await expect(console.button("Release")).to_be_focused()
+    await page.keyboard.press("Enter")
+    await console.press(f"Release {first} on prod")
     await console.shows("1 of 2")
     await console.press("Resume")
     await console.press("Take out 1 node on prod")
     await console.press("Release")
+    await console.press(f"Release {second} on prod")
     await console.shows("2 of 2", "Took")
     assert (await api.get(f"/v1/maintenances/{console.id}")).json()["state"] == "succeeded"
     assert not await drains.is_cordoned(cluster, first) and not await drains.is_cordoned(cluster, second)
@@ -108,8 +122,10 @@ async def test_a_rule_is_previewed_applied_and_taken_back(cluster, sandbox, spaw
         [expiring(manifests.config_map("old", {"a": "b"})), manifests.config_map("odd", annotations=marked)]
     )
     rule = {"type": "ttl", "kinds": ["configmaps"], "namespaces": [cluster.namespace], "maxDeletions": 0}
+    config = reaper_config(rule)
+    config["reapers"] += reaper_config(restores.ttl(cluster.namespace, "secrets"), name="secrets")["reapers"]
     api, _ = await asyncio.gather(
-        spawn(env=installed, cluster_name="prod", config=reaper_config(rule)),
+        spawn(env=installed, cluster_name="prod", config=config),
         cluster.run(manifests.deployment("shop", 2, labels=labels, spec={"containers": [sized]})),
     )
     console = await open_console(f"{api.url}/ui/#token={sandbox.token()}")
@@ -130,12 +146,14 @@ async def test_a_rule_is_previewed_applied_and_taken_back(cluster, sandbox, spaw
     await console.press("Preview")
     await expect(console.page.get_by_role("alert")).to_contain_text("undoFor")
     await console.field("Undo for").fill("1d")
+    await console.page.evaluate(NOTE_WHAT_A_CLICK_WOULD_HIT)
     await console.press("Preview")
     await console.shows("would delete", "<img src=x")
     assert {"old", "odd"} <= await names(cluster, "ConfigMap") and not await console.main.locator(
         "img"
     ).count()
     await console.press("Delete 1 object on prod")
+    assert await console.page.evaluate("window.wasHitAtOnce") is False
     await console.follow("See it in the history")
     assert {"old", "odd"} & await names(cluster, "ConfigMap") == {"odd"}
 
@@ -153,6 +171,22 @@ async def test_a_rule_is_previewed_applied_and_taken_back(cluster, sandbox, spaw
 
     await eventually(is_back)
     assert (await cluster.get("ConfigMap", "old"))["data"] == {"a": "b"}
+
+    # A question follows the data, and a restore keeps to what its preview showed.
+    await console.page.goto(f"{api.url}/ui/#/reapers/secrets")
+    await console.press("Pause")
+    await console.press("Resume")
+    await console.button("Resume on prod").wait_for()
+    await cluster.create(expiring(restores.secret("seen")))
+    await console.press("Resume, and delete 1 object on prod")
+    await reaper_where(api, lambda reaper: reaper["totals"]["deleted"] == 1, "secrets")
+    preview = await restores.restore(api, dry_run=True, reaper="secrets", since="2020-01-01T00:00:00Z")
+    await cluster.create(expiring(restores.secret("unseen")))
+    await reaper_where(api, lambda reaper: reaper["totals"]["deleted"] == 2, "secrets")
+    await console.page.goto(f"{api.url}/ui/#/restores/{preview['id']}")
+    await console.press("Restore 1 object on prod")
+    await console.shows("restored 1", "Took")
+    assert await names(cluster, "Secret") == {"seen"}
 
     await console.follow("Apps")
     await console.follow(cluster.namespace)

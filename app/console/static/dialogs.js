@@ -5,6 +5,9 @@ import { h } from "./dom.js";
 import { button, notice } from "./parts.js";
 import { act, announce, asFailure, ask, state } from "./state.js";
 
+/** @type {Element | null} It gets the focus back. */
+let opener = null;
+
 export function signInDialog() {
   /** @param {SubmitEvent} event */
   async function onsubmit(event) {
@@ -55,7 +58,7 @@ export function questionDialog() {
   };
   return h(
     "dialog",
-    { key: question, "aria-labelledby": "question", onclose: () => ask(undefined) },
+    { key: question.title, "aria-labelledby": "question", onclose: () => ask(undefined) },
     h(
       "form.stack",
       { onsubmit },
@@ -66,7 +69,7 @@ export function questionDialog() {
         "footer.row",
         {},
         button("Not now", () => ask(undefined)),
-        h("button.primary", { disabled: state.busy }, question.button()),
+        h("button.primary.commits", { key: question.button(), disabled: state.busy }, question.button()),
       ),
     ),
   );
@@ -74,5 +77,12 @@ export function questionDialog() {
 
 /** Only a call makes a dialog modal, which traps the focus and lets Escape close it. */
 export function showDialogs() {
-  for (const dialog of document.querySelectorAll("dialog")) if (!dialog.open) dialog.showModal();
+  const dialogs = document.querySelectorAll("dialog");
+  if (dialogs.length) {
+    opener ??= document.activeElement;
+  } else if (opener && !state.busy) {
+    if (opener instanceof HTMLElement) opener.focus({ preventScroll: true });
+    opener = null;
+  }
+  for (const dialog of dialogs) if (!dialog.open) dialog.showModal();
 }

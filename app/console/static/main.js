@@ -82,7 +82,11 @@ async function learnRights() {
   const about = `${token()} ${param("ns")}`;
   if (about === rights.about && Date.now() - rights.askedAt < RIGHTS_HOLD_MS) return;
   /** @type {Api["Caller"]} */
-  const caller = await get("/v1/caller", { namespace: param("ns") });
+  const caller = await get("/v1/caller", { namespace: param("ns") }).catch(async (error) => {
+    // Without a caller there would be no box in which to correct the namespace.
+    if (error.status === 422) state.caller = await get("/v1/caller");
+    throw error;
+  });
   if (about !== `${token()} ${param("ns")}`) return;
   Object.assign(rights, { about, askedAt: Date.now() });
   Object.assign(state, { caller, signIn: undefined });
@@ -267,5 +271,9 @@ changes.addEventListener("redraw", redraw);
 changes.addEventListener("reload", load);
 changes.addEventListener("address", onAddress);
 addEventListener("popstate", onNavigation);
-document.addEventListener("visibilitychange", () => document.hidden || load());
+document.addEventListener("visibilitychange", () => {
+  state.current = false; // nothing is loaded while the tab is hidden
+  redraw();
+  if (!document.hidden) load();
+});
 onNavigation();

@@ -2,7 +2,7 @@
 
 import { h } from "./dom.js";
 import { capital, count, grouped, number, relative, some, words } from "./format.js";
-import { act, address, param, setParams, state } from "./state.js";
+import { act, address, ask, param, setParams, state } from "./state.js";
 
 /** @typedef {import("./dom.js").Child} Child */
 /** @typedef {"bad" | "warn" | "busy" | "good" | "idle"} Tone */
@@ -42,13 +42,22 @@ export const below = (...text) => text.some(Boolean) && h("small", {}, ...text);
 /** @param {string | null | undefined} time */
 export const when = (time) => time && h("time", { datetime: time, title: new Date(time).toString() }, relative(time));
 
-/** @param {string} label @param {() => unknown} onclick @param {string} [style] "primary" or "danger" */
+/** @param {string} label @param {() => unknown} onclick @param {string} [style] Its classes. */
 export function button(label, onclick, style = "", disabled = false) {
   return h("button", { key: style, type: "button", class: style, disabled: disabled || state.busy, onclick }, label);
 }
 
 /** A button that sends a request. @param {string} label @param {() => Promise<unknown>} run */
 export const action = (label, run, style = "", disabled = false) => button(label, () => act(run), style, disabled);
+
+/**
+ * A button that asks first. Its open question follows the data, so that it never promises an old count.
+ * @param {string} label @param {import("./state.js").Question} question
+ */
+export function asking(label, question, style = "") {
+  if (state.question?.title === question.title) state.question = question;
+  return button(label, () => ask(question), style);
+}
 
 /** @param {Child} title @param {Child} body @param {Child} [aside] */
 export function card(title, body, aside) {
@@ -128,9 +137,18 @@ export function table(rows, columns, most = 200) {
       ),
       h("tbody", {}, rows.slice(0, most).map(line)),
     ),
-    rows.length > most && h("p.footnote", {}, `${number(most)} of ${number(rows.length)} are shown.`),
+    cutOff(rows.length, most),
   ];
 }
+
+/** @template T @param {T[]} rows @param {(row: T) => Child} line */
+export const list = (rows, line, most = 100) => [
+  h("ul.list", {}, rows.slice(0, most).map(line)),
+  cutOff(rows.length, most),
+];
+
+/** @param {number} all @param {number} most */
+const cutOff = (all, most) => all > most && h("p.footnote", {}, `${number(most)} of ${number(all)} are shown.`);
 
 /** @param {string | null | undefined} next The cursor of the next page. */
 export function pager(next) {
@@ -162,6 +180,9 @@ export function textField(label, name, props = {}, help = "") {
 export function selectField(label, name, options, help = "") {
   const onchange = (/** @type {Event} */ event) => setParams({ [name]: inputOf(event).value });
   const choices = options.map(([value, text]) => h("option", { value }, text));
+  // A pasted link can hold any value, and whatever is sent must be in view.
+  if (param(name) && !options.some(([value]) => value === param(name)))
+    choices.push(h("option", { value: param(name) }, param(name)));
   const select = h("select", { value: param(name) || options[0]?.[0], onchange }, choices);
   return h("label.field", { key: name }, h("span", {}, label), select, help && below(help));
 }
@@ -216,9 +237,5 @@ export function blockerGroups(all, showsSince = true) {
       )
     );
   };
-  return h(
-    "ul.list",
-    {},
-    groups.slice(0, 100).map(([, members]) => group(members)),
-  );
+  return list(groups, ([, members]) => group(members));
 }

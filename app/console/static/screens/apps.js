@@ -132,7 +132,7 @@ export const app = {
       "Incidents",
       typeof incidents === "string" || !incidents.length
         ? empty(
-            "No incidents",
+            typeof incidents === "string" ? "Incidents are not recorded" : "No incidents",
             typeof incidents === "string" ? incidents : "No container of this app is known to have failed.",
           )
         : table(incidents, {

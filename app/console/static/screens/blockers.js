@@ -57,6 +57,10 @@ export const blockers = {
       : h(
           "div.card",
           {},
-          empty("Nothing would stop an upgrade", "No workload would block the drain of its node.", "good"),
+          empty(
+            `Nothing ${param("ns") && `in ${param("ns")} `}would stop an upgrade`,
+            "No workload would block the drain of its node.",
+            "good",
+          ),
         ),
 };

@@ -5,6 +5,7 @@ import { h } from "../dom.js";
 import { count, duration, number, words } from "../format.js";
 import {
   action,
+  asking,
   badge,
   below,
   button,
@@ -18,7 +19,7 @@ import {
   warnings,
   when,
 } from "../parts.js";
-import { ask, cluster, go, may, mayChange, param, segment } from "../state.js";
+import { cluster, go, may, mayChange, param, segment } from "../state.js";
 import { cleanupItems, ruleCard } from "./items.js";
 import { workTable } from "./operations.js";
 
@@ -31,7 +32,7 @@ const conditionOf = (each) => (each.halted ? "halted" : each.paused ? "paused" :
 const found = (each) =>
   Object.entries(each.counts)
     .map(([outcome, amount]) => `${number(amount)} ${words(outcome)}`)
-    .join(", ");
+    .join(", ") || (each.lastSuccessAt && !each.halted ? "nothing" : "not known");
 
 /** @param {Reaper} each */
 function pauseButton(each) {
@@ -39,14 +40,20 @@ function pauseButton(each) {
   const amount = each.armed ? (each.counts.wouldDelete ?? 0) : 0;
   const question = {
     title: `Resume ${each.name}?`,
-    body: () =>
-      amount
-        ? cleanupItems(due, 10)
-        : h("p", {}, each.armed ? "Nothing is due now." : "It is not armed, so it only reports."),
+    body: () => [
+      h(
+        "p",
+        {},
+        each.armed
+          ? `Its last pass found ${count(amount, "object")} due. It also deletes whatever becomes due later.`
+          : "It is not armed, so it only reports.",
+      ),
+      amount > 0 && cleanupItems(due, 10),
+    ],
     button: () => (amount ? `Resume, and delete ${count(amount, "object")} on ${cluster()}` : `Resume on ${cluster()}`),
     run: () => post(path`/v1/reapers/${each.name}/resume`),
   };
-  if (each.paused) return mayChange("update", "reapers") && button("Resume", () => ask(question), "primary");
+  if (each.paused) return mayChange("update", "reapers") && asking("Resume", question, "primary");
   return may("update", "reapers") && action("Pause", () => post(path`/v1/reapers/${each.name}/pause`));
 }
 
@@ -77,7 +84,7 @@ export const cleanups = {
                 below(each.rule.type),
               ],
               State: (each) => [badge(conditionOf(each)), below(each.haltReason)],
-              Found: (each) => found(each) || "nothing",
+              Found: (each) => found(each),
               Deleted: (each) => number(each.totals.deleted),
               "Last pass": (each) => when(each.lastPassAt),
             })
@@ -111,7 +118,7 @@ export const reaper = {
       {},
       h("div.row", {}, h("h2", {}, each.name), badge(conditionOf(each))),
       facts([
-        ["Found", found(each) || "nothing"],
+        ["Found", found(each)],
         [
           "Deleted",
           may("list", "history")
@@ -131,7 +138,12 @@ export const reaper = {
       "First candidates",
       each.candidates.length
         ? cleanupItems(each.candidates)
-        : empty("Nothing matches", "Its last pass found no candidate."),
+        : empty(
+            "No candidates",
+            found(each) === "nothing"
+              ? "Its last pass found none."
+              : "Its last pass listed none, or it has not made one yet.",
+          ),
     ),
     ruleCard(each.rule),
   ],

@@ -114,8 +114,10 @@ export const history = {
     may("create", "restores") &&
     action("Preview a restore of this operation", preview({ operation: param("operation").trim() }), "primary"),
   body({ page, totals }) {
-    const none = h("div.card", {}, empty("Nothing was removed", "No deletion or drain matches in this period."));
-    if (!page.items.length) return [warnings(page.warnings), none];
+    const none = page.warnings.length
+      ? empty("Nothing was found", "The history may not be whole. See above.", "warn")
+      : empty("Nothing was removed", "No deletion or drain matches in this period.");
+    if (!page.items.length) return [warnings(page.warnings), h("div.card", {}, none)];
     return [
       warnings(page.warnings),
       figures([

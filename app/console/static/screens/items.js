@@ -3,7 +3,7 @@
 import { Failure, get, path, queryText, start } from "../api.js";
 import { h } from "../dom.js";
 import { count, freed, number, words } from "../format.js";
-import { action, badge, below, card, chips, empty, facts, link, pager, quiet, table, when } from "../parts.js";
+import { action, badge, below, card, chips, empty, facts, link, notice, pager, quiet, table, when } from "../parts.js";
 import { cluster, go, may, mayChange, param, segment } from "../state.js";
 import { cancelButton, isUnfinished, summary } from "./operations.js";
 
@@ -64,7 +64,10 @@ function itemsCard({ operation, page }, list) {
   if (typeof page === "string") return card("Objects", empty("The list is gone", page), outcomes);
   const none = isUnfinished(operation)
     ? empty("Looking", "The objects appear when the search is done.", "busy")
-    : empty("No objects", "Nothing matches.");
+    : empty(
+        "No objects",
+        operation.state === "succeeded" ? "Nothing matches." : "It ended early, so this list may not be whole.",
+      );
   return card("Objects", page.items.length ? [list(page.items), pager(page.next)] : none, outcomes);
 }
 
@@ -73,20 +76,34 @@ export async function startRestore(request, namespace) {
   go(["restores", (await start(`/v1/restores${queryText({ namespace })}`, request)).id]);
 }
 
+/** How many objects applying it would delete. @param {WithItems<Api["Cleanup"], unknown>} data */
+function deletable({ operation, page }) {
+  if (!operation.dryRun || operation.state !== "succeeded" || typeof page === "string") return 0;
+  return operation.applicable || (operation.counts.wouldDelete ?? 0); // an older release's preview has only counts
+}
+
+/** Explains a count on the button that is above the list's "would delete". @param {WithItems<Api["Cleanup"], unknown>} data */
+function waitNotice(data) {
+  const waiting = deletable(data) - (data.operation.counts.wouldDelete ?? 0);
+  const text = `Applying this preview also deletes ${count(waiting, "pending object")} that the rule first waits for.`;
+  return waiting > 0 && notice("warn", text);
+}
+
 /** @type {import("../state.js").Screen<WithItems<Api["Cleanup"], Api["CleanupItem"]>>} */
 export const cleanup = {
   title: () => "Cleanup",
   load: () => withItems("cleanups"),
-  actions({ operation }) {
-    const { wouldDelete = 0, deleted = 0 } = operation.counts;
-    const amount = operation.applicable || wouldDelete; // a preview by an older release has only its counts
+  actions(data) {
+    const { operation } = data;
+    const amount = deletable(data);
     const apply = async () => go(["cleanups", (await start(path`/v1/cleanups/${operation.id}/apply`)).id]);
-    const isApplicable = operation.dryRun && operation.state === "succeeded" && amount > 0;
     return [
-      isApplicable &&
+      amount > 0 &&
         mayChange("create", "cleanups") &&
-        action(`Delete ${count(amount, "object")} on ${cluster()}`, apply, "danger"),
-      deleted > 0 && may("list", "history") && link("See it in the history", ["history"], { operation: operation.id }),
+        action(`Delete ${count(amount, "object")} on ${cluster()}`, apply, "danger commits"),
+      (operation.counts.deleted ?? 0) > 0 &&
+        may("list", "history") &&
+        link("See it in the history", ["history"], { operation: operation.id }),
       cancelButton(
         { plural: "cleanups", operation },
         "It deletes nothing more. What is deleted already stays deleted.",
@@ -99,6 +116,7 @@ export const cleanup = {
       ["Applies", data.operation.preview && link("this preview", ["cleanups", data.operation.preview])],
       ["Left for another cleanup", data.operation.remaining || null],
     ]),
+    waitNotice(data),
     itemsCard(data, cleanupItems),
     ruleCard(data.operation.rule),
   ],
@@ -108,13 +126,18 @@ export const cleanup = {
 export const restore = {
   title: () => "Restore",
   load: () => withItems("restores"),
-  actions({ operation }) {
-    const amount = operation.state === "succeeded" ? (operation.counts.wouldRestore ?? 0) : 0;
-    const run = () => startRestore({ ...operation.request, dryRun: false }, operation.namespace);
+  actions({ operation, page }) {
+    const { request, createdAt } = operation;
+    const isWhole = operation.state === "succeeded" && typeof page !== "string";
+    const amount = isWhole ? (operation.counts.wouldRestore ?? 0) : 0;
+    // What the reaper or the cleanup has deleted since the preview is not what the person agreed to.
+    const endsEarlier = request.until && Date.parse(request.until) < Date.parse(createdAt);
+    const until = request.entries || endsEarlier ? request.until : createdAt;
+    const run = () => startRestore({ ...request, until, dryRun: false }, operation.namespace);
     return [
       amount > 0 &&
         mayChange("create", "restores") &&
-        action(`Restore ${count(amount, "object")} on ${cluster()}`, run, "primary"),
+        action(`Restore ${count(amount, "object")} on ${cluster()}`, run, "primary commits"),
       cancelButton({ plural: "restores", operation }, "It creates nothing more. What is restored already stays."),
     ];
   },

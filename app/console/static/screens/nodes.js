@@ -168,8 +168,8 @@ export const nodes = {
   title: () => "Nodes",
   local: ["find", "state", "selected"],
   load: () => getAll("/v1/nodes", { selector: param("selector").trim() }),
-  controls(all = []) {
-    const counts = new Map(grouped(all, (node) => conditionOf(node).name));
+  controls(all) {
+    const counts = new Map(grouped(all ?? [], (node) => conditionOf(node).name));
     const chip = (/** @type {Condition} */ { name, tone, sign }) =>
       /** @type {[string, import("../dom.js").Child]} */ ([
         name,
@@ -177,7 +177,7 @@ export const nodes = {
           h(`span.swatch.${tone}`, { "aria-hidden": "true" }, sign),
           name,
           " ",
-          quiet(number(counts.get(name)?.length ?? 0)),
+          all && quiet(number(counts.get(name)?.length ?? 0)),
         ],
       ]);
     return [
@@ -209,6 +209,7 @@ export const nodes = {
               ? empty("No node matches", "Change the filters above.")
               : empty("The cluster has no nodes", "They appear here when they register."),
           ),
+      chosen.length > 0 && selectionBar(chosen), // drawn last, but next for Tab
       out.length > 0 &&
         card(
           "Out of service",
@@ -223,7 +224,6 @@ export const nodes = {
             50,
           ),
         ),
-      chosen.length > 0 && selectionBar(chosen),
     ];
   },
 };

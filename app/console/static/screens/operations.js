@@ -3,8 +3,8 @@
 import { path, post } from "../api.js";
 import { h } from "../dom.js";
 import { capital, count, duration, some } from "../format.js";
-import { badge, below, button, facts, link, notice, progress, table, toneOf, warnings, when } from "../parts.js";
-import { ask, may } from "../state.js";
+import { asking, badge, below, facts, link, notice, progress, table, toneOf, warnings, when } from "../parts.js";
+import { may } from "../state.js";
 
 /** @typedef {"drains" | "maintenances" | "cleanups" | "restores"} Plural */
 /** @typedef {Api["Drain"] | Api["Maintenance"] | Api["Cleanup"] | Api["Restore"]} Operation */
@@ -89,7 +89,5 @@ export function cancelButton({ plural, operation }, effect) {
     button: () => `Cancel the ${noun}`,
     run: () => post(path`/v1/${plural}/${operation.id}/cancel`),
   };
-  return (
-    isUnfinished(operation) && !operation.cancelledBy && may("update", plural) && button("Cancel", () => ask(question))
-  );
+  return isUnfinished(operation) && !operation.cancelledBy && may("update", plural) && asking("Cancel", question);
 }

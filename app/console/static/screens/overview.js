@@ -3,12 +3,12 @@
 import { Failure, get, getAll } from "../api.js";
 import { h } from "../dom.js";
 import { count, some } from "../format.js";
-import { badge, card, empty, link, toneOf } from "../parts.js";
+import { badge, card, empty, link, list, toneOf } from "../parts.js";
 import { may, param } from "../state.js";
 import { condition, isUnfinished, linkTo, workTable } from "./operations.js";
 
 /** @typedef {import("./operations.js").Work} Work */
-/** @typedef {{word: string, subject: import("../dom.js").Child, why: string | null | undefined}} Concern */
+/** @typedef {{word: string, subject: import("../dom.js").Child, why: string | null | undefined, isUnread?: boolean}} Concern */
 /** @typedef {{work: Work[], concerns: Concern[], sources: number}} Data */
 
 const PLURALS = /** @type {const} */ (["drains", "maintenances", "cleanups", "restores"]);
@@ -95,7 +95,10 @@ async function orConcern(name, read) {
     if (!(error instanceof Failure) || error.status === 0 || error.status === 401) throw error;
     // 409 means that the feature is off, which the service's status says.
     return {
-      concerns: error.status === 409 ? [] : [{ word: "unknown", subject: `The list of ${name}`, why: error.message }],
+      concerns:
+        error.status === 409
+          ? []
+          : [{ word: "unknown", subject: `The list of ${name}`, why: error.message, isUnread: true }],
     };
   }
 }
@@ -109,7 +112,7 @@ function concernList(concerns) {
       h("div.row", {}, badge(word, word === "waiting" ? "warn" : toneOf(word)), h("strong", {}, subject)),
       h("p", {}, why),
     );
-  return h("ul.list", {}, concerns.slice(0, 100).map(line));
+  return list(concerns, line);
 }
 
 /** @type {import("../state.js").Screen<Data>} */
@@ -148,13 +151,21 @@ export const overview = {
         : h(
             "div.card",
             {},
-            empty("Nothing is stuck", "Blocked drains, halted reapers and stale caches would be listed here.", "good"),
+            empty(
+              "Nothing is stuck",
+              may("list", "drains") && may("get", "status")
+                ? "Blocked drains, halted reapers and stale caches would be listed here."
+                : "This covers only the work that your rights let you see.",
+              "good",
+            ),
           ),
       card(
         "Running",
         running.length
           ? workTable(running)
-          : empty("Nothing is running", "Work appears here as soon as it is accepted."),
+          : concerns.some((each) => each.isUnread)
+            ? empty("Not known", "Some lists could not be read.", "warn")
+            : empty("Nothing is running", "Work appears here as soon as it is accepted."),
       ),
       ended.length > 0 && card("Ended recently", workTable(ended)),
       off.length > 0 &&

@@ -2,7 +2,7 @@
 
 import { post, start } from "../api.js";
 import { h } from "../dom.js";
-import { count, some, words } from "../format.js";
+import { count, words } from "../format.js";
 import {
   action,
   badge,
@@ -25,6 +25,7 @@ const SWITCHES = [
   ["deleteEmptyDirData", "Delete emptyDir data", "Evict pods with local scratch data."],
   ["force", "Force", "Evict pods that nothing will replace."],
 ];
+const WORST_FIRST = ["refuse", "evict", "skip"];
 const VERDICTS = {
   ready: "Every pod can go at once.",
   paced: "Some pods wait their turn, and then it finishes.",
@@ -41,19 +42,19 @@ function drainOptions() {
   return { ...Object.fromEntries(switches), ...given(["reason", "timeout"]) };
 }
 
-/** @param {import("../dom.js").Child} fields */
-function optionsCard(fields) {
-  return card(
-    some(listParam("nodes"), 6),
+/** Every node is named, since a pasted link can hold any. @param {import("../dom.js").Child} fields */
+function optionsCard(fields, switches = SWITCHES) {
+  return card(count(listParam("nodes").length, "node"), [
+    h("p.names", {}, listParam("nodes").join(", ")),
     h(
       "div.form",
       {},
       textField("Reason", "reason", { placeholder: "kernel upgrade" }),
       textField("Timeout for each node", "timeout", { placeholder: "such as 30m" }),
       fields,
-      SWITCHES.map(([name, label, help]) => checkField(label, name, help)),
+      switches.map(([name, label, help]) => checkField(label, name, help)),
     ),
-  );
+  ]);
 }
 
 /** @param {keyof VERDICTS} verdict */
@@ -66,7 +67,7 @@ function startButton(plural, { request, plan }, label) {
   const isOutdated = !state.current; // the options have changed, and their plan has not come yet
   return (
     mayChange("create", plural) &&
-    action(`${label} on ${cluster()}`, run, "danger", isOutdated || plan.verdict === "refused")
+    action(`${label} on ${cluster()}`, run, "danger commits", isOutdated || plan.verdict === "refused")
   );
 }
 
@@ -93,17 +94,20 @@ export const drainPlan = {
     plan.pods.length > 0 &&
       card(
         "Pods",
-        table(plan.pods, {
-          Pod: (pod) => pod.pod,
-          Node: (pod) => pod.node,
-          Action: (pod) => badge(pod.action),
-          Notes: (pod) => pod.reasons.map(words).join(", "),
-        }),
+        table(
+          [...plan.pods].sort((a, b) => WORST_FIRST.indexOf(a.action) - WORST_FIRST.indexOf(b.action)),
+          {
+            Pod: (pod) => pod.pod,
+            Node: (pod) => pod.node,
+            Action: (pod) => badge(pod.action),
+            Notes: (pod) => pod.reasons.map(words).join(", "),
+          },
+        ),
       ),
   ],
 };
 
-/** @type {import("../state.js").Screen<{request: unknown, plan: Api["MaintenancePlan"]}>} */
+/** @type {import("../state.js").Screen<{request: {action: string}, plan: Api["MaintenancePlan"]}>} */
 export const maintenancePlan = {
   title: () => "Plan a maintenance",
   async load() {
@@ -119,17 +123,23 @@ export const maintenancePlan = {
     return { request, plan: await post("/v1/maintenances/plan", request) };
   },
   controls: () =>
-    optionsCard([
-      selectField(
-        "Action",
-        "action",
-        (state.caller?.actions ?? []).map((name) => [name, name]),
-        "With manual, each node waits until you release it.",
-      ),
-      textField("Nodes out at once", "maxUnavailable", { placeholder: "1" }),
-      textField("Group by label", "by", { placeholder: "topology.kubernetes.io/zone" }),
-    ]),
-  actions: (data) => startButton("maintenances", data, `Take out ${count(data.plan.nodes.length, "node")}`),
+    optionsCard(
+      [
+        selectField(
+          "Action",
+          "action",
+          (state.caller?.actions ?? []).map((name) => [name, name]),
+          "With manual, each node waits until you release it.",
+        ),
+        textField("Nodes out at once", "maxUnavailable", { placeholder: "1" }),
+        textField("Group by label", "by", { placeholder: "topology.kubernetes.io/zone" }),
+      ],
+      SWITCHES.filter(([name]) => name !== "waitForJobs"),
+    ), // a maintenance waits for Jobs by default
+  actions(data) {
+    const purpose = data.request.action === "manual" ? "" : ` with the action ${data.request.action}`;
+    return startButton("maintenances", data, `Take out ${count(data.plan.nodes.length, "node")}${purpose}`);
+  },
   body({ plan }) {
     const blockers = plan.nodes.flatMap((node) => node.blockers);
     return [

@@ -3,8 +3,8 @@
 import { get, path, post } from "../api.js";
 import { h } from "../dom.js";
 import { count, duration, some } from "../format.js";
-import { action, badge, below, blockerGroups, button, card, link, progress, table, toneOf } from "../parts.js";
-import { ask, cluster, may, mayChange, segment } from "../state.js";
+import { action, asking, badge, below, blockerGroups, card, link, progress, table, toneOf } from "../parts.js";
+import { cluster, may, mayChange, segment } from "../state.js";
 import { cancelButton, isUnfinished, summary } from "./operations.js";
 
 /** @typedef {Api["NodeProgress"] | Api["MaintenanceNode"]} Node */
@@ -92,14 +92,26 @@ function pauseButton(operation) {
   };
   if (!isUnfinished(operation) || !mayChange("update", "maintenances")) return null;
   if (operation.applied && operation.request.paused) return null; // only its manifest can resume it
-  if (operation.pausedBy || operation.request.paused) return button("Resume", () => ask(question), "primary");
+  if (operation.pausedBy || operation.request.paused) return asking("Resume", question, "primary");
   return action("Pause", () => post(path`/v1/maintenances/${operation.id}/pause`));
 }
 
 /** @param {Api["Maintenance"]} operation @param {Api["MaintenanceNode"]} node */
 function releaseButtons(operation, node) {
-  const release = (/** @type {boolean} */ failed) => () =>
-    post(path`/v1/maintenances/${operation.id}/nodes/${node.name}/release`, { failed });
+  // It asks by name, since the rows move as nodes finish, and a release lets the next node be drained.
+  const release = (/** @type {boolean} */ failed) => ({
+    title: failed ? `Mark ${node.name} as failed?` : `Release ${node.name}?`,
+    body: () =>
+      h(
+        "p",
+        {},
+        failed
+          ? "It stays cordoned, and counts towards the maintenance's maxFailures."
+          : "The work on it is over, so the maintenance can put it back and drain the next node.",
+      ),
+    button: () => `${failed ? "Fail" : "Release"} ${node.name} on ${cluster()}`,
+    run: () => post(path`/v1/maintenances/${operation.id}/nodes/${node.name}/release`, { failed }),
+  });
   const isHeld = node.state === "acting" && operation.request.action === "manual" && isUnfinished(operation);
   return (
     isHeld &&
@@ -107,8 +119,8 @@ function releaseButtons(operation, node) {
     h(
       "div.row",
       { key: node.name },
-      action("Release", release(false), "primary"),
-      action("Mark as failed", release(true)),
+      asking("Release", release(false), "primary"),
+      asking("Mark as failed", release(true)),
     )
   );
 }
