@@ -1,8 +1,9 @@
 """From what happens in a real control plane to what a loopback server receives."""
 
 from app.sandbox import manifests
-from tests.support import drains, records
-from tests.support.cleanups import clean, preview, reaper_where
+from tests.support import drains, records, restores
+from tests.support.cleanups import clean, names, preview, reaper_config, reaper_where
+from tests.support.policies import account, may, policy
 from tests.support.receivers import TOKEN
 from tests.support.replicas import leads
 from tests.support.rolls import Pool, Roll
@@ -26,10 +27,12 @@ def outboxes_hold(cluster, **waiting):
 
 
 async def test_a_stuck_drain_is_told_once_when_it_sticks_and_once_when_it_clears_across_a_kill(
-    cluster, spawn, serve, clock, receivers
+    cluster, spawn, serve, proxy, clock, receivers
 ):
     node = await cluster.add_node()
     shop = await cluster.run(manifests.deployment("shop"))
+    brief = {"terminationGracePeriodSeconds": 1}
+    slow = await cluster.run(manifests.pod("slow", node=node, stop_seconds="never", spec=brief))
     await cluster.add_node()
     budget = await cluster.run(manifests.pdb("shop", max_unavailable=0))
     notify = [
@@ -37,12 +40,17 @@ async def test_a_stuck_drain_is_told_once_when_it_sticks_and_once_when_it_clears
         receivers.chat("drainBlocked"),
         receivers.webhook("down", "drainBlocked"),
         receivers.webhook("patient", "drainBlocked", after="1h"),
+        receivers.webhook("digest", "deleted"),
     ]
+    # The leader is also killed between a delete and its answer.
+    maps = [await cluster.create(manifests.config_map(f"map-{n}", annotations=EXPIRED)) for n in range(3)]
+    config = reaper_config(restores.ttl(cluster.namespace, "cm", maxDeletionsPerHour=2)) | {"notify": notify}
+    deletes = proxy.hold(method="DELETE", path="/configmaps/")
     receivers.status["down"] = 503
-    options = {"config": {"notify": notify}, "public_url": CONSOLE, "lease_duration": 4}
-    first = await spawn(**options, log_level="debug")
-    await drains.until_cached(first, node, 1)
-    drain = await drains.start(first, node, reason="<!channel> @here")
+    options = {"config": config, "public_url": CONSOLE, "lease_duration": 4}
+    first = await spawn(**options, log_level="debug", kubeconfig=proxy.kubeconfig)
+    await drains.until_cached(first, node, 2)
+    drain = await drains.start(first, node, reason="<!channel> @here", force=True)
 
     blocked = (await receivers.got("hook", "drainBlocked"))["data"]
     (item,) = blocked["items"]
@@ -61,10 +69,12 @@ async def test_a_stuck_drain_is_told_once_when_it_sticks_and_once_when_it_clears
         assert event["type"] == "Warning" and "Relax the budget" in event["message"]
     assert event["involvedObject"]["uid"] == shop["metadata"]["uid"]
 
-    await outboxes_hold(cluster, hook=0, chat=0, down=1, patient=0)
+    await outboxes_hold(cluster, hook=0, chat=0, down=1, patient=0, digest=0)
     await eventually(lambda: receivers.attempts["down"])
     assert 'caretaker_notifications_waiting{receiver="down"} 1.0' in (await first.get("/metrics")).text
+    await deletes.reached()
     await first.kill()
+    await cluster.delete(maps[0])
     assert TOKEN not in first.output() and f":{receivers.port}" not in first.output()
 
     receivers.status["down"] = 200
@@ -72,12 +82,27 @@ async def test_a_stuck_drain_is_told_once_when_it_sticks_and_once_when_it_clears
     await eventually(lambda: leads(second))
     assert await receivers.got("down", "drainBlocked") == receivers.attempts["down"][0]  # its id too
 
-    await cluster.delete(budget)
+    deleted = await receivers.got("digest", "deleted", clock)
+    assert [item["name"] for item in deleted["data"]["items"]] == ["map-0"]
+    await reaper_where(second, lambda view: "maxDeletionsPerHour" in (view["haltReason"] or ""))
+    assert await names(cluster, "ConfigMap") >= {"map-1", "map-2"}
+
+    await cluster.delete(budget)  # the slow pod keeps the drain going
     for name in ("hook", "down"):
-        await receivers.got(name, "drainBlocked.cleared")
-    await outboxes_hold(cluster, hook=0, chat=0, down=0, patient=0)
+        assert (
+            "no longer holds up" in (await receivers.got(name, "drainBlocked.cleared", clock))["data"]["text"]
+        )
+    await outboxes_hold(cluster, hook=0, chat=0, down=0, patient=0, digest=0)
     assert receivers.types("hook") == receivers.types("down") == ["drainBlocked", "drainBlocked.cleared"]
     assert len(receivers.received["chat"]) == 2 and "no longer" in receivers.received["chat"][1]["text"]
+
+    # A wait that was expected to end is a block after ten minutes.
+    clock.skip(60)
+    await drains.blocker(second, drain, "Terminating")
+    clock.skip(600)
+    assert "/slow" in (await receivers.got("hook", "drainBlocked", clock, 2))["data"]["text"]
+    await drains.let_stop(cluster, slow)
+    await receivers.got("hook", "drainBlocked.cleared", clock, 2)
     assert not receivers.attempts["patient"]
 
 
@@ -87,9 +112,9 @@ async def test_deletions_come_as_digests_and_a_team_hears_only_of_its_own(cluste
     await cluster.create(manifests.config_map("theirs", namespace=shop, annotations=EXPIRED))
     await cluster.create_all(manifests.config_map(f"map-{n}", annotations=EXPIRED) for n in range(60))
     rule = {"type": "ttl", "namespaces": [cluster.namespace, shop], "kinds": ["cm"]}
-    events = ("deletionDue", "deleted", "reaperHalted", "cleanupSucceeded")
+    events = ("deletionDue", "deleted", "reaperHalted", "cleanupSucceeded", "restoreSucceeded")
     config = {
-        "reapers": [{"name": "maps", "armed": True, "rule": rule | {"warnBefore": "1h", "maxDeletions": 61}}],
+        "reapers": [{"name": "maps", "armed": True, "rule": rule | {"warnBefore": "1h"}}],
         "notify": [
             receivers.webhook("all", *events),
             receivers.webhook("team", *events[:3], namespaceSelector="team=shop"),
@@ -98,13 +123,7 @@ async def test_deletions_come_as_digests_and_a_team_hears_only_of_its_own(cluste
     api = await serve(config=config, clock=clock, public_url=CONSOLE)
 
     async def soon(name, type):
-        def has_come():
-            if type not in receivers.types(name):
-                clock.skip(2)
-            return type in receivers.types(name)
-
-        await eventually(has_come)
-        return (await receivers.got(name, type))["data"]
+        return (await receivers.got(name, type, clock))["data"]
 
     await reaper_where(
         api, lambda v: sum("Notice has" in c["message"] for c in v["candidates"]) == 61, "maps"
@@ -113,10 +132,17 @@ async def test_deletions_come_as_digests_and_a_team_hears_only_of_its_own(cluste
     assert due["count"] == 61 and due["items"][0]["dueAt"] and due["link"].endswith("/ui/#/reapers/maps")
     assert [item["name"] for item in (await soon("team", "deletionDue"))["items"]] == ["theirs"]
 
-    one_too_many = await cluster.create(manifests.config_map("extra", annotations=EXPIRED))
-    assert "maxDeletions" in (await soon("all", "reaperHalted"))["text"]
+    # A team hears that its own policy is halted.
+    one_too_many = await cluster.create(
+        manifests.manifest("v1", "Secret", "s", namespace=shop, annotations=EXPIRED)
+    )
+    await account(cluster, "janitor", may("get list watch delete", "secrets"), namespace=shop)
+    strict = {"type": "ttl", "kinds": ["secrets"], "maxDeletions": 0}
+    await cluster.create(policy("strict", strict, namespace=shop, armed=True))
+    halted = await soon("team", "reaperHalted")
+    assert "maxDeletions" in halted["text"] and halted["reaper"] == f"{shop}.strict"
     await cluster.delete(one_too_many)
-    await soon("all", "reaperHalted.cleared")
+    await soon("team", "reaperHalted.cleared")
 
     clock.skip(3600)
     await reaper_where(api, lambda view: view["totals"]["deleted"] == 61, "maps")
@@ -128,11 +154,16 @@ async def test_deletions_come_as_digests_and_a_team_hears_only_of_its_own(cluste
     await preview(api, rule)
     cleanup = await clean(api, {"type": "ttl", "namespaces": [doomed], "kinds": ["ns"]})
     assert (await soon("all", "cleanupSucceeded"))["operation"] == cleanup["id"]
-    await cluster.wait_gone(manifests.namespace(doomed))
-    clock.skip(10)
-    await eventually(lambda: len(receivers.received["team"]) == 3)
-    assert receivers.received["team"][-1]["data"]["items"][0]["name"] == doomed
-    assert receivers.types("team") == ["deletionDue", "deleted", "deleted"]
+    assert (await receivers.got("team", "deleted", clock, 2))["data"]["items"][0]["name"] == doomed
+
+    await cluster.create(manifests.config_map("mistake", annotations=EXPIRED))
+    mistake = await restores.delete_expired(api, cluster.namespace, "cm")
+    await restores.restore(api, operation=mistake["id"], dry_run=True)
+    restore = await restores.restore(api, operation=mistake["id"])
+    restored = await soon("all", "restoreSucceeded")
+    assert "1 restored" in restored["text"] and restored["link"].endswith(f"/restores/{restore['id']}")
+    halts = ["reaperHalted", "reaperHalted.cleared"]
+    assert receivers.types("team") == ["deletionDue", *halts, "deleted", "deleted"]
 
 
 async def test_what_a_leader_could_not_store_is_told_from_the_records(cluster, serve, proxy, receivers):

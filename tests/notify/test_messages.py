@@ -46,6 +46,14 @@ def test_a_thousand_deletions_make_one_digest_and_a_sealed_message_never_changes
     assert WORDING.cloud_event(stored.messages[0]) == body and stored.messages[1].count == 1
 
 
+def test_a_deletion_that_the_next_leader_finds_is_told_only_if_the_last_one_had_not():
+    box = Outbox([], NOW)
+    assert box.note(fact(name="told"), NOW)
+    box = msgspec.json.decode(msgspec.json.encode(box), type=Outbox)
+    found = [fact(name=name, reaper="pods", found_later=True) for name in ("told", "missed", "missed")]
+    assert [box.note(each, NOW) for each in found] == [False, True, False]
+
+
 def test_news_of_a_block_never_overtakes_older_news():
     box = Outbox([], NOW)
     for cleared in (False, True, False):
@@ -83,7 +91,7 @@ def test_what_is_stored_stays_within_its_limits_and_the_newest_message_stays(see
     ],
 )
 def test_users_text_pages_nobody_and_hides_no_link(text):
-    assert not any(markup in inert(text) for markup in ("<", "@", "&lt;", "](", "\n"))
+    assert not any(markup in inert(text) for markup in ("<", ">", "@", "&lt;", "](", "\n"))
     assert inert("a < b && c (d)") == "a < b && c (d)"
 
 
@@ -104,7 +112,11 @@ def test_every_event_has_a_title_and_links_to_its_page(topic):
         ("{events: [drainBlock], toEnv: A}", "the nearest valid one is 'drainBlocked'"),
         ("{events: [], toEnv: A}", "at least 1"),
         ("{events: [deleted]}", "exactly one of toEnv and webhook"),
-        (f"{{events: [deleted], toEnv: 'slack://{TOKEN}'}}", "not the address itself"),
+        (f"{{events: [deleted], toEnv: 'slack://{TOKEN}'}}", "not the address or secret itself"),
+        (f"{{events: [deleted], webhook: {{url: 'http://a', secretEnv: whsec_{TOKEN}}}}}", "secret itself"),
+        (f"{{events: [deleted], webhook: {{url: 'http://a', secretEnv: {TOKEN}+=}}}}", "secret itself"),
+        (f"{{events: [deleted], webhook: {{url: 'http://a/{TOKEN * 30}', secretEnv: A}}}}", "at most 512"),
+        (f"{{events: [deleted], webhook: {{url: 'http://a/{TOKEN}, secretEnv: A}}}}", "config.yaml"),
         (f"{{events: [deleted], webhook: {{url: 'ftp://{TOKEN}', secretEnv: A}}}}", "http://"),
         ("{events: [deleted], toEnv: A, namespaceSelector: }", "empty"),
         ("{events: [deleted], toEnv: A, namespaceSelector: ' '}", "empty"),
@@ -125,9 +137,10 @@ def test_a_receiver_keeps_its_name_when_the_list_is_reordered():
 
 def test_a_missing_secret_or_address_stops_the_start(monkeypatch):
     monkeypatch.setenv("ODD_URL", f"nothing://{TOKEN}")
+    monkeypatch.setenv("TWO_URLS", f"json://127.0.0.1/{TOKEN}, json://127.0.0.1/other")
     webhook = {"url": "http://127.0.0.1/", "secretEnv": "UNSET_SECRET"}
-    for fields in ({"toEnv": "UNSET_URL"}, {"toEnv": "ODD_URL"}, {"webhook": webhook}):
-        with pytest.raises(StartupError, match=r"notify\[0\].* (UNSET|ODD)_") as refusal:
+    for fields in ({"toEnv": "UNSET_URL"}, {"toEnv": "ODD_URL"}, {"toEnv": "TWO_URLS"}, {"webhook": webhook}):
+        with pytest.raises(StartupError, match=r"notify\[0\].* (UNSET|ODD|TWO)_") as refusal:
             senders([ReceiverConfig.model_validate({"events": ["deleted"], **fields})], WORDING)
         assert TOKEN not in str(refusal.value)
 

@@ -55,7 +55,8 @@ async def test_an_object_goes_only_after_its_own_notice_has_stood_for_warn_befor
     plain, secret = await expired(cluster, "plain"), await expired(cluster, "secret", "Secret")
     forged = await expired(cluster, "forged", notes={DUE: LONG_AGO})
     stripped, snoozed, racing = [await expired(cluster, name) for name in ("stripped", "snoozed", "racing")]
-    options = {"config": {"reapers": [reaper(cluster)]}, "clock": clock, "kubeconfig": proxy.kubeconfig}
+    config = {"reapers": [reaper(cluster, maxDeletions=6)]}  # a seventh comes while these wait
+    options = {"config": config, "clock": clock, "kubeconfig": proxy.kubeconfig}
     api = await serve(**options)
 
     await noticed(api, "plain", "secret", "forged", "stripped", "snoozed", "racing")
@@ -79,6 +80,14 @@ async def test_an_object_goes_only_after_its_own_notice_has_stood_for_warn_befor
         await mark_of(cluster, each, lambda mark: mark and mark > first)
     await noticed(api, "plain", "secret", "forged", "stripped", "snoozed", "racing", "copied")
     assert await mark_of(cluster, plain) == first and not proxy.seen(method="DELETE")
+
+    # A tool that keeps stripping the mark is answered less and less often.
+    await annotate(cluster, stripped, {DUE: None})
+    clock.skip(61)
+    await mark_of(cluster, stripped)
+    await annotate(cluster, stripped, {DUE: None})
+    clock.skip(61)
+    await reaper_where(api, lambda view: "keeps removing" in str(view["candidates"]))
 
     delete = proxy.hold(method="DELETE", path="/configmaps/racing$")
     clock.skip(HOUR / 2 + 60)
@@ -108,11 +117,17 @@ async def test_marks_follow_reapers_that_overlap_or_are_paused_changed_disarmed_
     shared = await expired(cluster, "shared", labels={"disarmed": "yes", "slow": "yes"})
     proxy.answer(403, method="PATCH", path="/configmaps/refused$")
     slow = own("slow", warnBefore="9h")
+    # The mark must not change the verdict of rules that read annotations.
+    readers = {"stray": {"type": "unused", "minAge": 0}, "bare": {"type": "expression", "olderThan": 0}}
+    readers["bare"]["where"] = "!has(object.metadata.annotations)"
+    reading = [own(name, kinds=["configmaps"], undoFor=0, **fields) for name, fields in readers.items()]
+    read = [await cluster.create(manifests.config_map(name, labels={name: "yes"})) for name in readers]
     options = {"clock": clock, "kubeconfig": proxy.kubeconfig}
-    api = await serve(config={"reapers": [*map(own, parts), slow]}, **options)
+    api = await serve(config={"reapers": [*map(own, parts), slow, *reading]}, **options)
 
-    for name in ("paused", "narrowed", "shortened", "removed"):
+    for name in ("paused", "narrowed", "shortened", "removed", *readers):
         await noticed(api, name, name=name)
+    first_marks = [await mark_of(cluster, each) for each in read]
     await noticed(api, "disarmed", "shared", name="disarmed")
     await noticed(api, "shared", name="slow")
     early = await mark_of(cluster, shared)
@@ -131,7 +146,9 @@ async def test_marks_follow_reapers_that_overlap_or_are_paused_changed_disarmed_
         own("shortened", warnBefore=1),
         own("disarmed", armed=False),
     ]
-    api = await serve(config={"reapers": [*changed, own("paused"), own("refused"), slow]}, **options)
+    api = await serve(
+        config={"reapers": [*changed, own("paused"), own("refused"), slow, *reading]}, **options
+    )
     for name in ("narrowed", "disarmed"):
         await mark_of(cluster, objects[name], lambda mark: mark is None)
     await mark_of(cluster, shared, lambda mark: mark and mark > early)
@@ -143,33 +160,11 @@ async def test_marks_follow_reapers_that_overlap_or_are_paused_changed_disarmed_
 
     await mark_of(cluster, objects["removed"], minute_passes)
     await noticed(api, "shortened", name="shortened")  # the time that was promised stands
+    for name in readers:
+        await noticed(api, name, name=name)
+    assert [await mark_of(cluster, each) for each in read] == first_marks
     clock.skip(HOUR)
-    await cluster.wait_gone(objects["shortened"])
+    await cluster.wait_gone(objects["shortened"], *read)
     await noticed(api, "shared", name="slow")
     assert await names(cluster, "ConfigMap") >= {*parts, "shared", "late"} - {"shortened"}
     assert DUE not in (await cluster.refresh(late))["metadata"]["annotations"]
-
-
-async def test_the_mark_does_not_change_the_verdict_of_rules_that_read_annotations(cluster, serve, clock):
-    stray = await cluster.create(manifests.config_map("stray", labels={"stray": "yes"}))
-    bare = await cluster.create(manifests.config_map("bare", labels={"bare": "yes"}))
-    scope = {"namespaces": [cluster.namespace], "kinds": ["configmaps"], "undoFor": 0}
-    where = {"where": "!has(object.metadata.annotations)", "olderThan": 0, "warnBefore": "7d"}
-    rules = {
-        "stray": {"type": "unused", "selector": "stray", "minAge": 0, **scope},
-        "bare": {"type": "expression", "selector": "bare", **where, **scope},
-    }
-    config = {"reapers": [{"name": name, "armed": True, "rule": rule} for name, rule in rules.items()]}
-
-    async def marks(api):
-        for name in rules:
-            await noticed(api, name, name=name)
-        return await mark_of(cluster, stray), await mark_of(cluster, bare)
-
-    api = await serve(config=config, clock=clock)
-    first = await marks(api)
-    await api.stop()
-    clock.skip(6 * 24 * HOUR)
-    assert await marks(await serve(config=config, clock=clock)) == first
-    clock.skip(25 * HOUR)
-    await cluster.wait_gone(stray, bare)

@@ -36,12 +36,15 @@ class Receivers:
     def types(self, name):
         return [body["type"].removeprefix("internal.caretaker.") for body in self.received[name]]
 
-    async def got(self, name, type):
-        """Waits for a webhook's first message of a type."""
+    async def got(self, name, type, clock=None, number=1):
+        """Waits for a webhook's first, or later, message of a type. A clock is hurried along meanwhile."""
 
         def find():
-            assert type in self.types(name), self.types(name)
-            return self.received[name][self.types(name).index(type)]
+            found = [body for body in self.received[name] if body["type"] == f"internal.caretaker.{type}"]
+            if len(found) < number and clock:
+                clock.skip(2)
+            assert len(found) >= number, self.types(name)
+            return found[number - 1]
 
         return await eventually(find)
 
