@@ -17,7 +17,7 @@ from app.common.clock import Clock
 from app.common.metrics import Metrics
 from app.common.tasks import Backoff, Signal, Tasks, for_each
 from app.common.times import after
-from app.events.event import Event
+from app.events.event import Actor, Event, Events
 from app.history.archive import LATE_DELETE, Archive, Copy
 from app.history.batches import BLOCK_ENTRIES, Checkpoint, EntryBatch, blocks_of
 from app.history.config import HistoryConfig
@@ -58,6 +58,7 @@ class Recorder:
         """`client` is fenced, so that only the leader writes."""
         self.config = config
         self.space = Space(store, journal, config, clock)
+        self.events = Events()  # told of deletions that only a look for the object has shown
         self.failing = False
         self.waiting = deque[Entry]()
         self._journal = journal
@@ -275,6 +276,7 @@ class Recorder:
             if found is None or found.uid != entry.uid or found.terminating:
                 time = max(entry.time, self._last_time or entry.time)
                 self._add(msgspec.structs.replace(entry, time=time), archive.take(entry.uid))
+                self._report_found(entry)
             else:
                 copy.check_at = began + _LOOK_AGAIN_AFTER if began < copy.doubted_until else None
 
@@ -283,6 +285,18 @@ class Recorder:
         if archive.release_unused():
             self._settled = True
             self._woken()
+
+    def _report_found(self, entry: Entry) -> None:
+        Actor(self.events, entry.requested_by, entry.rule, entry.operation).report(
+            "vanish",
+            entry.node,
+            kind=entry.kind,
+            namespace=entry.namespace,
+            name=entry.name,
+            uid=entry.uid,
+            reason=entry.reason,
+            outcome="found",
+        )
 
     async def _write_waiting(self) -> None:
         async with self._lock:
@@ -302,6 +316,7 @@ class Recorder:
             entry.id = f"{name.last:08x}{position:03x}{hashlib.sha256(entry.uid.encode()).hexdigest()[:5]}"
         entries, checkpoint = earlier + new, archive.checkpoint(waiting[len(new) :])
         try:
+            await self.events.stored()  # the next leader looks only for what this checkpoint leaves unsettled
             data = EntryBatch(list(blocks_of(entries, now)), checkpoint).encode()
             if not (fits := await self.space.make_room(name, len(data))):
                 entries = [entry for entry in entries if entry.is_promised(now)]

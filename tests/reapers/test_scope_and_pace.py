@@ -1,13 +1,19 @@
 """`namespaceSelector` and `maxDeletionsPerHour`, on the real control plane."""
 
+from datetime import datetime, timedelta
+
 import pytest
 from pydantic import ValidationError
 
+from app.cleanup.items import Item
+from app.cleanup.limits import Survey, halt_reason
 from app.cleanup.rules import RULES
+from app.common.times import utcnow
 from app.sandbox import manifests
 from tests.support import records
 from tests.support.callers import API, Caller
 from tests.support.cleanups import clean, names, outcomes, preview, reaper_config, reaper_where
+from tests.support.waiting import eventually
 
 EXPIRED = {"caretaker.internal/expires": "2001-01-01"}
 
@@ -24,6 +30,25 @@ EXPIRED = {"caretaker.internal/expires": "2001-01-01"}
 def test_a_value_that_could_widen_a_rule_or_means_nothing_is_refused(fields):
     with pytest.raises(ValidationError, match=next(iter(fields))):
         RULES["ttl"].model_validate({"type": "ttl", "namespaces": ["ci"], "kinds": ["cm"], **fields})
+
+
+@pytest.mark.parametrize(
+    ("new", "waiting", "due", "halt"),
+    [
+        (2, 50, 2, None),
+        (3, 0, 0, "3 objects match, which"),
+        (3, 50, 0, "3 objects match without a notice, which"),
+        (0, 50, 3, "3 objects match at the end of a notice, which"),
+    ],
+)
+def test_max_deletions_bounds_new_notices_and_what_is_due_but_not_what_waits(new, waiting, due, halt):
+    survey = Survey()
+    for uid, has_run_out in enumerate([None] * new + [False] * waiting + [True] * due):
+        survey.items.append(Item("Pod", "ci", "a", str(uid), "Expired", "wouldDelete", matched_since=utcnow()))
+        if has_run_out is not None:
+            survey.noticed[str(uid)] = has_run_out
+    why = halt_reason(survey, 2)
+    assert why.startswith(halt) if halt else why is None
 
 
 async def test_a_namespace_selector_narrows_a_rule_up_to_the_moment_of_the_delete(cluster, serve, proxy):
@@ -61,35 +86,24 @@ async def test_a_namespace_selector_narrows_a_rule_up_to_the_moment_of_the_delet
     assert "relabelled" in await names(cluster, "ConfigMap", places["relabelled"])
 
 
-async def test_places_in_the_hour_that_a_failed_write_left_unused_are_given_back(cluster, serve, proxy):
-    def counts(request):
-        return b"hourly" in request.body
-
-    rule = {"type": "ttl", "namespaces": [cluster.namespace], "kinds": ["cm"], "maxDeletionsPerHour": 2}
-    await cluster.create_all(manifests.config_map(f"map-{n}", annotations=EXPIRED) for n in range(3))
-    lost = proxy.drop(after_forwarding=True, path="/reapers", where=counts, times=1)
-    api = await serve(config=reaper_config(rule), kubeconfig=proxy.kubeconfig)
-
-    await reaper_where(
-        api,
-        lambda view: "maxDeletionsPerHour" in (view["haltReason"] or "") and view["totals"]["deleted"] == 2,
-    )
-    assert (lost.hits, len(proxy.seen(method="DELETE", path="/configmaps/"))) == (1, 2)
-
-
-async def test_the_hourly_count_is_stored_first_and_lasts_through_a_handover(cluster, serve, proxy, clock):
+async def test_the_hourly_count_is_stored_first_and_counts_only_what_may_have_gone(cluster, serve, proxy, clock):
     async def left():
         return len(await cluster.list("ConfigMap", labels="litter"))
 
     litter = {"annotations": EXPIRED, "labels": {"litter": "yes"}}
     await cluster.create_all(manifests.config_map(f"map-{number}", **litter) for number in range(8))
     rule = {"type": "ttl", "namespaces": [cluster.namespace], "kinds": ["cm"], "maxDeletionsPerHour": 3}
-    options = {"config": reaper_config(rule), "clock": clock, "kubeconfig": proxy.kubeconfig}
+    # Neither a count whose answer is lost, nor a try at which nothing can be saved, may use up the hour.
+    lost = proxy.drop(after_forwarding=True, path="/reapers", where=lambda r: b"hourly" in r.body, times=1)
+    unsaved = proxy.answer(503, path="/secrets", where=lambda request: request.method in ("POST", "PUT"))
     proxy.answer(403, method="DELETE", path="/configmaps/map-0$")
     delete = proxy.hold(method="DELETE", path="/configmaps/map-1$")
-    api = await serve(**options)
+    api = await serve(config=reaper_config(rule | {"undoFor": "1d"}), clock=clock, kubeconfig=proxy.kubeconfig)
 
+    await reaper_where(api, lambda view: "saved" in (view["haltReason"] or ""))
+    unsaved.remove()
     await delete.reached()
+    assert lost.hits == 1
     assert [
         count for _, count in (await records.stored(cluster, "Reaper", "reaper"))["status"]["hourly"]
     ] == [3]
@@ -98,27 +112,34 @@ async def test_the_hourly_count_is_stored_first_and_lasts_through_a_handover(clu
     assert "maxDeletionsPerHour (3)" in view["haltReason"]
     assert await left() == 5  # the delete that was refused took no place
 
-    await api.stop()
     clock.skip(1800)
-    api = await serve(**options)
-    await reaper_where(api, lambda view: "maxDeletionsPerHour" in (view["haltReason"] or ""))
-    assert await left() == 5
-
     caller = await Caller.new(cluster)
     await caller.allow("create", f"cleanups.{API}")
     around = await api.post(
         "/v1/cleanups", json={"reaper": "reaper", "dryRun": False}, headers=caller.headers
     )
     assert around.status_code == 403 and "update reapers" in around.text
+    assert await left() == 5
 
     clock.skip(1900)
     await reaper_where(api, lambda view: view["halted"] and view["totals"]["deleted"] == 6)
     assert await left() == 2
 
     # A count that cannot be read may have been anything, so it fills the next hour.
-    await api.stop()
+    clock.skip(1800)
     await records.edit(cluster, "Reaper", "reaper", status={"hourly": "many"})
-    clock.skip(3700)
-    api = await serve(**options)
-    await reaper_where(api, lambda view: "maxDeletionsPerHour" in (view["haltReason"] or ""))
+
+    async def is_counted_anew():
+        return (await records.stored(cluster, "Reaper", "reaper"))["status"]["hourly"] != "many"
+
+    await eventually(is_counted_anew)
+    clock.skip(1900)
+    skipped_to = clock.now()
+    await reaper_where(
+        api,
+        lambda view: (
+            datetime.fromisoformat(view["lastPassAt"]) >= skipped_to - timedelta(seconds=1)
+            and "maxDeletionsPerHour" in (view["haltReason"] or "")
+        ),
+    )
     assert await left() == 2
