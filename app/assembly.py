@@ -89,6 +89,7 @@ class Assembly(Engine):
         history = History(config, store, self.worker_client, self.discovery, self.metrics, self.clock)
         if config.enabled and not self.settings.read_only:
             self.events.add(history.recorder)
+            history.recorder.events = self.events
             self.leadership.add_duty("history", history.recorder.on_duty)
         return history
 

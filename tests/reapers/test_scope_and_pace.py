@@ -44,7 +44,9 @@ def test_a_value_that_could_widen_a_rule_or_means_nothing_is_refused(fields):
 def test_max_deletions_bounds_new_notices_and_what_is_due_but_not_what_waits(new, waiting, due, halt):
     survey = Survey()
     for uid, has_run_out in enumerate([None] * new + [False] * waiting + [True] * due):
-        survey.items.append(Item("Pod", "ci", "a", str(uid), "Expired", "wouldDelete", matched_since=utcnow()))
+        survey.items.append(
+            Item("Pod", "ci", "a", str(uid), "Expired", "wouldDelete", matched_since=utcnow())
+        )
         if has_run_out is not None:
             survey.noticed[str(uid)] = has_run_out
     why = halt_reason(survey, 2)
@@ -86,7 +88,9 @@ async def test_a_namespace_selector_narrows_a_rule_up_to_the_moment_of_the_delet
     assert "relabelled" in await names(cluster, "ConfigMap", places["relabelled"])
 
 
-async def test_the_hourly_count_is_stored_first_and_counts_only_what_may_have_gone(cluster, serve, proxy, clock):
+async def test_the_hourly_count_is_stored_first_and_counts_only_what_may_have_gone(
+    cluster, serve, proxy, clock
+):
     async def left():
         return len(await cluster.list("ConfigMap", labels="litter"))
 
@@ -98,7 +102,9 @@ async def test_the_hourly_count_is_stored_first_and_counts_only_what_may_have_go
     unsaved = proxy.answer(503, path="/secrets", where=lambda request: request.method in ("POST", "PUT"))
     proxy.answer(403, method="DELETE", path="/configmaps/map-0$")
     delete = proxy.hold(method="DELETE", path="/configmaps/map-1$")
-    api = await serve(config=reaper_config(rule | {"undoFor": "1d"}), clock=clock, kubeconfig=proxy.kubeconfig)
+    api = await serve(
+        config=reaper_config(rule | {"undoFor": "1d"}), clock=clock, kubeconfig=proxy.kubeconfig
+    )
 
     await reaper_where(api, lambda view: "saved" in (view["haltReason"] or ""))
     unsaved.remove()
