@@ -51,8 +51,9 @@ class OwnerGraph:
         return list(found.values())
 
     def is_namespace(self, record: Record) -> bool:
-        stores = () if record.namespace else self._all()
-        found = (store.get("", record.name) for store in stores if store.kind.resource == NAMESPACES)
+        if record.namespace:
+            return False
+        found = (store.get("", record.name) for store in self._all() if store.kind.resource == NAMESPACES)
         return any(each and each.uid == record.uid for each in found)
 
     def _contents(self, record: Record) -> list[Entry]:

@@ -79,6 +79,8 @@ def _by_keep(annotations: Mapping[str, str], now: datetime) -> Protected | None:
 
 
 def _by_prune_mark(annotations: Mapping[str, str], labels: Mapping[str, str]) -> Protected | None:
+    if _PRUNE_MARKS.keys().isdisjoint(annotations) and _PRUNE_MARKS.keys().isdisjoint(labels):
+        return None
     for key, protecting in _PRUNE_MARKS.items():
         for value in (annotations.get(key), labels.get(key) if key in _FLUX_MARKS else None):
             for option in value.split(",") if value else ():

@@ -123,7 +123,7 @@ class KubeRule(Rule):
 
     def selects(self, record: Record) -> bool:
         concerned = bool(record.unreadable) or self.concerns(record)
-        return concerned and parse_selector(self.selector).matches(record.labels)
+        return concerned and (self.selector is None or parse_selector(self.selector).matches(record.labels))
 
     def verbs(self) -> Sequence[str]:
         return ("delete",)

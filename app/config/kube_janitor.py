@@ -127,6 +127,8 @@ class Import:
     def __post_init__(self) -> None:
         """Raises `CannotImport` if nothing can be carried over."""
         self._common: dict[str, Any] = {"namespaces": self._namespaces()}
+        annotation = self.flags.deployment_time_annotation
+        self._start = {"countFrom": annotation} if annotation else {}
         if self.flags.delete_notification:
             self._common["warnBefore"] = self.flags.delete_notification
             self._note(
@@ -198,10 +200,7 @@ class Import:
         return dict(sorted(kinds.items()))
 
     def _add_markers(self) -> None:
-        fields: dict[str, Any] = {"formats": ["kubeJanitor"]}
-        if self.flags.deployment_time_annotation:
-            fields["countFrom"] = self.flags.deployment_time_annotation
-        self._add("janitor-markers", "ttl", list(self._kinds), fields)
+        self._add("janitor-markers", "ttl", list(self._kinds), {"formats": ["kubeJanitor"], **self._start})
 
     def _add_rule(self, rule: JanitorRule, earlier: list[JanitorRule]) -> None:
         for name in rule.resources:
@@ -238,10 +237,10 @@ class Import:
                 self._note(f"Rule {rule.id} is left out for {plural}: it could delete what {other.id} keeps.")
                 return None
         if is_unused:
-            self._add(rule.id, "unused", [plural], {"minAge": rule.ttl})
+            self._add(rule.id, "unused", [plural], {"minAge": rule.ttl, **self._start})
             self._note(
                 f"Rule {rule.id} became the rule `unused`, which knows more references, spares what Helm, Argo CD "
-                "or Flux manages, counts from a claim's creation, and gives notice before it deletes."
+                "or Flux manages, and gives notice before it deletes."
             )
             return None
         negations = (each.negation for each in earlier if not each.why_blind(plural))
@@ -271,5 +270,5 @@ def _split(text: str) -> list[str]:
 def _later_start(annotation: str) -> str:
     key, created = json.dumps(annotation), "timestamp(object.metadata.creationTimestamp)"
     deployed = f"timestamp(object.metadata.annotations[{key}])"
-    is_set = f"object.metadata.?annotations[?{key}].orValue('') != ''"
+    is_set = f"object.metadata.?annotations[?{key}].hasValue()"
     return f"{is_set} && {deployed} > {created} ? {deployed} : {created}"

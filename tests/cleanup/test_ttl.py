@@ -164,6 +164,7 @@ async def test_default_ttl_is_for_the_unmarked_and_count_from_only_postpones(clu
         ({start: "2999-01-01T00:00:00Z", TTL: "3h"}, late.replace(hour=3)),
         ({start: "2999-01-01T00:00:00Z", **EXPIRED}, "now"),
         ({start: "yesterday", TTL: "0s"}, "unreadable"),
+        ({start: "", TTL: "0s"}, "unreadable"),
     ]
     made = [
         await cluster.create(manifests.config_map(f"n{n}", annotations=c[0])) for n, c in enumerate(cases)

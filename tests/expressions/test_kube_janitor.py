@@ -82,6 +82,8 @@ async def test_the_imported_reapers_select_what_kube_janitor_would_three_hours_l
         manifests.config_map("excluded-namespace", namespace=excluded, labels=SCRATCH),
         manifests.config_map("unnamed-namespace", namespace=unnamed, labels=SCRATCH),
         *(mounting, claim("mounted"), with_claims, claim("data-db-0")),
+        claim("redeployed-claim", annotations={DEPLOYED: lately}),
+        marked("empty-deployment-time", SCRATCH, deployed=""),
         claim("claim-forever", annotations={"janitor/ttl": "forever"}),
     ]
     await cluster.create_all(going + staying)

@@ -96,6 +96,7 @@ def test_meaning(fields, expected):
         ({"where": "(" * 100 + "true" + ")" * 100}, "limit"),
         ({"where": "true", "ageFrom": "'yesterday'"}, "must be timestamp"),
         ({"where": "true", "groupBy": "object.a"}, "without keepLast"),
+        ({"where": "!has(object.metadata.managedFields)"}, "cannot see managedFields"),
         ({"jmespath": "a == = b"}, "column 6"),
         ({"jmespath": "begins_with(a, 'b')"}, "no function 'begins_with'"),
         ({"jmespath": "!(_context.pvc_is_not_mounted)"}, "no _context"),
@@ -110,15 +111,23 @@ def test_a_mistake_is_refused_with_its_place_and_cause(fields, cause):
     assert cause in refusal.value.errors()[0]["msg"]
 
 
-def test_asking_for_a_secrets_data_is_an_error_rather_than_an_absence():
+def test_asking_for_what_is_hidden_of_a_secret_is_an_error_rather_than_an_absence():
     for where in (
         "!has(object.data)",
         "!object.?data.hasValue()",
         "!('data' in object)",
         "object['data'] == {}",
+        "!object.?immutable.orValue(false)",
+        "!has(object.metadata.annotations)",
+        "!has(object.metadata.annotations.owner)",
+        "object.metadata.?annotations[?'example.com/keep'].orValue('') != 'true'",
+        "object.metadata.annotations['janitor/ttl'] == '1h' && object.metadata.annotations.all(k, k != 'keep')",
     ):
         assert blind_spot(Program(where), SECRETS) and not blind_spot(Program(where), CONFIG_MAPS)
-    assert blind_spot(Program(jmespath="!data"), SECRETS)
+    for jmespath in ("!data", "!(metadata.annotations.owner)", '!(metadata.annotations."a.b/keep")'):
+        assert blind_spot(Program(jmespath=jmespath), SECRETS)
+    marked = "has(object.metadata.annotations) && 'janitor/ttl' in object.metadata.annotations"
+    assert not blind_spot(Program(marked), SECRETS)
     assert not blind_spot(Program("'data' in object.metadata.labels || object.metadata.labels.data"), SECRETS)
 
 

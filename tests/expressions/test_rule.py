@@ -72,7 +72,8 @@ async def test_only_what_is_true_and_old_enough_goes_and_the_caller_must_be_allo
     secret = manifests.manifest("v1", "Secret", "key", labels={"run": "x"}, annotations=notes, type="ours")
     await cluster.create(secret | {"stringData": {"password": "hunter2"}})
     for fields, outcome in [
-        ({"where": "object.type == 'ours' && size(object.metadata.annotations) == 1"}, "wouldDelete"),
+        ({"where": "object.type == 'ours' && size(object.metadata['annot' + 'ations']) == 1"}, "wouldDelete"),
+        ({"where": "!('copy' in object.metadata.annotations)"}, "kept"),
         ({"where": "!has(object.data)"}, "kept"),
         ({"jmespath": "abs(values(@))"}, "kept"),  # its error quotes the value
     ]:

@@ -73,6 +73,13 @@ def test_each_rule_is_granted_exactly_what_its_code_needs(helm):
     assert rights_with(helm, {"type": "terminatedNodes"}) == base | {("delete", "nodes")}
 
 
+def test_read_groups_may_be_listed_and_nothing_more(helm):
+    def granted(*groups):
+        return rights(helm.render({"cleanups": {"readGroups": groups}})["ClusterRole", "caretaker"])
+
+    assert granted("cert-manager.io", "*") - granted() == {("list", "*.cert-manager.io"), ("list", "*.*")}
+
+
 def test_only_a_reaper_that_gives_notice_may_mark_what_it_deletes(helm):
     waits = {"cm": "7d", "secrets": 90, "svc": "0s", "jobs": 0}
     rules = [{"type": "ttl", "kinds": [kind], "warnBefore": wait} for kind, wait in waits.items()]

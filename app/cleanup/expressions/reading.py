@@ -1,6 +1,7 @@
 """Reading whole objects, which the cache does not hold, with as few requests as will do."""
 
 import contextlib
+import functools
 import re
 from collections.abc import AsyncGenerator, Collection
 from typing import NamedTuple
@@ -10,7 +11,7 @@ import msgspec
 from app.cache import live
 from app.cache.decoding import decode, decode_record
 from app.cache.kinds import Kind
-from app.cache.records.base import Record, WireObject, WireSecret
+from app.cache.records.base import Record, WireObject, WireSecret, is_cached_for_secrets
 from app.cache.store import Store
 from app.cleanup.expressions.evaluator import Lane
 from app.cleanup.expressions.language import Program, jmespath_fields
@@ -19,7 +20,14 @@ from app.kube.errors import ObjectMissing
 from app.kube.resources import SECRETS, Resource
 
 _REQUEST = 20  # a request costs about as much as this many more objects in a list
-_SECRET_DATA = re.compile(r"\bobject *(?:\.\??|\[\??['\"])data\b|['\"]data['\"] +in +object\b(?![.\[])")
+_HIDDEN = "(?:data|immutable)"
+_HIDDEN_FIELD = re.compile(
+    rf"""\bobject *(?:\.\??|\[\??['"]){_HIDDEN}\b|['"]{_HIDDEN}['"] +in +object\b(?![.\[])"""
+)
+_ONE_ANNOTATION = re.compile(
+    r"""annotations\s*(?:\[\??\s*|\.)['"]([^'"]+)['"]|['"]([^'"]+)['"]\s+in\s+object\.metadata\.annotations"""
+)
+_HAS_ANNOTATIONS = "has(object.metadata.annotations)"
 
 
 class Body(NamedTuple):
@@ -54,12 +62,22 @@ class _Event(msgspec.Struct):
 
 
 def blind_spot(program: Program, resource: Resource) -> str | None:
-    """Data that is hidden would look absent, and a test for that would match every Secret."""
-    if resource != SECRETS:
-        return None
-    in_cel = _SECRET_DATA.search(f"{program.where} {program.age_from} {program.group_by}")
-    in_jmespath = program.jmespath and "data" in jmespath_fields(program.jmespath)
-    return "an expression cannot see the data of a Secret" if in_cel or in_jmespath else None
+    """What is hidden would look absent, and a test for that would match every Secret."""
+    return _hidden_of_secrets(program) if resource == SECRETS else None
+
+
+@functools.lru_cache(256)
+def _hidden_of_secrets(program: Program) -> str | None:
+    cel = f"{program.where} {program.age_from} {program.group_by}"
+    fields = jmespath_fields(program.jmespath) if program.jmespath else set()
+    if _HIDDEN_FIELD.search(cel) or fields & {"data", "immutable"}:
+        return "an expression cannot see the data of a Secret, or whether it is immutable"
+    text = f"{cel} {program.jmespath}"
+    keys = ["".join(found) for found in _ONE_ANNOTATION.findall(text)]
+    rest = _ONE_ANNOTATION.sub("", text).replace(_HAS_ANNOTATIONS, "") if keys else text
+    if re.search(r"\bannotations\b", rest) or not all(map(is_cached_for_secrets, keys)):
+        return "of a Secret's annotations, an expression can ask only for a marker, by its name"
+    return None
 
 
 def from_event(resource: Resource, event: bytes) -> Body:

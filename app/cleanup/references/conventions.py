@@ -67,7 +67,7 @@ _MANAGED_BY = (
 _MANAGED_BY_VALUE = {
     (key, each) for key in ("app.kubernetes.io/managed-by", "heritage") for each in ("Helm", "Tiller")
 }
-_LIFETIMES = ("janitor/ttl", "janitor/expires", "cleanup.kyverno.io/ttl", f"{GROUP}/ttl", f"{GROUP}/expires")
+_LIFETIMES = {"janitor/ttl", "janitor/expires", "cleanup.kyverno.io/ttl", f"{GROUP}/ttl", f"{GROUP}/expires"}
 _CLAIM_PROTECTION = "kubernetes.io/pvc-protection"  # every claim has it
 
 _SELECTOR = re.compile(rb'elector":\{')
@@ -82,9 +82,9 @@ def why_in_use(record: Record, annotation_keys: Collection[str] = ()) -> str | N
         return "it has an owner"
     if record.namespace in SYSTEM_NAMESPACES or record.name in _PUBLISHED:
         return "it belongs to the cluster itself"
-    if any(each != _CLAIM_PROTECTION for each in record.finalizers):
+    if record.finalizers and set(record.finalizers) != {_CLAIM_PROTECTION}:
         return "a controller holds it with a finalizer"
-    if any(key in record.annotations or key in record.labels for key in _LIFETIMES):
+    if not (_LIFETIMES.isdisjoint(record.annotations) and _LIFETIMES.isdisjoint(record.labels)):
         return "its own marker says how long it lives"
     if record.name in _READ_BY_NAME or _has(record, annotation_keys, _FOUND_BY, _FOUND_BY_VALUE):
         return "a well-known program reads it through the API"
@@ -119,9 +119,8 @@ def report_custom(by: Referrer, resource: Resource, spec: bytes, found: Referenc
     # An operator may look under the resource's own name, as for a SealedSecret or `alertmanager-NAME`.
     found.mention(by, {by.name.encode(), f"{by.kind.lower()}-{by.name}".encode()}, across=False)
     found.labels(by, selected_labels(spec))
-    if resource.group.endswith(
-        "istio.io"
-    ):  # it looks in the namespace of the gateway's pods, wherever they are
+    # Istio looks in the namespace of the gateway's pods, wherever they are.
+    if resource.group.endswith("istio.io"):
         names = words_of(b" ".join(_ISTIO_CREDENTIALS.findall(spec)))
         names |= {name + b"-cacert" for name in names}
         found.mention(by._replace(namespace=ANYWHERE), names, (SECRETS,))

@@ -7,9 +7,9 @@ import msgspec
 
 from app.cache.records.base import Time, Wire
 from app.cleanup.references import conventions
+from app.cleanup.references.annotated import Annotated, Metadata
 from app.cleanup.references.index import (
     ANYWHERE,
-    BY_KIND,
     CLAIMS,
     CONFIG_MAPS,
     KINDS,
@@ -18,147 +18,19 @@ from app.cleanup.references.index import (
     Referrer,
     words_of,
 )
-from app.cleanup.references.pods import NOTHING, PodSpec
-from app.kube.resources import GROUP, NAMESPACES, Resource
+from app.cleanup.references.pods import NOTHING
+from app.cleanup.references.workloads import WORKLOADS, ClaimSpec, PodTemplate, Reference
+from app.kube.resources import Resource
 
-# These repeat the object itself, or are ours.
-_SILENT_ANNOTATIONS = ("kubectl.kubernetes.io/last-applied-configuration", f"{GROUP}/")
 _PLACEHOLDER = re.compile(r"\$\{[^}]*\}")
-
-
-class _Owner(Wire, frozen=True):
-    uid: str = ""
-
-
-class _Metadata(Wire, frozen=True):
-    name: str = ""
-    namespace: str = ""
-    uid: str = ""
-    annotations: dict[str, str] | None = None
-    owner_references: tuple[_Owner, ...] = ()
-
-    def notes(self) -> list[str]:
-        notes = self.annotations or {}
-        return [value for key, value in notes.items() if not key.startswith(_SILENT_ANNOTATIONS)]
-
-    def referrer(self, resource: Resource) -> Referrer:
-        namespace = self.name if resource == NAMESPACES else self.namespace
-        return Referrer(resource.kind, namespace, self.name, self.uid, resource.name in WORKLOADS)
-
-
-class Annotated(Wire, frozen=True):
-    """An object of which only the metadata is read."""
-
-    reaches: ClassVar[tuple[str, ...]] = KINDS  # the kinds that its text can name
-
-    metadata: _Metadata
-
-    def report(self, resource: Resource, found: References) -> None:
-        by, texts = self.metadata.referrer(resource), self.metadata.notes()
-        for owner in self.metadata.owner_references:  # it would be deleted with its owner
-            found.keep(owner.uid, by)
-        self.refer(by, found, texts)
-        if texts:
-            found.mention(by, words_of(" ".join(texts).encode()), self.reaches)
-
-    def refer(self, by: Referrer, found: References, texts: list[str]) -> None:
-        """Reports the fields that name an object, and adds to `texts` whatever else may hold a name."""
-
-
-# Workloads
-
-
-class _Pod(Annotated, frozen=True):
-    spec: PodSpec
-
-    def refer(self, by: Referrer, found: References, texts: list[str]) -> None:
-        self.spec.report(by, found, texts)
-
-
-class _Template(Wire, frozen=True):
-    spec: PodSpec
-    metadata: _Metadata = _Metadata()
-
-    def refer(self, by: Referrer, found: References, texts: list[str]) -> None:
-        texts += self.metadata.notes()
-        self.spec.report(by, found, texts)
-
-
-class _DataSource(Wire, frozen=True):
-    kind: str = ""
-    name: str = ""
-    namespace: str = ""
-
-
-class _ClaimSpec(Wire, frozen=True):
-    data_source: _DataSource | None = None
-    data_source_ref: _DataSource | None = None
-
-    def refer(self, by: Referrer, found: References) -> None:
-        for source in (self.data_source, self.data_source_ref):
-            if source and source.kind in BY_KIND:
-                found.name(by, BY_KIND[source.kind], source.name, source.namespace)
-
-
-class _ClaimTemplate(Wire, frozen=True):
-    metadata: _Metadata = _Metadata()
-    spec: _ClaimSpec = _ClaimSpec()
-
-
-class _WorkloadSpec(Wire, frozen=True):
-    template: _Template | None = None
-    job_template: "_JobTemplate | None" = None
-    volume_claim_templates: tuple[_ClaimTemplate, ...] = ()
-
-    def refer(self, by: Referrer, found: References, texts: list[str]) -> None:
-        if self.template:
-            self.template.refer(by, found, texts)
-        if self.job_template:
-            texts += self.job_template.metadata.notes()
-            self.job_template.spec.refer(by, found, texts)
-        for claim in self.volume_claim_templates:  # with any ordinal, since it may be scaled up again
-            found.numbered_claims(by, f"{claim.metadata.name}-{by.name}")
-            claim.spec.refer(by, found)
-            texts += claim.metadata.notes()
-
-
-class _JobTemplate(Wire, frozen=True):
-    spec: _WorkloadSpec
-    metadata: _Metadata = _Metadata()
-
-
-class _Workload(Annotated, frozen=True):
-    spec: _WorkloadSpec
-
-    def refer(self, by: Referrer, found: References, texts: list[str]) -> None:
-        self.spec.refer(by, found, texts)
-
-
-class _PodTemplate(Annotated, frozen=True):
-    template: _Template
-
-    def refer(self, by: Referrer, found: References, texts: list[str]) -> None:
-        self.template.refer(by, found, texts)
-
-
-class _Revision(Annotated, frozen=True):
-    data: msgspec.Raw = NOTHING
-
-    def refer(self, by: Referrer, found: References, texts: list[str]) -> None:
-        """Kubernetes stores a pod's template here. Other controllers store what they like."""
-        match msgspec.json.decode(self.data or b"null"):
-            case {"spec": {"template": {"spec": {"containers": _}}, **more}} if not more:
-                msgspec.json.decode(self.data, type=_JobTemplate).spec.refer(by, found, texts)
-            case _:
-                found.mention(by, words_of(bytes(self.data)))
 
 
 # Access and traffic
 
 
 class _ServiceAccount(Annotated, frozen=True):
-    secrets: tuple[_DataSource, ...] = ()
-    image_pull_secrets: tuple[_DataSource, ...] = ()
+    secrets: tuple[Reference, ...] = ()
+    image_pull_secrets: tuple[Reference, ...] = ()
 
     def refer(self, by: Referrer, found: References, texts: list[str]) -> None:
         for secret in (*self.secrets, *self.image_pull_secrets):
@@ -170,7 +42,7 @@ class _Grant(Wire, frozen=True):
     resource_names: tuple[str, ...] = ()
 
 
-class _LabelledMetadata(_Metadata, frozen=True):
+class _LabelledMetadata(Metadata, frozen=True):
     labels: dict[str, str] = {}
 
 
@@ -183,9 +55,8 @@ class _Role(Annotated, frozen=True):
             for kind in KINDS if "*" in rule.resources else set(KINDS).intersection(rule.resources):
                 for name in rule.resource_names:
                     found.name(by, kind, name)
-                if (
-                    not rule.resource_names
-                ):  # an app that may read them all probably reads those that it ships
+                # An app that may read them all probably reads those that it ships.
+                if not rule.resource_names:
                     found.same_app(by, kind, self.metadata.labels)
 
 
@@ -258,7 +129,7 @@ class _Attachment(Annotated, frozen=True):
 
 
 class _Claim(Annotated, frozen=True):
-    spec: _ClaimSpec = _ClaimSpec()
+    spec: ClaimSpec = ClaimSpec()
 
     def refer(self, by: Referrer, found: References, texts: list[str]) -> None:
         self.spec.refer(by, found)
@@ -277,7 +148,7 @@ class _Write(Wire, frozen=True):
     fields_v1: _WrittenFields = _WrittenFields()
 
 
-class _WrittenMetadata(_Metadata, frozen=True):
+class _WrittenMetadata(Metadata, frozen=True):
     managed_fields: tuple[_Write, ...] = ()
 
 
@@ -307,9 +178,9 @@ class _ConfigMap(_Secret, frozen=True):
 
 def report_custom(fields: dict[str, msgspec.Raw], resource: Resource, found: References) -> None:
     """Any word may be a name, keys included. The status may list objects of any namespace without using them."""
-    metadata = msgspec.json.decode(fields["metadata"], type=_Metadata)
-    Annotated(metadata).report(resource, found)
-    by = metadata.referrer(resource)
+    annotated = Annotated(msgspec.json.decode(fields["metadata"], type=Metadata))
+    annotated.report(resource, found)
+    by = annotated.referrer(resource)
     spec = b" ".join(raw for key, raw in fields.items() if key not in _NOT_THE_SPEC)
     found.mention(by, words_of(spec))
     found.mention(by, words_of(bytes(fields.get("status", NOTHING))), across=False)
@@ -323,20 +194,9 @@ def report_odd_page(body: bytes, resource: Resource, found: References) -> None:
 
 _NOT_THE_SPEC = {"apiVersion", "kind", "metadata", "status"}
 
-WORKLOADS: dict[str, type[Annotated]] = {
-    "pods": _Pod,
-    "deployments.apps": _Workload,
-    "replicasets.apps": _Workload,
-    "statefulsets.apps": _Workload,
-    "daemonsets.apps": _Workload,
-    "controllerrevisions.apps": _Revision,
-    "replicationcontrollers": _Workload,
-    "jobs.batch": _Workload,
-    "cronjobs.batch": _Workload,
-}
 # The built-in kinds that must be read. Of any other, the annotations are read if the service may list it.
 REQUIRED: dict[str, type[Annotated]] = WORKLOADS | {
-    "podtemplates": _PodTemplate,
+    "podtemplates": PodTemplate,
     "serviceaccounts": _ServiceAccount,
     "roles.rbac.authorization.k8s.io": _Role,
     "clusterroles.rbac.authorization.k8s.io": _Role,

@@ -48,6 +48,8 @@ class Expression(KubeRule):
             return text
         if "\0" in text:
             raise ValueError("it contains a NUL character")
+        if "managedFields" in text:  # it would look absent, and a test for that would match everything
+            raise ValueError("an expression cannot see managedFields")
         if info.field_name != "jmespath":
             check_cel(to_camel(info.field_name or ""), text)
         elif "_context" in jmespath_fields(text):

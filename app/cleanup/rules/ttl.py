@@ -7,9 +7,10 @@ from typing import ClassVar, Literal, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
-from app.cache.records.base import Record, is_cached_for_secrets
+from app.cache.records.base import Record
 from app.cache.records.workloads import Workload
 from app.cleanup.rule import KindList, KubeRule
+from app.cleanup.rules.count_from import check_count_from, start_of
 from app.cleanup.verdicts import Keep, Remove, Unknown, Verdict, remove_at
 from app.cleanup.view import KindName, View
 from app.common.durations import UNIT_SECONDS, PositiveDuration, parse_duration
@@ -77,9 +78,7 @@ class Ttl(KubeRule):
 
     @model_validator(mode="after")
     def _can_read_start(self) -> Self:
-        has_secrets = any(re.fullmatch(r"secrets?(\.(v1\.?)?)?", kind.lower()) for kind in self.kinds)
-        if has_secrets and self.count_from and not is_cached_for_secrets(self.count_from):
-            raise ValueError(f"on a Secret, countFrom can read only an annotation under {GROUP}/ or janitor/")
+        check_count_from(self.count_from, self.kinds)
         return self
 
     def targets(self) -> list[KindName]:
@@ -92,10 +91,8 @@ class Ttl(KubeRule):
         return any(self._markers(record))
 
     def judge(self, record: Record, view: View, now: datetime) -> Verdict:
-        try:
-            start = self._start(record)
-        except ValueError as error:
-            return Unknown(f"Its {self.count_from} cannot be read: {error}.")
+        if isinstance(start := start_of(record, self.count_from), Unknown):
+            return start
         expiries = []
         if self.default_ttl and self._takes_default(record):
             expiries.append((after(start, self.default_ttl), "defaultTtl"))
@@ -123,10 +120,6 @@ class Ttl(KubeRule):
             if marker.format not in self.formats
             and marker.key in (record.labels if marker.is_label else record.annotations)
         }
-
-    def _start(self, record: Record) -> datetime:
-        later = record.annotations.get(self.count_from) if self.count_from else None
-        return max(record.created_at, parse_time(later)) if later else record.created_at
 
     def _takes_default(self, record: Record) -> bool:
         """Even a marker that the rule does not read, or a copied one, says that the default was not meant."""

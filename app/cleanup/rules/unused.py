@@ -2,23 +2,27 @@
 
 from collections.abc import Mapping, Sequence
 from datetime import datetime
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, Self
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
 from app.cache.records.base import Record
 from app.cleanup.references import conventions
 from app.cleanup.references.index import References
-from app.cleanup.references.referrers import REQUIRED, WORKLOADS
+from app.cleanup.references.referrers import REQUIRED
+from app.cleanup.references.workloads import WORKLOADS
 from app.cleanup.rule import KindList, KindText, KubeRule, PerHour
+from app.cleanup.rules.count_from import check_count_from, start_of
 from app.cleanup.verdicts import Keep, LookAgain, Remove, Unknown, Verdict, remove_at
 from app.cleanup.view import KindName, View
 from app.common.durations import Duration
 from app.common.times import after
 from app.kube.discovery import Discovery
 from app.kube.reviews import Right
+from app.kube.selectors import LabelKey
 
 _WEEK = 7 * 86400
+_UNUSED = Remove("Unused", "Nothing refers to it.")
 _KINDS = {
     *("configmaps", "configmap", "cm"),
     *("secrets", "secret"),
@@ -28,6 +32,7 @@ _KINDS = {
 
 class ViewWithReferences(View):
     references = References()  # from the last lists
+    mounted_at: dict[str, datetime]  # by UID, when a reaper last saw a pod with the claim
 
 
 class Unused(KubeRule):
@@ -38,6 +43,8 @@ class Unused(KubeRule):
     """Any of configmaps, secrets and persistentvolumeclaims."""
     min_age: Duration = _WEEK
     """How long ago it must have been created, and its data last changed."""
+    count_from: LabelKey | None = None
+    """An annotation with a time, such as the last deployment's. `minAge` counts from it, if it is the later."""
     include_managed: bool = False
     """Also remove what a Helm release, Argo CD or Flux manages."""
     ignore_kinds: list[KindText] = Field([], max_length=200)
@@ -63,6 +70,11 @@ class Unused(KubeRule):
         if any(kind.lower().rstrip(".").removesuffix(".v1") in ("pods", "pod", "po") for kind in kinds):
             raise ValueError("pods cannot be ignored, because what they mount would be removed")
         return kinds
+
+    @model_validator(mode="after")
+    def _can_read_start(self) -> Self:
+        check_count_from(self.count_from, self.kinds)
+        return self
 
     def targets(self) -> list[KindName]:
         return [*self.kinds]
@@ -92,8 +104,10 @@ class Unused(KubeRule):
         noted = found.annotation_keys.get(record.uid)
         if why := found.why_kept(record) or (noted and self._why_exempt(record, noted)):
             return Keep(why)
-        since = max(record.created_at, found.written_at.get(record.uid, record.created_at))
-        return remove_at(after(since, self.min_age), now, Remove("Unused", "Nothing refers to it."))
+        if isinstance(start := start_of(record, self.count_from), Unknown):
+            return start
+        since = max(start, found.written_at.get(record.uid, start), view.mounted_at.get(record.uid, start))
+        return remove_at(after(since, self.min_age), now, _UNUSED)
 
     def _why_exempt(self, record: Record, annotation_keys: Sequence[str] = ()) -> str | None:
         if not self.include_managed and conventions.is_managed(record, annotation_keys):

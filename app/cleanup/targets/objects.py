@@ -161,7 +161,12 @@ class ObjectTarget(ClusterTarget):
                 sightings.interrupt(uid)
         if self.wakes_for(store):
             self.observer.wake()
-        if name in self.removable and any(record and self.selects(record) for record in (old, new)):
+        is_heeded = self.observer.period or self.rule.match_for  # a cleanup surveys only once
+        if (
+            is_heeded
+            and name in self.removable
+            and any(record and self.selects(record) for record in (old, new))
+        ):
             self.observer.wake()
             if self.rule.match_for and old and new and not self.would_remove(store, new):
                 sightings.interrupt(old.uid)

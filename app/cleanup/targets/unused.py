@@ -5,11 +5,13 @@ import time
 from collections.abc import AsyncIterator
 from datetime import datetime
 
+from app.cache.kinds import PODS
 from app.cache.records.base import Record
+from app.cache.records.pods import Pod
 from app.cleanup.items import Item
 from app.cleanup.limits import Survey
 from app.cleanup.references.conventions import SYSTEM_NAMESPACES
-from app.cleanup.references.index import SECRETS, References
+from app.cleanup.references.index import CLAIMS, SECRETS, References
 from app.cleanup.rules.unused import Unused, ViewWithReferences
 from app.cleanup.targets.base import ObjectCandidate
 from app.cleanup.targets.objects import ObjectTarget
@@ -35,6 +37,19 @@ class UnusedTarget(ObjectTarget):
         self._warnings: list[str] = []
         self._next_search = EARLIEST  # for surveys
         self._confirms_until = float("-inf")  # for deletions
+        self.view.mounted_at = {}
+        if self.observer.period and CLAIMS in self.removable:
+            pods = self.exit_stack.enter_context(self.dependencies.cache.watching(PODS))
+            self.exit_stack.enter_context(self.dependencies.confine(pods).subscribed(self._on_pod_change))
+
+    def _on_pod_change(self, old: Pod | None, new: Pod | None) -> None:
+        """A build's pod can come and go between two lists, and its claim is in use all the same."""
+        if (pod := new or old) and pod.claims:
+            for name in pod.claims:
+                if (claim := self.removable[CLAIMS].get(pod.namespace, name)) and self.selects(claim):
+                    self.view.mounted_at[claim.uid] = self.dependencies.clock.now()
+                    if not self.view.references.why_kept(claim):
+                        self.observer.wake()
 
     async def candidates(self, survey: Survey) -> AsyncIterator[list[ObjectCandidate]]:
         """A reaper wakes for every change of a candidate, and lists again only if it must."""
@@ -82,6 +97,9 @@ class UnusedTarget(ObjectTarget):
         finally:
             self.observer.listing_time.spend(began, time.monotonic())
         self.view.references, self._warnings = found, search.warnings
+        self.view.mounted_at = {
+            uid: at for uid, at in self.view.mounted_at.items() if now < after(at, self.rule.min_age)
+        }
         self._next_search = after(now, self.observer.period or self.rule.default_every)
 
     async def _has_newcomers(self, now: datetime) -> bool:

@@ -48,7 +48,7 @@ def cleanup(
         str | None, Option(metavar="DURATION", help="For ttl: the life of an object that has no marker.")
     ] = None,
     count_from: Annotated[
-        str | None, Option(metavar="ANNOTATION", help="For ttl: an annotation with a later start.")
+        str | None, Option(metavar="ANNOTATION", help="For ttl and unused: an annotation with a later start.")
     ] = None,
     min_age: Annotated[
         str | None, Option(metavar="DURATION", help="For unused and missingParent: what is younger stays.")

@@ -642,8 +642,9 @@ spec:
                   defaultTtl: {description: 'For ttl. How long an object lives that has no marker of any format. Without it,
                       such objects stay.', x-kubernetes-int-or-string: true, pattern: '^([0-9]+(?:\.[0-9]+)?|(([0-9]+(?:\.[0-9]+)?)
                       ?(ms|[smhdw]) ?)+)$', minimum: 0, maxLength: 100, nullable: true}
-                  countFrom: {description: 'For ttl. An annotation with a time, such as the last deployment''s. Durations
-                      count from it, if it is the later.', type: string, maxLength: 317, nullable: true}
+                  countFrom: {type: string, maxLength: 317, description: 'For ttl. An annotation with a time, such as the
+                      last deployment''s. Durations count from it, if it is the later. For unused. An annotation with a time,
+                      such as the last deployment''s. `minAge` counts from it, if it is the later.', nullable: true}
                   includeManaged: {description: 'For unused. Also remove what a Helm release, Argo CD or Flux manages. The
                       default is false.', type: boolean, nullable: true}
                   ignoreKinds:
@@ -900,8 +901,9 @@ spec:
                   defaultTtl: {description: 'For ttl. How long an object lives that has no marker of any format. Without it,
                       such objects stay.', x-kubernetes-int-or-string: true, pattern: '^([0-9]+(?:\.[0-9]+)?|(([0-9]+(?:\.[0-9]+)?)
                       ?(ms|[smhdw]) ?)+)$', minimum: 0, maxLength: 100, nullable: true}
-                  countFrom: {description: 'For ttl. An annotation with a time, such as the last deployment''s. Durations
-                      count from it, if it is the later.', type: string, maxLength: 317, nullable: true}
+                  countFrom: {type: string, maxLength: 317, description: 'For ttl. An annotation with a time, such as the
+                      last deployment''s. Durations count from it, if it is the later. For unused. An annotation with a time,
+                      such as the last deployment''s. `minAge` counts from it, if it is the later.', nullable: true}
                   includeSecrets: {description: For unregisteredApps. Turn this off where the service may not list Secrets.
                       The default is true., type: boolean, nullable: true}
                   includeManaged: {description: 'For unused. Also remove what a Helm release, Argo CD or Flux manages. The

@@ -27,7 +27,7 @@ spec:
       [''type'', ''matchFor'', ''maxDeletions'', ''selector'', ''warnBefore'', ''maxDeletionsPerHour'', ''undoFor'', ''creationTimeout''],
       ''ttl'': [''type'', ''matchFor'', ''maxDeletions'', ''selector'', ''warnBefore'', ''maxDeletionsPerHour'', ''undoFor'',
       ''kinds'', ''formats'', ''defaultTtl'', ''countFrom''], ''unused'': [''type'', ''matchFor'', ''maxDeletions'', ''selector'',
-      ''warnBefore'', ''maxDeletionsPerHour'', ''undoFor'', ''kinds'', ''minAge'', ''includeManaged'', ''ignoreKinds'']}[object.spec.rule.type]'}
+      ''warnBefore'', ''maxDeletionsPerHour'', ''undoFor'', ''kinds'', ''minAge'', ''countFrom'', ''includeManaged'', ''ignoreKinds'']}[object.spec.rule.type]'}
   validations:
   - {expression: '!(true) || size(object.spec.filter(key, !(key in [''serviceAccountName'', ''armed'', ''every'', ''rule''])))
       == 0', messageExpression: '''spec.'' + object.spec.filter(key, !(key in [''serviceAccountName'', ''armed'', ''every'',
@@ -94,7 +94,7 @@ spec:
       ''undoFor'', ''kinds'', ''formats'', ''defaultTtl'', ''countFrom''], ''unregisteredApps'': [''type'', ''matchFor'',
       ''maxDeletions'', ''namespaces'', ''namespaceSelector'', ''selector'', ''warnBefore'', ''maxDeletionsPerHour'', ''undoFor'',
       ''includeSecrets''], ''unused'': [''type'', ''matchFor'', ''maxDeletions'', ''namespaces'', ''namespaceSelector'', ''selector'',
-      ''warnBefore'', ''maxDeletionsPerHour'', ''undoFor'', ''kinds'', ''minAge'', ''includeManaged'', ''ignoreKinds'']}[object.spec.rule.type]'}
+      ''warnBefore'', ''maxDeletionsPerHour'', ''undoFor'', ''kinds'', ''minAge'', ''countFrom'', ''includeManaged'', ''ignoreKinds'']}[object.spec.rule.type]'}
   validations:
   - {expression: '!(true) || size(object.spec.filter(key, !(key in [''serviceAccountName'', ''armed'', ''every'', ''serviceAccountNamespace'',
       ''rule'']))) == 0', messageExpression: '''spec.'' + object.spec.filter(key, !(key in [''serviceAccountName'', ''armed'',

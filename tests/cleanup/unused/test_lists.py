@@ -9,7 +9,7 @@ from app.sandbox.manifests import config_map
 from tests.support.cleanups import apply, ended, items, names, outcomes, preview, reaper_config, reaper_where
 from tests.support.policies import account, headers_of, may
 from tests.support.proxy import status_body
-from tests.support.unused import found_by, mounting, secret, unused_rule
+from tests.support.unused import claim, found_by, mounting, secret, unused_rule
 
 POD_LISTS = {"method": "GET", "path": "^/api/v1/pods$", "watch": False, "query": {"limit": "40"}}
 
@@ -94,6 +94,22 @@ async def test_a_reaper_lists_once_a_period_and_watches_no_referrer(cluster, pro
     assert len(proxy.watches(path="/pods$")) == 1 and not proxy.watches(path="/cronjobs$")
 
     clock.skip(300)
+    await reaper_where(api, lambda each: each["counts"] == {"wouldDelete": 2})
+
+
+async def test_a_pod_that_comes_and_goes_between_two_lists_makes_its_claim_young_again(cluster, serve, clock):
+    await cluster.create_all([claim("build-cache"), claim("stray")])
+    clock.skip(7200)
+    rule = unused_rule(cluster, kinds=["pvc"], minAge="1h")
+    api = await serve(config=reaper_config(rule, armed=False), clock=clock)
+    await reaper_where(api, lambda each: each["counts"] == {"wouldDelete": 2})
+
+    volumes = [{"name": "cache", "persistentVolumeClaim": {"claimName": "build-cache"}}]
+    pod = await cluster.create(manifests.pod("build", spec={"volumes": volumes, "schedulerName": "nobody"}))
+    await cluster.delete(pod)
+
+    await reaper_where(api, lambda each: clock.skip(1) or each["counts"] == {"wouldDelete": 1, "pending": 1})
+    clock.skip(3700)
     await reaper_where(api, lambda each: each["counts"] == {"wouldDelete": 2})
 
 
