@@ -9,16 +9,12 @@ import asyncio
 import contextlib
 import dataclasses
 import functools
-from collections import Counter
 from collections.abc import AsyncIterator, Callable, Mapping
 from datetime import datetime
 
 import structlog
 
-from app.cache import live
-from app.cache.freed import freed_by
 from app.cache.graph import Entry
-from app.cache.kinds import kind_of
 from app.cleanup import limits, protection
 from app.cleanup.items import Item
 from app.cleanup.limits import Sightings, Survey
@@ -33,8 +29,10 @@ from app.cleanup.targets.base import (
     Result,
     RuleDependencies,
 )
-from app.cleanup.targets.deletion import ClusterTarget, is_half_deleted, why_still_there
+from app.cleanup.targets.consequences import Consequences, may_name
+from app.cleanup.targets.deletion import ClusterTarget, confirm_others, going_since
 from app.cleanup.targets.dependents import Dependents
+from app.cleanup.targets.reporting import describe, next_change, report, report_vanished
 from app.cleanup.targets.saving import Saver, effects
 from app.cleanup.verdicts import Keep, LookAgain, Protected, Remove, Unknown, Verdict
 from app.common.tasks import Backoff, for_each, in_slices
@@ -42,13 +40,11 @@ from app.common.times import after
 from app.events.event import Actor
 from app.kube.client import KubeClient
 from app.kube.errors import Conflict, KubeError, WriteRefused
-from app.kube.resources import CLAIMS, Resource
 
 log = structlog.get_logger()
 
 _ATTEMPTS = 5  # at one object whose requests fail, or which keeps changing
-_STUCK_AFTER = 3.0
-_SLOTS_OF_A_TEAM = 8
+_READS_AT_ONCE = 8
 # How old the check of a policy's rights may be.
 _RIGHTS_TO_WATCH, _RIGHTS_TO_SHOW, _RIGHTS_TO_REMOVE = 600.0, 10.0, 1.0
 _NO_WAIT = 0.2  # evidence this young counts as just read
@@ -92,22 +88,13 @@ class Pipeline:
             await self._require_rights(_RIGHTS_TO_WATCH)
             await self.target.open()
             yield self
-        if (
-            not self._period and self._dependencies.archive
-        ):  # so that any replica can restore a cleanup that has ended
+        # So that any replica can restore a cleanup that has ended.
+        if not self._period and self._dependencies.archive:
             await self._dependencies.archive.flush()
 
     async def _require_rights(self, max_age: float) -> None:
         if scope := self._dependencies.scope:
             await scope.require_rights(max_age)
-
-    def _may_name(self, resource: Resource) -> bool:
-        scope, target = self._dependencies.scope, self.target
-        if scope is None or scope.namespace is None:
-            return True
-        return resource in scope.listable or (
-            isinstance(target, ClusterTarget) and resource.name in target.removable
-        )
 
     # Evidence
 
@@ -122,10 +109,14 @@ class Pipeline:
             if isinstance(verdict, Keep):
                 if verdict.compared:
                     accounted_for.add(candidate.uid)
-            elif (item := self._describe(candidate, verdict, now)).reason:
+            elif (item := describe(self._rule, candidate, verdict, now)).reason:
                 survey.items.append(item)
-                orphaned += isinstance(verdict, Remove) and verdict.compared and bool(item.matched_since)
-            if wake_at := _next_change(candidate, verdict, now):
+                if isinstance(verdict, Remove) and item.matched_since:
+                    orphaned += verdict.compared
+                    for absence in verdict.absent if self._rule.match_for else ():
+                        key = (absence.resource.name, absence.namespace, absence.name)
+                        self._sightings.resting_on.setdefault(key, set()).add(item.uid)
+            if wake_at := next_change(candidate, verdict, now):
                 survey.look_again(wake_at)
         if survey.items:
             await self._require_rights(_RIGHTS_TO_SHOW)
@@ -143,7 +134,7 @@ class Pipeline:
             now = self._clock.now()  # after the last read, or a slow pass would count as two
             for candidate in candidates:
                 verdict = self._judge(candidate, now)
-                goes = isinstance(verdict, Remove) and not _going_since(candidate, now)
+                goes = isinstance(verdict, Remove) and not going_since(candidate, now)
                 if goes and isinstance(candidate, ObjectCandidate):
                     matches.append(candidate)
                 else:
@@ -153,29 +144,15 @@ class Pipeline:
             return
         self.target.require_evidence()
         await self._dependents.cover(each.item() for each in matches)
-        if (scope := self._dependencies.scope) and scope.namespace:
-            along = (entry for match in matches for entry in self.target.graph.dependents(match.subject))
-            await scope.ask_about({entry.resource for entry in along})
-        claims: set[str] = set()
-        deletions: list[tuple[ObjectCandidate, Remove]] = []
+        consequences = Consequences(self.target, matches)
+        await consequences.ask_what_may_be_named()
         async for some in in_slices(matches):
             now = self._clock.now()
             for match in some:
                 if isinstance(verdict := self._judge(match, now), Remove) and verdict.scale_to is None:
-                    deletions.append((match, verdict))
-                    going = self.target.graph.dependents(match.subject, orphan=verdict.orphan)
-                    claims.update(each.record.uid for each in going if each.resource == CLAIMS)
-                    shown = (each.record for each in going if self._may_name(each.resource))
-                    match.freed = freed_by([match.subject, *shown])
+                    consequences.add(match, verdict)
                 yield match, verdict, now
-        survey.warnings += self._dependents.warnings(len(claims) if self._may_name(CLAIMS) else 0)
-        survey.warnings += self._saver.warnings(deletions)
-        # Whoever may not see claims is warned whether any go or not.
-        takes_claims = (
-            claims or not self._may_name(CLAIMS) or any(m.store.kind.resource == CLAIMS for m in matches)
-        )
-        if self._saver.undo_for and takes_claims and self._dependencies.volumes:
-            survey.warnings += await self._dependencies.volumes.warnings()
+        survey.warnings += await consequences.warnings(self._dependents, self._saver)
 
     # Judge
 
@@ -192,7 +169,7 @@ class Pipeline:
             if not self._rule.selects(subject):
                 return Keep("the rule no longer selects it")
             verdict = self._rule.judge(subject, candidate.evidence, now)
-            if isinstance(verdict, Remove | LookAgain) and not _going_since(candidate, now):
+            if isinstance(verdict, Remove | LookAgain) and not going_since(candidate, now):
                 return self._protect(candidate, verdict, now) or verdict
         except Exception as error:  # one odd object must not stop the others
             if not self._has_logged_error:
@@ -220,30 +197,11 @@ class Pipeline:
         )
         found = protection.of_dependents(dependents, now, graph, prune_marks=marks)
         if found and self._dependencies.namespace:
-            named = [each for each in dependents if self._may_name(each.resource)]
+            named = [each for each in dependents if may_name(self.target, each.resource)]
             found = protection.of_dependents(named, now, graph, prune_marks=marks) or Protected(
                 "A protected object would go with it. That object's kind is not shown to this account."
             )
         return found or self._dependents.doubt_about(candidate.item)
-
-    def _describe(self, candidate: Candidate, verdict: Unknown | LookAgain | Remove, now: datetime) -> Item:
-        item = candidate.item()
-        item.reason, item.stage = verdict.reason, self._rule.stage(item.resource)
-        if isinstance(verdict, Unknown):
-            item.message, item.due_at = verdict.why, verdict.until
-        elif isinstance(candidate, ObjectCandidate) and (since := _going_since(candidate, now, _STUCK_AFTER)):
-            item.reason = verdict.reason or "Terminating"
-            item.outcome = "stuck" if since <= after(now, -_STUCK_AFTER) else "pending"
-            item.message = why_still_there(candidate.subject, candidate.store.kind.resource)
-        elif isinstance(verdict, LookAgain):
-            item.outcome, item.message, item.due_at = "pending", verdict.why, verdict.at
-        else:
-            item.outcome, item.message, item.due_at = "wouldDelete", verdict.message, verdict.not_before
-            item.matched_since, item.match_for = now, verdict.match_for
-            for absence in verdict.absent if self._rule.match_for else ():
-                key = (absence.resource.name, absence.namespace, absence.name)
-                self._sightings.resting_on.setdefault(key, set()).add(item.uid)
-        return item
 
     # Limit
 
@@ -295,7 +253,7 @@ class Pipeline:
                 if verdict.scale_to is None and not candidate.subject.terminating:
                     due.append((candidate, verdict))
 
-        await for_each(items, consider, at_once=min(len(items), _SLOTS_OF_A_TEAM))
+        await for_each(items, consider, at_once=min(len(items), _READS_AT_ONCE))
         await self._saver.save_ahead(due, actor)
 
     # Confirm
@@ -320,7 +278,7 @@ class Pipeline:
             self.target.require_evidence()
             self._require_due(item, candidate)
             try:
-                await _confirm_others(verdict, client)
+                await confirm_others(verdict, client)
             except KubeError as error:
                 # It may be this one read that is refused, and that must not stop the other objects.
                 self.target.require_evidence()
@@ -330,7 +288,7 @@ class Pipeline:
             with self._saver.deleting(copy):
                 yield client.fenced(self.target.require_evidence).fenced(self.target.require_recent_lists)
 
-    # Remove
+    # Remove and report
 
     async def remove(self, items: list[Item], actor: Actor, done: Callable[[Item, Result], None]) -> None:
         """Update each item with its outcome. Raises `NoEvidence` as soon as the evidence is lost."""
@@ -340,7 +298,7 @@ class Pipeline:
             item.outcome, item.message = result.outcome, result.message
             item.reason, item.due_at = result.reason or item.reason, result.retry_at
             if result.sent and result.gone:
-                result.gone.add_done_callback(functools.partial(_report_vanished, actor, item))
+                result.gone.add_done_callback(functools.partial(report_vanished, actor, item))
             if result.outcome in ("kept", "alreadyGone"):
                 self._saver.release(item.uid)
             done(item, result)
@@ -353,22 +311,11 @@ class Pipeline:
             await self._require_rights(0)
             self.target.require_evidence()
             await self._dependents.cover(items, since=self._surveyed_at)
-        shared, own_width = self._dependencies, self.target.own_width
         for stage in self._saver.in_turns(items):
             if self._saver.undo_for:
                 await self._save_ahead(stage, actor)
-            # Only part of what is free, so that a batch whose deletes hang leaves room for the others.
-            in_use, team = shared.slots_in_use, shared.namespace
-            while team and in_use[team] >= _SLOTS_OF_A_TEAM:
-                await self._clock.sleep(0.2)
-            free = shared.client.bulk_width - in_use.total()
-            free = min(free, _SLOTS_OF_A_TEAM - in_use[team]) if team else free
-            share = 0 if own_width else min(max(free * 3 // 4, 1), len(stage))
-            in_use.update({team: share})
-            try:
-                await for_each(stage, remove_one, at_once=share or own_width)
-            finally:
-                in_use -= Counter({team: share})
+            async with self._dependencies.share_of_slots(0 if self.target.own_width else len(stage)) as share:
+                await for_each(stage, remove_one, at_once=share or self.target.own_width)
 
     async def _remove_with_retries(self, item: Item, actor: Actor) -> Result:
         backoff = Backoff(0.2, 2)
@@ -382,10 +329,10 @@ class Pipeline:
             except KubeError as error:
                 result = Result("failed", f"Could not delete it: {error}"[:300], retry=error.passing)
             except asyncio.CancelledError:
-                _report(actor, item, Result("failed", "A delete may have been on its way."), "interrupted")
+                report(actor, item, Result("failed", "A delete may have been on its way."), "interrupted")
                 raise
             if result.sent:
-                _report(actor, item, result, "accepted" if result.gone else result.outcome)
+                report(actor, item, result, "accepted" if result.gone else result.outcome)
             if not (result.retry and attempts_left):
                 break
             await self._clock.sleep(backoff.next())
@@ -398,7 +345,7 @@ class Pipeline:
             target.require_evidence()
             candidate = await target.read(item, changed=attempt > 0)
             target.require_evidence()
-            if isinstance(target, ClusterTarget) and _going_since(candidate, self._clock.now()):
+            if isinstance(target, ClusterTarget) and going_since(candidate, self._clock.now()):
                 return target.under_way(candidate.store, candidate.subject)
             verdict = self._require_due(item, candidate)
             if scope := target.scope_witnesses(candidate):
@@ -412,56 +359,3 @@ class Pipeline:
                 result.message = result.message or verdict.message
                 return result
         return Result("failed", "It kept changing between the decision and the delete.", retry=True)
-
-
-def _going_since(candidate: Candidate, now: datetime, margin: float = 0) -> datetime | None:
-    """Its deletionTimestamp, unless that deletion was cut off `margin` ago and must be sent again."""
-    if isinstance(candidate, AssetCandidate) or not candidate.subject.terminating:
-        return None
-    return None if is_half_deleted(candidate.subject, after(now, -margin)) else candidate.subject.deleted_at
-
-
-def _next_change(candidate: Candidate, verdict: Verdict, now: datetime) -> datetime | None:
-    """When time alone changes what a survey says of it."""
-    if isinstance(verdict, Keep | Unknown):
-        return verdict.until if isinstance(verdict, Unknown) else None
-    if since := _going_since(candidate, now, _STUCK_AFTER):
-        return after(since, _STUCK_AFTER) if since > after(now, -_STUCK_AFTER) else None
-    return verdict.at if isinstance(verdict, LookAgain) else None
-
-
-async def _confirm_others(verdict: Remove, client: KubeClient) -> None:
-    for kind, seen in verdict.witnesses:
-        found = await live.read_one(client, kind, seen.namespace, seen.name)
-        if found is None or found.resource_version != seen.resource_version:
-            raise NotRemoved("pending", f"The {kind.resource.kind} has just changed.", retry=True)
-    for absence in verdict.absent:
-        found = await live.read_one(client, kind_of(absence.resource), absence.namespace, absence.name)
-        if found and absence.uid in (None, found.uid) and not (absence.or_terminating and found.terminating):
-            raise NotRemoved(
-                "kept", f"A live read shows that the {absence.resource.kind} {absence.name} exists."
-            )
-
-
-# Report
-
-
-def _report_vanished(actor: Actor, item: Item, gone: asyncio.Future[None]) -> None:
-    if not gone.cancelled():
-        _report(actor, item, Result("deleted", action="vanish"), "deleted")
-
-
-def _report(actor: Actor, item: Item, result: Result, outcome: str) -> None:
-    actor.report(
-        result.action,
-        result.node,
-        result.freed,
-        kind=item.kind,
-        namespace=item.namespace,
-        name=item.name,
-        uid=item.uid,
-        reason=result.reason or item.reason,
-        outcome=outcome,
-        message=item.message if outcome == "accepted" else result.message,
-        **result.details,
-    )

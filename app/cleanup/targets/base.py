@@ -32,6 +32,7 @@ from app.kube.client import KubeClient
 from app.kube.discovery import Discovery, UnknownKind
 
 _READS_OF_A_TEAM, _READS_OF_ALL_TEAMS = 3, 12  # at once
+_REMOVALS_OF_A_TEAM = 8
 
 
 class NoEvidence(ProblemError):
@@ -90,6 +91,21 @@ class RuleDependencies:
         if not (resource := store.kind.resource).namespaced:
             raise UnknownKind(f"{resource.name} are cluster-scoped, and only {self.namespace} can be seen")
         return ConfinedStore(store, self.namespace)
+
+    @contextlib.asynccontextmanager
+    async def share_of_slots(self, wanted: int) -> AsyncIterator[int]:
+        """Only part of what is free, so that a batch whose deletes hang leaves room for the others."""
+        in_use, team = self.slots_in_use, self.namespace
+        while team and in_use[team] >= _REMOVALS_OF_A_TEAM:
+            await self.clock.sleep(0.2)
+        free = self.client.bulk_width - in_use.total()
+        free = min(free, _REMOVALS_OF_A_TEAM - in_use[team]) if team else free
+        share = min(max(free * 3 // 4, 1), wanted)
+        in_use.update({team: share})
+        try:
+            yield share
+        finally:
+            in_use -= Counter({team: share})
 
     def taken_by(self, uid: str) -> str | None:
         return next((cleanup for cleanup, uids in self.taken.items() if uid in uids), None)

@@ -7,11 +7,15 @@ from datetime import datetime
 
 import msgspec
 
+from app.cache import live
+from app.cache.kinds import kind_of
 from app.cache.records.base import Record
 from app.cache.records.pods import Pod
 from app.cache.store import Store
 from app.cleanup.items import Item
 from app.cleanup.targets.base import (
+    AssetCandidate,
+    Candidate,
     Confirmed,
     NoEvidence,
     NotRemoved,
@@ -22,8 +26,9 @@ from app.cleanup.targets.base import (
     Target,
 )
 from app.cleanup.verdicts import Remove
+from app.common.times import after
 from app.events.event import Action
-from app.kube.client import decode
+from app.kube.client import KubeClient, decode
 from app.kube.errors import Conflict, KubeError, ObjectMissing, WriteRefused
 from app.kube.resources import NAMESPACES, Resource
 
@@ -51,6 +56,13 @@ def is_half_deleted(record: Record, by: datetime) -> bool:
     return unblocked and record.deleted_at is not None and record.deleted_at <= by
 
 
+def going_since(candidate: Candidate, now: datetime, margin: float = 0) -> datetime | None:
+    """Its deletionTimestamp, unless that deletion was cut off `margin` ago and must be sent again."""
+    if isinstance(candidate, AssetCandidate) or not candidate.subject.terminating:
+        return None
+    return None if is_half_deleted(candidate.subject, after(now, -margin)) else candidate.subject.deleted_at
+
+
 def why_still_there(record: Record, resource: Resource) -> str:
     if record.finalizers:
         return (
@@ -60,6 +72,20 @@ def why_still_there(record: Record, resource: Resource) -> str:
     if resource == NAMESPACES:
         return "The finalizer kubernetes holds it until everything in it is gone; its conditions say what remains."
     return "Its deletion was accepted, but its kubelet or controller has not confirmed the end."
+
+
+async def confirm_others(verdict: Remove, client: KubeClient) -> None:
+    """Live reads of what the verdict says about other objects."""
+    for kind, seen in verdict.witnesses:
+        found = await live.read_one(client, kind, seen.namespace, seen.name)
+        if found is None or found.resource_version != seen.resource_version:
+            raise NotRemoved("pending", f"The {kind.resource.kind} has just changed.", retry=True)
+    for absence in verdict.absent:
+        found = await live.read_one(client, kind_of(absence.resource), absence.namespace, absence.name)
+        if found and absence.uid in (None, found.uid) and not (absence.or_terminating and found.terminating):
+            raise NotRemoved(
+                "kept", f"A live read shows that the {absence.resource.kind} {absence.name} exists."
+            )
 
 
 async def send(request: Awaitable[bytes], action: Action = "delete") -> bytes:

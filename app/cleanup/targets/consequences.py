@@ -1,0 +1,55 @@
+"""What a survey tells of all that would go with its matches. A team learns only of kinds that it may list."""
+
+from typing import Any
+
+from app.cache.freed import freed_by
+from app.cleanup.targets.base import ObjectCandidate, Target
+from app.cleanup.targets.deletion import ClusterTarget
+from app.cleanup.targets.dependents import Dependents
+from app.cleanup.targets.saving import Saver
+from app.cleanup.verdicts import Remove
+from app.kube.resources import CLAIMS, Resource
+
+
+def may_name(target: Target[Any], resource: Resource) -> bool:
+    scope = target.dependencies.scope
+    if scope is None or scope.namespace is None:
+        return True
+    is_own = isinstance(target, ClusterTarget) and resource.name in target.removable
+    return is_own or resource in scope.listable
+
+
+class Consequences:
+    def __init__(self, target: Target[Any], matches: list[ObjectCandidate]) -> None:
+        self._target = target
+        self._matches = matches
+        self._deletions: list[tuple[ObjectCandidate, Remove]] = []
+        self._claims: set[str] = set()
+
+    async def ask_what_may_be_named(self) -> None:
+        if (scope := self._target.dependencies.scope) and scope.namespace:
+            along = (each for match in self._matches for each in self._target.graph.dependents(match.subject))
+            await scope.ask_about({each.resource for each in along})
+
+    def add(self, match: ObjectCandidate, verdict: Remove) -> None:
+        """Also notes on the match what its deletion frees."""
+        self._deletions.append((match, verdict))
+        shown = [match.subject]
+        for each in self._target.graph.dependents(match.subject, orphan=verdict.orphan):
+            if each.resource == CLAIMS:
+                self._claims.add(each.record.uid)
+            if may_name(self._target, each.resource):
+                shown.append(each.record)
+        match.freed = freed_by(shown)
+
+    async def warnings(self, dependents: Dependents, saver: Saver) -> list[str]:
+        sees_claims, volumes = may_name(self._target, CLAIMS), self._target.dependencies.volumes
+        found = [
+            *dependents.warnings(len(self._claims) if sees_claims else 0),
+            *saver.warnings(self._deletions),
+        ]
+        takes_claims = self._claims or any(each.store.kind.resource == CLAIMS for each in self._matches)
+        # Whoever may not see claims is warned whether any go or not.
+        if saver.undo_for and volumes and (takes_claims or not sees_claims):
+            found += await volumes.warnings()
+        return found
