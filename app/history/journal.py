@@ -1,4 +1,4 @@
-"""Searching and summing the stored entries, on any replica. Only summaries and sums stay in memory."""
+"""Searching and summing the stored entries, on any replica. Summaries, sums and a few batches stay in memory."""
 
 import asyncio
 from collections import Counter
@@ -18,6 +18,7 @@ Unread = Counter[str]  # why batches could not be read
 
 _SUMMARY_BYTES = 24 << 20  # enough for several million entries
 _SUM_ROWS = 50_000
+_RECENT_BYTES = 4 << 20
 _READS_AT_ONCE = 8
 _ATTEMPTS = 5  # a batch can be merged away between the list and the read
 
@@ -43,6 +44,8 @@ class Journal:
             _SUMMARY_BYTES, lambda summaries: sum(len(each.keys) + 300 for each in summaries) + 300
         )
         self._sums = LRUCache[Hashable, Sums](_SUM_ROWS, lambda sums: len(sums) + 1)
+        # For whoever asks the same again and again: a batch's blocks, or why it cannot be read.
+        self._recent = LRUCache[Hashable, list[Block] | str](_RECENT_BYTES, _weight)
 
     async def read(self, name: Name, listed: Listed) -> EntryBatch:
         batch = EntryBatch.decode(await self._store.read(name))
@@ -129,11 +132,10 @@ class Journal:
             return known is None or any(each.may_match(wanted, keys) for each in known)
 
         async def read_one(name: Name) -> None:
-            try:
-                blocks = (await self.read(name, listing[name])).blocks
+            if isinstance(blocks := await self._blocks_of(name, listing[name]), str):
+                unread[blocks] += 1
+            else:
                 read[name] = [block for block in blocks if block.summary.may_match(wanted, keys)]
-            except Unreadable as error:
-                unread[str(error)] += 1
 
         names = list(filter(may_match, names))
         while names:
@@ -141,6 +143,20 @@ class Journal:
             await for_each(some, read_one, at_once=len(some))
             for name in some:
                 yield name, read.pop(name, [])
+
+    async def _blocks_of(self, name: Name, listed: Listed) -> list[Block] | str:
+        if (blocks := self._recent.get((name, listed))) is None:
+            try:
+                blocks = (await self.read(name, listed)).blocks
+            except Unreadable as error:
+                blocks = str(error)
+            if _weight(blocks) <= _RECENT_BYTES:
+                self._recent[name, listed] = blocks
+        return blocks
+
+
+def _weight(blocks: list[Block] | str) -> int:
+    return 500 + (0 if isinstance(blocks, str) else sum(len(b.lines) + len(b.summary.keys) for b in blocks))
 
 
 def _entries(block: Block, containing: bytes, unread: Unread) -> list[Entry]:

@@ -15,6 +15,7 @@ Removal = Literal["delete", "drain"]
 Grouping = Literal["namespace", "reaper"]
 
 REAPER = "reaper:"  # before a reaper's name, where a user's would be
+FINISHED = "It had finished, and creating it would run it again."
 
 
 class HistoryOff(ProblemError):
@@ -45,6 +46,7 @@ class Entry(msgspec.Struct, rename="camel", omit_defaults=True, kw_only=True, gc
     freed: Freed = NOTHING
     undo_until: datetime | None = None
     along: int = 0  # how many more objects were saved with it
+    finished: bool = False  # it is a Job or pod that a restore skips
     saved: tuple[str, int] | None = None  # the batch that has its copy, and the line in that
 
     @property
@@ -126,7 +128,7 @@ class HistoryEntry(Output):
 
     @classmethod
     def of(cls, entry: Entry, now: datetime) -> Self:
-        why_not = entry.why_not_restorable(now)
+        why_not = entry.why_not_restorable(now) or (FINISHED if entry.finished and not entry.along else None)
         derived = {
             "namespace": entry.namespace or None,
             "node": entry.node or None,

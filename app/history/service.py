@@ -92,13 +92,13 @@ class History:
         async for entry in self._journal.find(wanted, Unread() if unread is None else unread, before):
             yield entry
 
-    async def get(self, ids: Iterable[str]) -> dict[str, Entry]:
+    async def get(self, ids: Iterable[str], unread: Unread) -> dict[str, Entry]:
         """Ids that are unknown are left out."""
         await self._catch_up()
         wanted = {each for each in ids if re.fullmatch(ENTRY_ID, each)}
         numbers = set(map(batch_number, wanted))
         entries = self._journal.find(
-            Filter(), Unread(), among=lambda name: any(name.first <= each <= name.last for each in numbers)
+            Filter(), unread, among=lambda name: any(name.first <= each <= name.last for each in numbers)
         )
         return {entry.id: entry async for entry in entries if entry.id in wanted}
 

@@ -10,6 +10,7 @@ from app.sandbox import manifests
 from tests.support import cleanups, drains
 from tests.support.aws import ENVIRONMENT, OWNER, ZONE, AwsAccount, moto_server, refusal, reply
 from tests.support.cleanups import reaper_where
+from tests.support.restores import restore
 from tests.support.waiting import eventually
 
 HTML = "<html><body>Please sign in</body></html>"
@@ -130,6 +131,11 @@ async def test_exactly_the_orphaned_instances_are_terminated_each_once(aws, clus
         "in an auto-scaling group": ("kept", "Managed"),
         "run by AWS": ("kept", "Managed"),
     }
+    entries = (await api.get("/v1/history")).json()["items"]
+    assert sorted((each["name"], each["restorable"]) for each in entries) == [(id_, False) for id_ in ids]
+    undone = await restore(api, entries=[each["id"] for each in entries])
+    assert undone["counts"] == {"failed": 3}
+    assert "A cloud resource cannot be restored" in undone["error"]["detail"]
 
 
 async def test_one_sighting_deletes_nothing_until_a_preview_is_applied(aws, cluster, serve):

@@ -12,11 +12,13 @@ from pydantic import ValidationError
 
 from app.cache.freed import Freed
 from app.common.clock import Clock
-from app.common.problems import StartupError
+from app.common.problems import NotFound, StartupError
 from app.config.model import Config
 from app.history.config import HistoryConfig
 from app.history.journal import Unread
 from app.history.models import Filter, StoreFull
+from app.history.restores.models import Restore, RestoreRequest
+from app.history.restores.selection import select
 from app.history.stores.base import Name
 from tests.support.history import WEEK, copies, delete, folder_store, found, key, replica, report, save
 
@@ -76,7 +78,22 @@ async def test_every_filter_finds_and_sums_what_a_plain_scan_does_across_leaders
             }
     entries = await found(reader)
     assert [each async for each in reader.find(Filter(), before=entries[9].id)] == entries[10:]
-    assert await reader.get([entries[5].id, "0" * 16, "nonsense"]) == {entries[5].id: entries[5]}
+    assert await reader.get([entries[5].id, "0" * 16, "nonsense"], Unread()) == {entries[5].id: entries[5]}
+
+
+async def test_asking_again_reads_only_the_batches_that_have_changed(store, clock, monkeypatch):
+    leader, reader, read = replica(store, clock), replica(store, clock), []
+    await store.write(Name("entries", 1, 1, 0, 0, 0), b"damaged", exists=False)
+    monkeypatch.setattr(store, "read", lambda name, real=store.read: read.append(name) or real(name))
+    for count, name in enumerate(("first", "second"), 1):
+        report(leader, name)
+        await leader.recorder.flush()
+        assert len(await found(reader)) == count
+        read.clear()
+        for _ in range(2):
+            assert len(await found(reader)) == count
+            assert (await reader.totals(Filter(), None, Unread()))[0].deleted == count
+        assert read == []
 
 
 async def test_a_trickle_of_deletions_shares_few_batches_and_expires_on_time(store, clock):
@@ -159,6 +176,9 @@ async def test_keys_can_be_rotated_and_a_lost_one_loses_only_its_own_batches(
     await lost.recorder.space.expire()
     assert [entry.name async for entry in lost.find(Filter(), unread=unread)] == ["third"]
     assert ["is not in HISTORY_KEYS" in why for why in unread] == [True, True]
+    restore = Restore.model_construct(request=RestoreRequest(operation="cleanup-1"))
+    with pytest.raises(NotFound, match="is not in HISTORY_KEYS"):
+        await anext(select(lost, restore, Unread()))
     assert list(await copies(with_keys(3, 2, 1))) == ["third", "second", "first"]
 
     oldest = min((tmp_path / "saved").iterdir())

@@ -65,6 +65,8 @@ async def test_a_cleanup_is_undone_beside_a_tool_that_has_made_some_of_it_again(
     preview = await ended(api, await submit(api, "/v1/restores", json={"operation": cleanup["id"]}))
     assert outcomes(await items(api, preview)) == expected | dict.fromkeys(coming, "wouldRestore")
     assert await names(cluster, "ConfigMap") == {"remade"}
+    entries = (await api.get("/v1/history", params={"operation": cleanup["id"]})).json()["items"]
+    assert {each["name"] for each in entries if not each["restorable"]} == {"done", "ran"}
 
     result = await restore(api, operation=cleanup["id"])
     listed = await items(api, result)
@@ -100,6 +102,46 @@ async def test_a_cleanup_is_undone_beside_a_tool_that_has_made_some_of_it_again(
     assert json.loads(stream.text.removeprefix("data: ")) == result
     for request in ({"operation": "cleanup-unknown"}, {"entries": ["0" * 16]}):
         assert "history has no" in problem(await api.post("/v1/restores", json=request), 404, "not-found")
+
+
+async def test_a_namespace_comes_back_with_the_namespace_and_the_crd_that_it_owned(serve, cluster, proxy):
+    top = await cluster.create(expiring(manifests.namespace(cluster.unique("top"))))
+    here, group = top["metadata"]["name"], f"{cluster.id}.example.com"
+    below = await cluster.add_namespace("below", owner=top)
+    definition = manifests.crd(group, "Widget")
+    definition["metadata"]["ownerReferences"] = [manifests.owner_reference(top)]
+    definition = await cluster.run(definition)
+    settings = {"imagePullSecrets": [{"name": "registry"}], "annotations": {"example.com/role": "web"}}
+    stranger, *contents = await cluster.create_all(
+        [
+            manifests.manifest(f"{group}/v1", "Widget", "stranger"),
+            manifests.manifest(f"{group}/v1", "Widget", "own", namespace=here, spec={"size": 3}),
+            manifests.config_map("settings", {"a": "1"}, namespace=below),
+            manifests.manifest("v1", "ServiceAccount", "default", namespace=here, **settings),
+        ]
+    )
+    api = await serve(kubeconfig=proxy.kubeconfig)
+
+    refused = await clean(api, restores.ttl(here, "namespaces"))
+    (item,) = (await api.get(f"/v1/cleanups/{refused['id']}/items")).json()["items"]
+    assert f"Widget {cluster.namespace}/stranger would go without a copy" in item["message"]
+    await cluster.delete(stranger)
+    cleanup = await delete_expired(api, here, "namespaces")
+    await cluster.wait_gone(definition, manifests.namespace(below))
+
+    assert (await restore(api, operation=cleanup["id"], dry_run=True))["counts"] == {"wouldRestore": 6}
+    # Kubernetes' own controller, which the sandbox does not run, always makes this account first.
+    blank = manifests.manifest("v1", "ServiceAccount", "default", namespace=here)
+    proxy.before(lambda _: cluster.create(blank), method="POST", path="/serviceaccounts$", times=1)
+    assert (await restore(api, operation=cleanup["id"]))["counts"] == {"restored": 6}
+    parts = ("spec", "data", "imagePullSecrets")
+    for old in contents:
+        new = await cluster.refresh(old)
+        assert [new.get(part) for part in parts] == [old.get(part) for part in parts]
+    assert new["metadata"]["annotations"] == settings["annotations"]
+    new_top = [(await cluster.refresh(top))["metadata"]["uid"]]
+    assert owner_uids(await cluster.refresh(definition)) == new_top
+    assert owner_uids(await cluster.get("Namespace", below)) == new_top
 
 
 async def has_condition(cluster, job):

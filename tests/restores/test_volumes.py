@@ -13,7 +13,7 @@ async def test_each_volume_gets_its_policy_back_at_the_right_time(serve, cluster
     owners = {"owned": owner, "doomed": slow}
     volumes = {
         name: await add_volume(cluster, name, policy="Retain" if name == "precious" else "Delete")
-        for name in ("owned", "doomed", "precious", "refused", "replaced", "redeclared", "lost")
+        for name in ("owned", "doomed", "precious", "refused", "replaced", "redeclared", "lost", "freed")
     }
     for name in volumes:
         new = claim(cluster, name, owner=owners.get(name))
@@ -22,9 +22,9 @@ async def test_each_volume_gets_its_policy_back_at_the_right_time(serve, cluster
     proxy.answer(403, method="DELETE", path="persistentvolumeclaims/refused")
 
     cleanup = await clean(api, restores.ttl(cluster.namespace, "configmaps", "pvc"))
-    assert cleanup["counts"] == {"deleted": 5, "stuck": 1, "failed": 1}
+    assert cleanup["counts"] == {"deleted": 6, "stuck": 1, "failed": 1}
     await volume_is(cluster, volumes["precious"], "Released", "Retain")
-    for name in ("owned", "replaced", "redeclared", "lost"):
+    for name in ("owned", "replaced", "redeclared", "lost", "freed"):
         await volume_is(cluster, volumes[name], "Released", "Retain", marked=True)
     for name in ("doomed", "refused"):
         await volume_is(cluster, volumes[name], "Bound", "Retain", marked=True)
@@ -40,18 +40,19 @@ async def test_each_volume_gets_its_policy_back_at_the_right_time(serve, cluster
     redeclared = claim(cluster, "redeclared")
     redeclared["spec"]["volumeName"] = volumes["redeclared"]["metadata"]["name"]
     await cluster.create(redeclared)
+    await cluster.patch(volumes["freed"], {"spec": {"claimRef": {"uid": None}}})  # as people do by hand
     await cluster.delete(volumes["lost"])
     await cluster.wait_gone(volumes["lost"])
     result = await restore(api, operation=cleanup["id"])
     listed = {name.partition("/")[2]: item for name, item in (await items(api, result)).items()}
     assert outcomes(listed) == dict.fromkeys(
-        ("owner", "slow", "owned", "doomed", "precious", "lost"), "restored"
+        ("owner", "slow", "owned", "doomed", "precious", "lost", "freed"), "restored"
     ) | dict.fromkeys(("replaced", "redeclared"), "exists")
     assert "without its data" in listed["lost"]["message"]
     assert "volumeName" not in (await cluster.refresh(claims["lost"]))["spec"]
     assert volumes["replaced"]["metadata"]["name"] in listed["replaced"]["message"]
     assert len(result["warnings"]) == 2
-    for name in ("owned", "doomed", "precious", "redeclared"):
+    for name in ("owned", "doomed", "precious", "redeclared", "freed"):
         volume = await volume_is(
             cluster, volumes[name], "Bound", "Retain" if name == "precious" else "Delete"
         )

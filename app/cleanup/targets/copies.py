@@ -12,6 +12,7 @@ from app.cache.live import PAGE_BYTES
 from app.cache.records.base import Record
 from app.common.tasks import for_each
 from app.history.models import SavedObject
+from app.history.restores.manifests import has_finished
 from app.kube.client import KubeClient, decode
 from app.kube.errors import TooLarge
 from app.kube.resources import CLAIMS, CONFIG_MAPS, PODS, SERVICES, Resource
@@ -35,6 +36,7 @@ class Whole(NamedTuple):
     version: str
     saved: msgspec.Raw  # a `SavedObject`
     claim: Json | None
+    finished: bool
 
 
 class _Continuation(msgspec.Struct):
@@ -57,12 +59,12 @@ def whole(resource: Resource, body: Json) -> Whole:
         metadata.pop("managedFields", None)  # they are large, and only a server-side apply would miss them
     body = {"apiVersion": resource.api_version, "kind": resource.kind, **body}  # a list's items have neither
     saved = msgspec.Raw(msgspec.json.encode(SavedObject(resource, body)))
-    version = metadata.get("resourceVersion", "")
-    return Whole(metadata.get("uid", ""), version, saved, body if resource == CLAIMS else None)
+    version, claim = metadata.get("resourceVersion", ""), body if resource == CLAIMS else None
+    return Whole(metadata.get("uid", ""), version, saved, claim, has_finished(resource, body))
 
 
 async def _listed(
-    client: KubeClient, resource: Resource, namespace: str, limit: int = _PAGE
+    client: KubeClient, resource: Resource, namespace: str | None, limit: int = _PAGE
 ) -> AsyncGenerator[Json, None]:
     query: dict[str, str] = {}
     while True:
@@ -80,6 +82,15 @@ async def _listed(
         if not page.metadata.token:
             return
         query = {"continue": page.metadata.token}
+
+
+async def first_unread(client: KubeClient, resource: Resource, read: Collection[str]) -> str | None:
+    """The name of an object of this kind, in any namespace, whose UID is not among `read`."""
+    async with contextlib.aclosing(_listed(client, resource, None)) as bodies:
+        async for body in bodies:
+            if (metadata := body["metadata"])["uid"] not in read:
+                return f"{metadata.get('namespace', '')}/{metadata['name']}".lstrip("/")
+    return None
 
 
 class Reader:

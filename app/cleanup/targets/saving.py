@@ -23,7 +23,7 @@ from app.cleanup.targets.base import (
     ObjectCandidate,
     RuleDependencies,
 )
-from app.cleanup.targets.copies import Reader, Whole, is_remade
+from app.cleanup.targets.copies import Reader, Whole, first_unread, is_remade
 from app.cleanup.verdicts import Remove
 from app.common.durations import format_duration
 from app.common.times import after
@@ -36,7 +36,7 @@ from app.history.recorder import Recorder
 from app.kube.client import KubeClient
 from app.kube.discovery import Discovery
 from app.kube.errors import Conflict, KubeError, Rejected, WriteRefused
-from app.kube.resources import GROUP, SERVICES, Resource
+from app.kube.resources import CRDS, GROUP, NAMESPACES, SERVICES, Resource
 
 log = structlog.get_logger()
 
@@ -159,16 +159,18 @@ class Saver:
         along: list[Entry],
     ) -> Copy:
         subject, reader, recorder = candidate.subject, Reader(client, _LARGEST), self._recorder()
-        is_namespace = self._graph.is_namespace(subject)
-        outside = [each for each in along if not (is_namespace and each.record.namespace == subject.name)]
+        going = [Entry(candidate.store, subject), *along]
+        # A Namespace can own another, and the graph has only part of what either holds.
+        namespaces = {each.record.name for each in going if each.resource.name == NAMESPACES.name}
         try:
-            await reader.read([Entry(candidate.store, subject), *outside])
+            await reader.read(each for each in going if each.record.namespace not in namespaces)
         except KubeError as error:
             raise NotSaved(
                 f"Nothing is deleted, because {candidate.item()} cannot be saved: {self._shown(error)}"
             ) from error
-        if is_namespace:
-            await self._read_contents(reader, Discovery(client), subject.name)
+        if namespaces:
+            crds = {each.record.name for each in along if each.resource.name == CRDS.name}
+            await self._read_contents(reader, client, namespaces, crds)
         if reader.is_full:
             why = f"With what goes with it, it is larger than the {format_size(_LARGEST)} that can be saved."
             raise NotRemoved("failed", why)
@@ -183,21 +185,31 @@ class Saver:
             await recorder.save([copy], self._share(copy))
         return copy
 
-    async def _read_contents(self, reader: Reader, discovery: Discovery, namespace: str) -> None:
-        what, selecting = "the kinds", set[str]()
+    async def _read_contents(
+        self, reader: Reader, client: KubeClient, namespaces: set[str], crds: set[str]
+    ) -> None:
+        """The CRDs go too, and take every object of their kinds along."""
+        what = "the kinds in a Namespace"
         try:
-            served, unavailable = await discovery.deletable()
+            served, unavailable = await Discovery(client).deletable()
             if unavailable:
                 raise KubeError(f"these APIs are unavailable: {', '.join(unavailable)}")
-            for resource in sorted(filter(self._is_content, served), key=lambda each: each != SERVICES):
-                what = resource.name
-                if not reader.is_full:
-                    await reader.read_namespace(resource, namespace, selecting)
+            contents = sorted(filter(self._is_content, served), key=lambda each: each != SERVICES)
+            for namespace in sorted(namespaces):
+                selecting = set[str]()
+                for resource in contents:
+                    what = f"{resource.name} in the Namespace {namespace}"
+                    if not reader.is_full:
+                        await reader.read_namespace(resource, namespace, selecting)
+            for resource in () if reader.is_full else served:
+                if (what := resource.name) not in crds.difference(self._recorder().config.skip_kinds):
+                    continue
+                if other := await first_unread(client, resource, reader.found):
+                    why = f"It owns the CRD {what}, so the {resource.kind} {other} would go without a copy."
+                    raise NotRemoved("failed", f"{why} Delete that, or name its kind in history.skipKinds.")
         except KubeError as error:
             cure = f". {_CURE}." if isinstance(error, Rejected) and error.status == 403 else ""
-            raise NotSaved(
-                f"Nothing is deleted, because {what} in the Namespace {namespace} cannot be saved: {error}{cure}"
-            ) from error
+            raise NotSaved(f"Nothing is deleted, because {what} cannot be saved: {error}{cure}") from error
 
     def _is_content(self, resource: Resource) -> bool:
         is_record = resource.group == GROUP and resource.plural != "reaperpolicies"
@@ -254,6 +266,7 @@ class Saver:
             freed=freed,
             undo_until=after(now, self.undo_for),
             along=len(objects) - 1,
+            finished=objects[0].finished,
         )
         versions = {each.record.uid: each.record.resource_version for each in along}  # some may have gone
         versions |= {each.uid: each.version for each in objects}

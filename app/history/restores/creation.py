@@ -52,6 +52,10 @@ class Creator:
     _owners: dict[str, str | None] = field(default_factory=dict)  # by old UID, the UID that it has now
     _coming: set[tuple[str, str]] = field(default_factory=set)  # the resource and name of what it brings back
 
+    def __post_init__(self) -> None:
+        done_earlier = (step for step in self.plan.steps.values() if step.item.restored_uid)
+        self._coming.update((step.resource.name, step.item.name) for step in done_earlier)
+
     async def restore(self, step: Step, *, last_turn: bool) -> None:
         """Before its last turn, an object that is ahead of an owner is created and left unsettled."""
         item, restore = step.item, self.run.operation
@@ -113,13 +117,15 @@ class Creator:
         if has_data and not await self.volumes.may_patch():
             item.end("failed", f"Its volume {name} cannot be bound again, because {NO_RIGHT}.")
             return False
-        is_lost = name and not has_data and (volume is None or volume.spec.claim_ref.name)
+        is_lost = name and not has_data and not (volume and volume.is_open_to(item.namespace, item.name))
         if is_lost:
             del body["spec"]["volumeName"]
         try:
             uid = await self._send(step, body)
         except Conflict:
             await self._meet_namesake(step, owners, volume if has_data else None)
+            if item.outcome == "exists" and (step.resource.name, item.name) == ("serviceaccounts", "default"):
+                await self._fill_in_default_account(step, saved)
             return False
         if is_lost:
             item.note(f"Its volume {name} is gone or has another claim, so it comes back without its data.")
@@ -189,6 +195,28 @@ class Creator:
                 if not restore.dry_run:
                     await self.volumes.rebind(name, item.uid, found.uid, self.run.actor)
         return item.end("exists", message)
+
+    async def _fill_in_default_account(self, step: Step, saved: Body) -> None:
+        """Kubernetes gives a new Namespace a blank one at once, with which pods may not even pull their images."""
+        item, path = step.item, step.resource.path(step.item.namespace, step.item.name)
+        if self.run.operation.dry_run or (NAMESPACES.name, item.namespace) not in self._coming:
+            return
+        item.outcome, item.settled = "pending", False  # in case this attempt is cut off
+        try:
+            account = decode(await self.caller.get(path), Body)
+            if not (patch := manifests.missing_settings(saved, account)):
+                return item.end("exists", item.message)
+            patch.setdefault("metadata", {})["resourceVersion"] = account["metadata"]["resourceVersion"]
+            await self.caller.patch(path, patch)
+        except Conflict:
+            return await self._fill_in_default_account(step, saved)
+        except Rejected as error:
+            if error.passing:
+                raise
+            return item.end("exists", "The caller could not patch the new one, so it lacks its old settings.")
+        item.restored_uid = account["metadata"]["uid"]
+        item.end("restored", "Kubernetes made it anew with its Namespace, and it got its settings back.")
+        return self._report(item, "restored")
 
     def _is_garbage(self, step: Step, found: Record, owners: list[Body]) -> bool:
         """Whether it is the old object itself, which the garbage collector has not got to yet."""

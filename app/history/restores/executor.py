@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from app.common.problems import ProblemError
 from app.common.tasks import Backoff, for_each
+from app.history.journal import Unread
 from app.history.models import Entry
 from app.history.restores.access import Access, acting_as
 from app.history.restores.creation import Creator
@@ -22,7 +23,7 @@ from app.history.restores.models import (
 from app.history.restores.plan import Plan, Step
 from app.history.restores.selection import select
 from app.history.restores.volumes import VolumeKeeper
-from app.history.service import History
+from app.history.service import History, warnings_of
 from app.kube.client import KubeClient
 from app.kube.discovery import Discovery
 from app.operations.models import Progress, State
@@ -93,7 +94,7 @@ class RestoreExecutor:
         backoff = Backoff(0.2, 5)
         while True:
             try:
-                plan = await self._load(run.operation)
+                plan = await self._load(run)
             except ProblemError as error:
                 if error.status != 503 or self.store.clock.monotonic() > deadline:
                     raise
@@ -103,14 +104,16 @@ class RestoreExecutor:
                 self._wait_for(run, None)
                 return plan
 
-    async def _load(self, restore: Restore) -> Plan:
-        plan, wanted = Plan(), []
-        async for entry in select(self.history, restore):
+    async def _load(self, run: Run[Restore]) -> Plan:
+        restore, plan, wanted, unread = run.operation, Plan(), [], Unread()
+        async for entry in select(self.history, restore, unread):
             if why := entry.why_not_restorable(restore.created_at):
                 plan.refused.append(_refused(entry, why))
             else:
                 wanted.append(entry)
             plan.require_room(len(wanted))
+        for warning in warnings_of(unread):
+            run.warn(warning)
         async for entry, objects in self.history.load(wanted):
             if isinstance(objects, str):
                 plan.refused.append(_refused(entry, objects))

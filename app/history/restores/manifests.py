@@ -99,6 +99,17 @@ def fallbacks(resource: Resource, body: Body) -> Iterator[tuple[Body, str]]:
             yield other, lost
 
 
+def missing_settings(saved: Body, account: Body) -> Body:
+    """A merge patch that gives a ServiceAccount what the saved one had, and changes nothing that it has."""
+    fields = ("imagePullSecrets", "automountServiceAccountToken")
+    patch = {field: saved[field] for field in fields if field in saved and field not in account}
+    for part in ("labels", "annotations"):
+        present = account["metadata"].get(part, {})
+        if missing := {k: v for k, v in saved["metadata"].get(part, {}).items() if k not in present}:
+            patch.setdefault("metadata", {})[part] = missing
+    return patch
+
+
 def appliers(saved: Body) -> list[Body]:
     """Its managedFields, if a tool applies it on the server: that tool would conflict with its new creator."""
     entries = [

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import msgspec
 
+from app.history.models import FINISHED
 from app.history.restores.manifests import Body, has_finished
 from app.history.restores.models import Item, TooMuchToRestore
 from app.kube.resources import CLAIMS, CRDS, NAMESPACES, SECRETS, Resource
@@ -60,7 +61,7 @@ class Plan:
             return
         item = Item(entry, resource.kind, meta.get("namespace", ""), meta["name"], meta["uid"])
         if has_finished(resource, saved):
-            item.end("skipped", "It had finished, and creating it would run it again.")
+            item.end("skipped", FINISHED)
         owners = tuple(owner["uid"] for owner in meta.get("ownerReferences", ()))
         packed = zlib.compress(msgspec.json.encode(saved), 1)
         created_at = meta.get("creationTimestamp") or ""

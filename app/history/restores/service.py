@@ -6,6 +6,7 @@ import contextlib
 import msgspec
 
 from app.common.problems import ReadOnly
+from app.history.journal import Unread
 from app.history.restores.access import NO_IMPERSONATION, acting_as
 from app.history.restores.models import Identity, Restore, RestoreRequest
 from app.history.restores.selection import select
@@ -62,7 +63,7 @@ class RestoreService:
                 caller=Identity(**msgspec.structs.asdict(user)) if self._checks_tokens else None,
             )
             await acting_as(self._client, restore.caller)
-            async with contextlib.aclosing(select(self._history, restore)) as entries:
+            async with contextlib.aclosing(select(self._history, restore, Unread())) as entries:
                 await anext(entries)  # or it raises that there are none
             return restore
 

@@ -85,6 +85,10 @@ class Volume(Wire, frozen=True):
         stays = self.spec.policy == "Retain" and not self.metadata.deletion_timestamp
         return stays and self.spec.claim_ref.uid == claim_uid
 
+    def is_open_to(self, namespace: str, name: str) -> bool:
+        """Whether someone has freed it by hand, for any claim or for the next one of this name."""
+        return self.spec.claim_ref in (_ClaimReference(), _ClaimReference(namespace, name))
+
 
 class VolumeKeeper:
     def __init__(
