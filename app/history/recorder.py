@@ -70,6 +70,7 @@ class Recorder:
         self._woken, self._doubted = Signal(), Signal()
         self._archive: Archive | None = None  # until this term has taken over from the last
         self._growing: tuple[Name, list[Entry]] | None = None
+        self._unanswered: int | None = None  # how many entries a failed write added; it may yet take effect
         self._settled = False  # the stored checkpoint names copies that have been settled since
         self._last_time: datetime | None = None  # of the newest entry
 
@@ -174,7 +175,7 @@ class Recorder:
 
     def _add(self, entry: Entry, copy: Copy | None) -> None:
         if copy:
-            entry.saved, entry.along = copy.entry.saved, copy.entry.along
+            entry.saved, entry.along, entry.finished = copy.entry.saved, copy.entry.along, copy.entry.finished
             entry.undo_until = min(after(entry.time, copy.undo_for), copy.kept_until)
         elif len(self.waiting) >= _MOST_WAITING:
             return self._dropped.inc()
@@ -192,7 +193,7 @@ class Recorder:
         finally:
             # The next leader finds the saved ones by the checkpoint.
             self.waiting = deque(entry for entry in self.waiting if not entry.saved)
-            self._archive = self._growing = None
+            self._archive = self._growing = self._unanswered = None
 
     async def _keep_writing(self) -> None:
         backoff, paid_at, expire_at = Backoff(0.5, 15), float("-inf"), float("-inf")
@@ -302,16 +303,23 @@ class Recorder:
         async with self._lock:
             self._client.check_fences()
             archive = await self._taken_over()
+            if self._unanswered is not None:
+                # The same entries, and never any more in that batch, or the failed write could wipe them out.
+                await self._write_some(archive, self._unanswered)
+                self._growing = None
+                if not (self.waiting or self._settled):
+                    return
+            elif self._growing and self._growing[0].time + _GROWS_FOR < self._clock.now().timestamp():
+                self._growing = None
             for _ in range(len(self.waiting) // _MOST_IN_A_WRITE + 1):
-                await self._write_some(archive)
+                await self._write_some(archive, _MOST_IN_A_WRITE)
 
-    async def _write_some(self, archive: Archive) -> None:
+    async def _write_some(self, archive: Archive, most: int) -> None:
         """Ids follow from the place in the batch, so a write that is repeated stores nothing twice."""
         now = self._clock.now()
-        if self._growing is None or self._growing[0].time + _GROWS_FOR < now.timestamp():
-            self._growing = self.space.new_name("entries", now.timestamp()), []
+        self._growing = self._growing or (self.space.new_name("entries", now.timestamp()), [])
         (name, earlier), waiting = self._growing, list(self.waiting)
-        new, settled, self._settled = waiting[:_MOST_IN_A_WRITE], self._settled, False
+        new, settled, self._settled = waiting[:most], self._settled, False
         for position, entry in enumerate(new, len(earlier)):
             entry.id = f"{name.last:08x}{position:03x}{hashlib.sha256(entry.uid.encode()).hexdigest()[:5]}"
         entries, checkpoint = earlier + new, archive.checkpoint(waiting[len(new) :])
@@ -321,7 +329,9 @@ class Recorder:
             if not (fits := await self.space.make_room(name, len(data))):
                 entries = [entry for entry in entries if entry.is_promised(now)]
                 data = EntryBatch(list(blocks_of(entries, now)), checkpoint).encode()
+            self._unanswered = len(new)
             await self.space.write(name, data)
+            self._unanswered = None
         except BaseException:
             self._settled |= settled
             raise

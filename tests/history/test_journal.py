@@ -16,7 +16,7 @@ from app.common.problems import NotFound, StartupError
 from app.config.model import Config
 from app.history.config import HistoryConfig
 from app.history.journal import Unread
-from app.history.models import Filter, StoreFull
+from app.history.models import Filter, StoreFailed, StoreFull
 from app.history.restores.models import Restore, RestoreRequest
 from app.history.restores.selection import select
 from app.history.stores.base import Name
@@ -94,6 +94,23 @@ async def test_asking_again_reads_only_the_batches_that_have_changed(store, cloc
             assert len(await found(reader)) == count
             assert (await reader.totals(Filter(), None, Unread()))[0].deleted == count
         assert read == []
+
+
+async def test_a_failed_write_that_takes_effect_late_loses_no_entry(store, clock, monkeypatch):
+    history, write, late = replica(store, clock), store.write, []
+
+    async def time_out(name, data, *, exists):
+        late.append((name, data))
+        raise StoreFailed("timed out")
+
+    await delete(history, "first", {})
+    with monkeypatch.context() as patch:
+        patch.setattr(store, "write", time_out)
+        await history.recorder.flush()
+    await delete(history, "second", {})
+    await history.recorder.flush()
+    await write(*late.pop(), exists=True)
+    assert [entry.name for entry in await found(replica(store, clock))] == ["second", "first"]
 
 
 async def test_a_trickle_of_deletions_shares_few_batches_and_expires_on_time(store, clock):

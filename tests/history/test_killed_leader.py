@@ -9,15 +9,16 @@ from collections import Counter
 from app.sandbox import manifests
 from tests.history.test_undo import EXPIRED, KEEP, entries, ttl
 from tests.support.cleanups import clean, ended, names, submit
-from tests.support.history import copies, found
+from tests.support.history import found
 from tests.support.replicas import roles
+from tests.support.restores import restore
 from tests.support.waiting import eventually
 
 SEED = int(os.environ.get("CHAOS_SEED", 1))
 COUNT = 600  # more than are saved at once
 
 
-async def test_every_object_that_is_gone_has_one_entry_and_its_copy_and_no_other_has(
+async def test_every_object_that_is_gone_has_one_entry_and_is_restored_and_no_other_has(
     cluster, serve, spawn, proxy, clock
 ):
     chance = random.Random(SEED)
@@ -53,19 +54,18 @@ async def test_every_object_that_is_gone_has_one_entry_and_its_copy_and_no_other
             spared.add((await cluster.patch(each, KEEP))["metadata"]["name"])
 
     api = await serve(lease_duration=3, clock=clock)
-    assert (await ended(api, accepted))["state"] == "succeeded"
+    cleanup = await ended(api, accepted)
+    assert cleanup["state"] == "succeeded"
 
     history = api.service.services.history
-    gone = {each["metadata"]["name"]: each["data"] for each in made if each["metadata"]["name"] not in spared}
+    everything = {each["metadata"]["name"]: each["data"] for each in made}
+    gone = everything.keys() - spared
     assert await names(cluster, "ConfigMap") - {"kube-root-ca.crt"} == spared
 
-    async def settled():
-        clock.skip(30)
-        return {entry.name for entry in await found(history)} >= gone.keys()
-
-    await eventually(settled)
-    assert Counter(entry.name for entry in await found(history)) == Counter(gone.keys())
-    assert {name: objects[0]["data"] for name, objects in (await copies(history)).items()} == gone
+    assert (await restore(api, operation=cleanup["id"]))["counts"] == {"restored": len(gone)}
+    assert {each["metadata"]["name"]: each["data"] for each in await cluster.list("ConfigMap")} == everything
+    clock.skip(300)  # by now no delete is in doubt
+    assert Counter(entry.name for entry in await found(history)) == Counter(gone)
 
 
 async def test_when_a_cleanup_ends_any_replica_has_its_entries_though_answers_were_lost(

@@ -130,6 +130,8 @@ async function load() {
 /** A costly answer is asked for less often, and a refusal seldom. @param {number} took */
 function rest(took) {
   if (shown.failure) return shown.failure.passing ? REST_MS : 5 * REST_MS;
+  const { restMs } = route()[1];
+  if (restMs) return restMs;
   if (took > 500) return Math.min(3 * took, 10_000);
   // What a person has just started often ends within moments.
   return Date.now() - state.actedAt < 2 * REST_MS ? REST_MS / 5 : REST_MS;

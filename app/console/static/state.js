@@ -12,6 +12,7 @@ import { Failure, queryText } from "./api.js";
  * @property {(data: T) => Child} body
  * @property {(data: T) => Child} [actions] Beside the title.
  * @property {(data: T | undefined) => Child} [controls] These stay while the data is missing or refused.
+ * @property {number} [restMs] Between loads, if each is costly.
  * @property {string[]} [local] Parameters that `load` does not read.
  */
 /** @typedef {{title: string, body: () => Child, button: () => string, run: () => Promise<unknown>}} Question */

@@ -67,7 +67,7 @@ const preview = (request) => () => startRestore(request, mayEverywhere("create",
 /** @param {Entry} entry */
 function undo(entry) {
   if (!entry.restorable)
-    return h("span.quiet", { title: entry.whyNotRestorable }, entry.action === "drain" ? "" : "No copy");
+    return h("span.quiet", { title: entry.whyNotRestorable }, entry.action === "drain" ? "" : "Not restorable");
   return [
     may("create", "restores")
       ? h("div", { key: entry.id }, action("Preview restore", preview({ entries: [entry.id] })))
@@ -87,6 +87,7 @@ function askedBy({ reaper, operation, requestedBy }) {
 /** @type {import("../state.js").Screen<{page: Api["HistoryPage"], totals: Total[]}>} */
 export const history = {
   title: () => "History",
+  restMs: 10_000, // each load lists the store, and entries are stored about this often
   async load() {
     const typed = Object.fromEntries(Object.keys(FILTERS).map((name) => [name, param(name).trim()]));
     const filter = { ...typed, namespace: param("ns"), since: `${days()[0]}T00:00:00Z` };
