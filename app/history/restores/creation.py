@@ -200,7 +200,7 @@ class Creator:
         """Kubernetes gives a new Namespace a blank one at once, with which pods may not even pull their images."""
         item, path = step.item, step.resource.path(step.item.namespace, step.item.name)
         if self.run.operation.dry_run or (NAMESPACES.name, item.namespace) not in self._coming:
-            return
+            return None
         item.outcome, item.settled = "pending", False  # in case this attempt is cut off
         try:
             account = decode(await self.caller.get(path), Body)
