@@ -3,6 +3,7 @@
 import asyncio
 import random
 import time
+from contextlib import suppress
 from typing import NamedTuple
 
 from tests.support.waiting import eventually
@@ -14,6 +15,7 @@ KINDS = (
 )
 RESTART = "API server restart"
 FAULTS_PER_RESTART = 33
+HEADWAY_SECONDS = 15  # the longest wait between two faults for an operation to end
 AIMS = (
     "/eviction$",
     "/nodes/",
@@ -36,6 +38,7 @@ class Fault(NamedTuple):
     times: int
     status: int
     pause: float
+    is_followed_at_once: bool = False
 
 
 def schedule(seed, aims):
@@ -45,7 +48,7 @@ def schedule(seed, aims):
         for kind in chance.sample(KINDS, len(KINDS)):
             details = (chance.random() < 0.8, chance.choice(aims), chance.randint(1, 4))
             fault = Fault(kind, *details, chance.choice((500, 502, 503, 504)), chance.uniform(0.1, 0.6))
-            yield fault
+            yield fault._replace(is_followed_at_once=count % 3 == 0)
             if (count := count + 1) % FAULTS_PER_RESTART == FAULTS_PER_RESTART // 2:
                 yield fault._replace(kind=RESTART)
 
@@ -68,6 +71,18 @@ class Injector:
             else:
                 self._ledger.missed += 1
             await asyncio.sleep(fault.pause)
+            if self._ledger.whole and not fault.is_followed_at_once:
+                await self._await_headway()
+
+    async def _await_headway(self):
+        """Or most faults would meet replicas that are still recovering, and long work would never get far."""
+
+        def ended():
+            return sum(order.reported is not None for order in self._ledger.orders.values())
+
+        before = ended()
+        with suppress(AssertionError):
+            await eventually(lambda: ended() > before, timeout=HEADWAY_SECONDS)
 
     async def _target(self, fault):
         async def choose():

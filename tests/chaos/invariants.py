@@ -71,7 +71,7 @@ class Replay:
             elif order.reported not in (None, self.ended[operation]):
                 yield f"{operation} was reported as {order.reported}, and stored as {self.ended[operation]}"
         for obj in self.all(*OPERATIONS):
-            if name_of(obj) in self._orders:
+            if name_of(obj) in self._orders or _is_half_stored(obj):
                 continue
             if self._order_of(obj) is None:
                 yield f"{name_of(obj)} is stored, and no caller was given it"
@@ -138,7 +138,7 @@ class Replay:
 
     def _maintenance_ending(self, maintenance, _):
         status = maintenance["status"]
-        for entry in status["nodes"]:
+        for entry in status.get("nodes", []):
             name, node = entry["name"], self.node(entry["name"])
             if status["state"] == "succeeded" and entry["state"] != "succeeded":
                 yield f"{name} is {entry['state']}: {entry.get('message')}"
@@ -191,6 +191,11 @@ class Replay:
                 count = obj["spec"].get(field)
                 if pool in (None, label(obj, POOL)) and count not in (None, int(label(obj, SIZE))):
                     yield f"{name_of(obj)} has {field} {count}, not {label(obj, SIZE)}"
+
+
+def _is_half_stored(record):
+    """A maintenance takes two writes. One that lacks the second was accepted by nobody, and has no nodes."""
+    return "nodes" in record.get("spec", {}) and "nodes" not in status_of(record)
 
 
 def _marked_by(node):

@@ -22,7 +22,7 @@ from tests.support.proxy import FaultProxy
 from tests.support.service import Services
 from tests.support.waiting import eventually
 
-SECONDS_PER_FAULT = 4  # at most; about two is usual
+SECONDS_PER_FAULT = {False: 4, True: 8}  # at most, by whether the run is whole
 # An eviction that is cut off after it has charged its budget keeps that budget closed for two minutes.
 SETTLE_SECONDS = 140
 LAST_NEWS_SECONDS = 45  # for the messages and statuses that follow the last of the work
@@ -66,11 +66,11 @@ async def run(sandbox, folder, *, seed, faults, whole=False):
             injector = Injector(cluster, replicas, ledger, tasks, schedule(seed, aims))
             if whole:
                 for replica, moment in zip(replicas, (faults // 10, faults // 5), strict=True):
-                    await injector.run(moment, 30 + moment * SECONDS_PER_FAULT)
+                    await injector.run(moment, 30 + moment * SECONDS_PER_FAULT[whole])
                     await replica.upgrade(features.release(litter.config()))
                 work += await features.start(tasks)
                 aims += FEATURE_AIMS
-            await injector.run(faults, 30 + faults * SECONDS_PER_FAULT)
+            await injector.run(faults, 30 + faults * SECONDS_PER_FAULT[whole])
             stopping.set()
             if await _settle(work, replicas, observer, ledger) and whole:
                 await _await_last_news(observer, ledger)
