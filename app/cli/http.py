@@ -25,6 +25,7 @@ class Http:
         self, url: str, token: str | None, ca_file: Path | None, transport: httpx.AsyncBaseTransport | None
     ) -> None:
         self._url = _parse_url(url)
+        self._source = "" if transport else " (CARETAKER_URL)"
         self._http = httpx.AsyncClient(
             base_url=self._url,
             headers={"User-Agent": f"caretaker/{__version__}", **_authorization(token)},
@@ -90,7 +91,7 @@ class Http:
                     "Name its authority with --ca-file or CARETAKER_CA_FILE."
                 ) from error
             cause = str(error) or type(error).__name__
-            raise Unavailable(f"Cannot reach Caretaker at {self._url} (CARETAKER_URL): {cause}") from error
+            raise Unavailable(f"Cannot reach Caretaker at {self._url}{self._source}: {cause}") from error
 
 
 def _json_object(text: str) -> Json | None:

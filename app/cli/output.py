@@ -1,6 +1,7 @@
 """Everything that the command prints. Strings are always literal: never markup, never escape codes."""
 
 import asyncio
+import contextlib
 import json
 import re
 import sys
@@ -52,6 +53,11 @@ class Output:
 
     def say(self, text: str = "", style: str = "") -> None:
         self.console.out(plain(text), style=style or None, highlight=False)
+
+    def say_if_possible(self, text: str, style: str = "") -> None:
+        """For work that must go on when the terminal has closed, or the pipe's reader has ended."""
+        with contextlib.suppress(OSError, SystemExit):  # rich exits at a broken pipe
+            self.say(text, style)
 
     def note(self, text: str) -> None:
         """What is no part of the result, and so never goes to stdout."""

@@ -1,6 +1,6 @@
 """Shows an operation as it changes: redrawn in place on a terminal, as plain lines anywhere else."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 
 from rich.console import Group, RenderableType
@@ -10,7 +10,7 @@ from rich.text import Text
 
 from app.cli.errors import Json, describe_blocker
 from app.cli.output import Output, plain
-from app.cli.reports import describe_node_progress, describe_progress, tally
+from app.cli.reports import describe_node_progress, describe_progress, describe_start, sort_blockers, tally
 
 _MOST_LIVE_BLOCKERS = 5
 _MOST_LIVE_NODES = 5
@@ -27,30 +27,48 @@ def progress_view(output: Output) -> Iterator[Callable[[Json], None]]:
 
 
 class _Lines:
-    """Prints only what the previous state did not say."""
+    """Prints only what is news."""
 
     def __init__(self, output: Output) -> None:
         self._output = output
         self._previous: set[str] = set()
+        self._waits: set[Hashable] = set()  # a budget closes again after each eviction, which is no news
+        self._surged: list[str] = []
         self._has_named_it = False
 
     def show(self, operation: Json) -> None:
-        lines = []
-        if operation["progress"]["total"]:
-            lines.append(describe_progress(operation))
-        elif not operation.get("finishedAt") and not self._has_named_it:
-            lines.append(f"{operation['id']} accepted")
-        self._has_named_it = True
-        lines += [
-            f"  {describe_node_progress(node)}" for node in _nodes(operation) if node["state"] != "queued"
-        ]
-        if why := operation.get("waitingFor"):
-            lines.append(f"  waiting: {why}")
-        lines += [f"  blocked: {describe_blocker(blocker)}" for blocker in operation.get("blockers", [])]
+        headline, details = list(self._headline(operation)), list(self._details(operation))
+        indented = [f"  {line}" for line in details]
+        lines = indented + headline if operation.get("finishedAt") else headline + indented
         for line in lines:
             if line not in self._previous:
                 self._output.say(line)
-        self._previous = set(lines)
+        self._previous, self._has_named_it = set(lines), True
+
+    def _headline(self, operation: Json) -> Iterator[str]:
+        done, total = operation["progress"]["done"], operation["progress"]["total"]
+        is_under_way = operation["state"] in ("queued", "running")
+        if is_under_way and not done and not self._has_named_it:
+            yield describe_start(operation)
+        elif total and (done or not is_under_way):
+            yield describe_progress(operation)
+
+    def _details(self, operation: Json) -> Iterator[str]:
+        yield from (describe_node_progress(node) for node in _nodes(operation) if node["state"] != "queued")
+        before, surges = self._surged, _surges(operation)
+        self._surged = list(surges)
+        yield from (f"surge over: {name}" for name in before if name not in surges)
+        yield from surges.values()
+        if why := operation.get("waitingFor"):
+            yield f"waiting: {why}"
+        if operation.get("finishedAt"):
+            return  # the error names what was in the way
+        dead_ends, waits = sort_blockers(operation)
+        if dead_ends:  # so that it is said when one of these becomes a mere wait again
+            self._waits.intersection_update(waits)
+        yield from (line for cause, line in waits.items() if cause not in self._waits)
+        self._waits.update(waits)
+        yield from (f"blocked: {describe_blocker(blocker)}" for blocker in dead_ends)
 
 
 class _Bar:
@@ -86,6 +104,16 @@ def _nodes(operation: Json) -> list[Json]:
     return [] if len(nodes) == 1 and "progress" in nodes[0] else nodes
 
 
+def _surges(operation: Json) -> dict[str, str]:
+    """A line for each, by its Deployment."""
+    lines = {}
+    for surge in operation.get("surges", []):
+        if surge["raised"]:
+            name = f"Deployment {surge['namespace']}/{surge['name']}"
+            lines[name] = f"surge: {name} from {surge['replicas']} to {surge['surgedTo']} replicas"
+    return lines
+
+
 def _line(text: str, style: str = "") -> Text:
     return Text(f"  {plain(text)}", style=style)
 
@@ -95,10 +123,12 @@ def _details(operation: Json) -> Iterator[RenderableType]:
         return
     for node in [node for node in _nodes(operation) if node["state"] not in _AT_REST][:_MOST_LIVE_NODES]:
         yield _line(describe_node_progress(node))
+    dead_ends, waits = sort_blockers(operation)
     if why := operation.get("waitingFor"):
         yield _line(why, "yellow")
-    blockers = sorted(operation.get("blockers", []), key=lambda blocker: blocker["waitingHelps"])
-    for blocker in blockers[:_MOST_LIVE_BLOCKERS]:
-        yield _line(describe_blocker(blocker), "yellow" if blocker["waitingHelps"] else "red")
-    if len(blockers) > _MOST_LIVE_BLOCKERS:
-        yield _line(f"and {len(blockers) - _MOST_LIVE_BLOCKERS} more", "yellow")
+    lines = [_line(f"blocked: {describe_blocker(blocker)}", "red") for blocker in dead_ends]
+    lines += [_line(line, "yellow") for line in waits.values()]
+    lines += map(_line, _surges(operation).values())
+    yield from lines[:_MOST_LIVE_BLOCKERS]
+    if len(lines) > _MOST_LIVE_BLOCKERS:
+        yield _line(f"and {len(lines) - _MOST_LIVE_BLOCKERS} more", "yellow")

@@ -19,7 +19,7 @@ from app.common.clock import Clock
 from app.common.metrics import Metrics
 from app.common.models import Name
 from app.common.problems import Forbidden, ProblemError, Unavailable
-from app.common.tasks import Tasks
+from app.common.tasks import Tasks, unless
 from app.common.text import REORDERING
 from app.drain.models import CordonRequest, DrainRequest, NodeView
 from app.kube.client import KubeClient, decode
@@ -44,15 +44,20 @@ class LocalApi(httpx.AsyncBaseTransport):
 
     @property
     def is_busy(self) -> bool:
-        return any(store.unfinished for engine in self._engines for store in engine.stores)
+        stores = (store for engine in self._engines for store in engine.stores)
+        return not self._around.notes.lost.is_set() and any(store.unfinished for store in stores)
 
     async def stop(self) -> list[Operation]:
         """Cancel what is unfinished, since nothing outlasts the command. Return those operations."""
-        if self._around.notes.is_lost:
-            return []
-        ended = [each for engine in self._engines for each in await engine.cancel_unfinished()]
-        await self._around.notes.erase_all()
-        return ended
+        notes = self._around.notes
+
+        async def cancel() -> list[Operation]:
+            ended = [each for engine in self._engines for each in await engine.cancel_unfinished()]
+            await notes.erase_all()
+            return ended
+
+        # A command that has just woken from sleep learns only now that its nodes were taken over.
+        return [] if notes.lost.is_set() else await unless(notes.lost.wait(), cancel()) or []
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
         try:

@@ -65,7 +65,7 @@ def erasing(operation: str) -> dict[str, str | None]:
 class Notes:
     def __init__(self, client: KubeClient, clock: Clock, on_loss: Callable[[str], None]) -> None:
         self.user = ""
-        self.is_lost = False
+        self.lost = asyncio.Event()  # set when another has taken the nodes over
         self._client = client
         self._clock = clock
         self._on_loss = on_loss
@@ -77,7 +77,7 @@ class Notes:
 
     def fence(self) -> None:
         """After the laptop has slept, another run may have taken the nodes over."""
-        if self.is_lost or self._has_run_out():
+        if self.lost.is_set() or self._has_run_out():
             self._overdue()
             raise WriteRefused("this command's hold on its nodes has run out")
 
@@ -101,7 +101,7 @@ class Notes:
             await self.write(operation, {})
 
     async def keep_renewing(self) -> None:
-        while not self.is_lost:
+        while not self.lost.is_set():
             await self._clock.wait(self._overdue, self._period())
             try:
                 await self._renew()
@@ -122,6 +122,7 @@ class Notes:
         until = after(self._clock.now(), _LASTS_FOR * self._period()).replace(microsecond=0)
         self._until = self._until or (until if claims else None)
         written = self._written[operation]
+        meanwhile = await read_service_holds(self._client) if self._has_run_out() else ServiceHolds()
 
         async def put(name: str) -> None:
             claim, was_noted = claims[name], bool(written.get(name))
@@ -130,10 +131,9 @@ class Notes:
             def decide(node: Node) -> Patch | None:
                 if self._uids.setdefault(name, node.uid) != node.uid:
                     return None  # another node has its name
-                if was_noted and self._has_run_out() and operation not in notes_on(node):
-                    self.is_lost = True
-                    self._on_loss(f"This command was silent for so long that another run took {name} over.")
-                if self.is_lost:
+                if was_noted and self._has_run_out():
+                    self._check_still_ours(node, operation, meanwhile)
+                if self.lost.is_set():
                     raise WriteRefused("another run has taken the nodes over")
                 annotations = self._taking(node, operation, service) if service else {}
                 annotations[RUN_NOTE + operation] = msgspec.json.encode(note).decode()
@@ -145,6 +145,23 @@ class Notes:
             written[name] = claim
 
         await for_each(claims, put, at_once=min(AT_ONCE, len(claims)))
+
+    def _check_still_ours(self, node: Node, operation: str, service: ServiceHolds) -> None:
+        """Another command erases a note that has run out. The service ignores it, and shows in its records."""
+        silent = "This command was silent for so long that"
+        if self.lost.is_set():
+            return
+        if operation not in notes_on(node):
+            why = f"{silent} another run took {node.name} over."
+        elif service.refusal(node):
+            why = (
+                f"{silent} the service took {node.name} over. Nothing was put back. To do that once the "
+                f"service is done with the node, run: kubectl caretaker uncordon --local {node.name}"
+            )
+        else:
+            return
+        self.lost.set()
+        self._on_loss(why)
 
     def _taking(self, node: Node, operation: str, service: ServiceHolds) -> dict[str, str | None]:
         """The cordon of a killed run becomes this one's, so the node is not open in between."""

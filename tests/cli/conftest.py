@@ -18,6 +18,7 @@ from typer.testing import CliRunner
 from app.cli.main import cli
 from app.cli.output import Output
 from tests.support.clock import SkippingClock
+from tests.support.forks import fork_command
 from tests.support.waiting import eventually
 
 ROOT = Path(__file__).parents[2]
@@ -77,10 +78,10 @@ class Command:
 
 @pytest.fixture
 async def launch(tmp_path):
-    """Starts the command. With `typed`, it runs on a terminal and gets that input."""
+    """Starts the command. With `typed`, it runs on a terminal and gets that input. `into` takes its output."""
     commands, numbers = [], itertools.count()
 
-    async def launch(*args, api=None, env=None, typed=None):
+    async def launch(*args, api=None, env=None, typed=None, into=None):
         environment = {**os.environ, "PYTHONPATH": str(ROOT), "TERM": "xterm", "COLUMNS": "200"}
         if api is not None:
             environment["CARETAKER_URL"] = api.url
@@ -88,16 +89,16 @@ async def launch(tmp_path):
         number = next(numbers)
         files = [tmp_path / f"command-{number}.{stream}" for stream in ("out", "err")]
         stdout, stderr = (stack.enter_context(file.open("wb", buffering=0)) for file in files)
-        stdin, terminal = asyncio.subprocess.DEVNULL, None
+        stdin, terminal = stack.enter_context(open(os.devnull)).fileno(), None  # noqa: ASYNC230, SIM115
         if typed is not None:
             stdin = terminal = _open_terminal(stack, stdout, typed)
-        process = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-m", "app", *args),
-            env=environment | (env or {}),
-            stdin=stdin,
-            stdout=terminal or stdout,
-            stderr=stderr,
-        )
+        streams = {"stdin": stdin, "stdout": into or terminal or stdout.fileno(), "stderr": stderr.fileno()}
+        if args[0] in ("demo", "serve"):  # how these start and end is what their tests look at
+            process = await asyncio.create_subprocess_exec(
+                sys.executable, "-m", "app", *args, env=environment | (env or {}), **streams
+            )
+        else:
+            process = await fork_command(args, environment | (env or {}), list(streams.values()))
         commands.append(Command(process, *files))
         return commands[-1]
 

@@ -7,7 +7,7 @@ import shlex
 import shutil
 from collections.abc import AsyncIterator, Callable
 
-from app.cli.client import Client
+from app.cli.client import Client, reference
 from app.cli.errors import CommandError, Json, Unavailable
 from app.cli.follow import follow
 from app.cli.output import Output
@@ -24,7 +24,7 @@ def parse_program(text: str) -> list[str]:
     except ValueError as error:
         raise CommandError(f"--exec cannot be read: {str(error).lower()}") from None
     if not words:
-        raise CommandError("--exec needs a program, such as 'ssh {node} reboot'")
+        raise CommandError("--exec needs a program, such as './reboot-and-wait {node}'")
     if found := _SHELL_WORDS.intersection(shlex.split(text, posix=False)):
         raise CommandError(
             f"--exec uses no shell, so {min(found)} would be a plain argument. Use sh -c '...'."
@@ -41,7 +41,7 @@ async def follow_with_program(client: Client, output: Output, maintenance: Json,
     async def act(node: str) -> None:
         failure = await _run([word.replace("{node}", node) for word in words], node, output)
         if failure:
-            output.warn(f"node/{node}: {failure} The node stays cordoned.")
+            output.say_if_possible(f"warning: node/{node}: {failure} The node stays cordoned.", "yellow")
         while True:
             try:
                 await client.post(f"{path}/nodes/{node}/release", {"failed": bool(failure)})
@@ -51,7 +51,7 @@ async def follow_with_program(client: Client, output: Output, maintenance: Json,
             except CommandError as error:
                 if error.problem.get("status") != 409:  # it was cancelled or released meanwhile
                     raise
-                return output.warn(str(error))
+                return output.say_if_possible(f"warning: {error}", "yellow")
 
     async def act_on_each(group: asyncio.TaskGroup) -> None:
         begun: set[str] = set()
@@ -73,13 +73,20 @@ async def follow_with_program(client: Client, output: Output, maintenance: Json,
             acting.cancel()
     except ExceptionGroup as errors:
         raise errors.exceptions[0] from None
+    except asyncio.CancelledError:
+        if not client.local:
+            output.say_if_possible(
+                "The program runs no more, so each drained node waits for you: "
+                f"{client.command} release {reference(maintenance)} NODE"
+            )
+        raise
     return ended
 
 
 async def _run(words: list[str], node: str, output: Output) -> str | None:
     """Return why it failed, if it did."""
-    output.say(f"node/{node}: running {shlex.join(words)}")
-    async with _lines_to(lambda line: output.say(f"  {node} | {line}")) as pipe:
+    output.say_if_possible(f"node/{node}: running {shlex.join(words)}")
+    async with _lines_to(lambda line: output.say_if_possible(f"  {node} | {line}")) as pipe:
         try:
             process = await asyncio.create_subprocess_exec(
                 *words, stdin=asyncio.subprocess.DEVNULL, stdout=pipe, stderr=pipe
@@ -88,6 +95,9 @@ async def _run(words: list[str], node: str, output: Output) -> str | None:
             return f"{words[0]} could not be started: {error.strerror}."
         try:
             status = await process.wait()
+        except asyncio.CancelledError:
+            output.say_if_possible(f"node/{node}: stopping {words[0]}. The node stays cordoned.", "yellow")
+            raise
         finally:
             await _stop(process)
     if status < 0:

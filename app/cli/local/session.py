@@ -5,7 +5,7 @@ import contextlib
 import os
 import signal
 import sys
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator
 
 import httpx
 import structlog
@@ -18,7 +18,7 @@ from app.kube.credentials import Credentials
 from app.kube.transport import Transport
 from app.local.api import LocalApi, local_api
 
-_ENDINGS = (signal.SIGTERM, signal.SIGHUP)  # asyncio turns Ctrl-C into a cancellation by itself
+_ENDINGS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 @contextlib.asynccontextmanager
@@ -38,15 +38,24 @@ async def local_session(
             causes.append(cause)
             task.cancel()
 
+    def on_loss(why: str) -> None:
+        if causes:
+            output.say_if_possible(why, "yellow")
+        interrupt(CommandError(why))
+
+    def on_signal(number: int) -> None:
+        """Asyncio would answer a second Ctrl-C by cancelling the engine, and the rollback would wait for good."""
+        if causes and number == signal.SIGINT:
+            os._exit(128 + number)  # as a SIGKILL would: the notes on the nodes say what is left to undo
+        interrupt(typer.Exit(128 + number))
+
     transport = Transport(credentials)
     async with contextlib.AsyncExitStack() as stack:
         stack.push_async_callback(transport.close)
-        api = await stack.enter_async_context(
-            local_api(transport, clock, output.note, lambda why: interrupt(CommandError(why)))
-        )
+        api = await stack.enter_async_context(local_api(transport, clock, output.note, on_loss))
         for number in _ENDINGS:
             if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
-                loop.add_signal_handler(number, interrupt, typer.Exit(128 + number))
+                loop.add_signal_handler(number, on_signal, number)
                 stack.callback(loop.remove_signal_handler, number)
         try:
             yield api
@@ -60,25 +69,10 @@ async def local_session(
 
 
 async def _put_back(api: LocalApi, output: Output) -> None:
-    def say(text: str, style: str = "") -> None:
-        with contextlib.suppress(OSError, SystemExit):  # the terminal may be gone
-            output.say(text, style)
-
+    say = output.say_if_possible
     if api.is_busy:
         say("Cancelling, and putting things back. Press Ctrl-C again to leave that to the next run.")
-    with _leaving_at_ctrl_c():
-        ended = await api.stop()
-    for operation in ended:
+    for operation in await api.stop():
         for warning in operation.warnings:
             say(f"warning: {warning}", "yellow")
         say(f"{operation.id} {operation.state}")
-
-
-@contextlib.contextmanager
-def _leaving_at_ctrl_c() -> Iterator[None]:
-    """As a SIGKILL would: the notes on the nodes say what is left to undo."""
-    before = signal.signal(signal.SIGINT, lambda *_: os._exit(128 + signal.SIGINT))
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, before)
