@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 from collections import Counter
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Set
 from dataclasses import dataclass
 from typing import Any, Generic
 
@@ -37,6 +37,8 @@ class Cache:
     blind_spot: str | None = None
     # For a live list of one node's pods, the API server may have to read every pod. A person would wait for that.
     spares_first_list = False
+    # Namespaces whose workloads local mode has yet to read. Their pods wait, while the others' may go.
+    unread: Set[str] = frozenset()
 
     def __init__(
         self,

@@ -50,7 +50,7 @@ class _Lines:
         is_under_way = operation["state"] in ("queued", "running")
         if is_under_way and not done and not self._has_named_it:
             yield describe_start(operation)
-        elif total and (done or not is_under_way):
+        elif total and (not is_under_way or 0 < done < total or not self._has_named_it):
             yield describe_progress(operation)
 
     def _details(self, operation: Json) -> Iterator[str]:
@@ -108,9 +108,8 @@ def _surges(operation: Json) -> dict[str, str]:
     """A line for each, by its Deployment."""
     lines = {}
     for surge in operation.get("surges", []):
-        if surge["raised"]:
-            name = f"Deployment {surge['namespace']}/{surge['name']}"
-            lines[name] = f"surge: {name} from {surge['replicas']} to {surge['surgedTo']} replicas"
+        name = f"Deployment {surge['namespace']}/{surge['name']}"
+        lines[name] = f"surge: {name} from {surge['replicas']} to {surge['surgedTo']} replicas"
     return lines
 
 

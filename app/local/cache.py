@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Set
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -107,8 +107,9 @@ class Part(Reflector[R]):
 class Union(Store[R]):
     """The newest version of each object in its parts. With no part it is stale, so it never passes for empty."""
 
-    def __init__(self, kind: Kind[R]) -> None:
+    def __init__(self, kind: Kind[R], unread: Set[str]) -> None:
         super().__init__(kind, 0)
+        self._unread = unread  # namespaces that nothing is decided about yet
         self.parts: dict[Selection, Part[R]] = {}
         self.is_complete = False  # it has no part, because this process holds all that there is
         self._has_been_whole = False
@@ -139,7 +140,9 @@ class Union(Store[R]):
 
     def _deciding(self) -> list[Part[R]]:
         """Work goes on while the whole kind is first listed, and relies on it from then on."""
-        narrow = [part for selection, part in self.parts.items() if selection != WHOLE]
+        narrow = [
+            part for each, part in self.parts.items() if each != WHOLE and each.namespace not in self._unread
+        ]
         return [self.parts[WHOLE]] if self._has_been_whole else narrow or list(self.parts.values())
 
     def _merge(self, old: R | None, new: R | None) -> None:
@@ -161,12 +164,13 @@ class LocalCache(Cache):
     def __init__(self, *cache: Any) -> None:
         super().__init__(*cache)
         self.namespaces: list[str] = []  # if any, a watch that is for a while keeps to them
+        self.unread: set[str] = set()
         self.stores: dict[Hashable, Union[Any]] = {}
         self._optional: dict[Hashable, OptionalWatch[Any]] = {}
 
     def watch(self, kind: Kind[R], into: Store[R] | None = None) -> Union[R]:
         if kind.key not in self.stores:
-            self.stores[kind.key] = Union(kind)
+            self.stores[kind.key] = Union(kind, self.unread)
         return self.stores[kind.key]
 
     def watch_if_allowed(self, kind: Kind[R]) -> OptionalWatch[R]:
@@ -181,6 +185,11 @@ class LocalCache(Cache):
         """Begin to follow these selections, until the command ends."""
         union = self.watch(kind)
         return [union.parts.get(each) or self._start(union, each) for each in selections]
+
+    def have_read(self, namespaces: Iterable[str]) -> None:
+        self.unread.difference_update(namespaces)
+        for union in self.stores.values():
+            union.on_freshness()
 
     def on_write(self, path: str) -> None:
         for union in self.stores.values():

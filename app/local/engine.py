@@ -72,7 +72,7 @@ class LocalEngine(Engine):
         self.around = around
         self.leadership.notes = around.notes
         self.client.memory.on_write = self.cache.on_write
-        self.scope = Scope(self.cache, self.client)
+        self.scope = Scope(self.cache, self.client, self.tasks)
         self.cluster = Cluster(self.cache)
         self.drain_service = self.build()
         self.leftovers = Leftovers(
@@ -99,7 +99,8 @@ class LocalEngine(Engine):
     @contextlib.asynccontextmanager
     async def taking_over(self, names: Collection[str]) -> AsyncIterator[None]:
         """Undo the runs that were killed on these nodes. Their cordons here go last, if the block leaves them."""
-        killed = self.leftovers.killed_on(names)
+        if killed := self.leftovers.killed_on(names):
+            await self.scope.all_read()  # or a list under way could show a surge that is being undone
         await self.leftovers.undo(killed, keep=names)
         try:
             yield

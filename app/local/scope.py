@@ -11,6 +11,7 @@ from app.cache import kinds
 from app.cache.kinds import Kind
 from app.cache.records.pods import Pod
 from app.common.problems import Forbidden
+from app.common.tasks import Tasks, for_each
 from app.drain.cluster import daemon_set_of
 from app.drain.models import DrainOptions, NodeChoice
 from app.kube.client import KubeClient, decode
@@ -20,7 +21,8 @@ from app.local.cache import WHOLE, LocalCache, Part, Selection
 
 SMALL_CLUSTER = 1000  # pods; to list so many takes less time than a person notices
 _FEW_NODES = 20
-_FEW_NAMESPACES = 40
+_FEW_NAMESPACES = 40  # each takes three or four connections
+_NAMESPACES_AT_ONCE = 2
 
 _WORKLOADS: tuple[Kind[Any], ...] = (kinds.DEPLOYMENTS, kinds.REPLICA_SETS, kinds.STATEFUL_SETS)
 FORECAST: tuple[Kind[Any], ...] = (kinds.NODES, kinds.BUDGETS, *_WORKLOADS)
@@ -39,12 +41,13 @@ class _Count(msgspec.Struct, rename="camel"):
     more: str = msgspec.field(default="", name="continue")
 
 
-class _FirstPod(msgspec.Struct):
+class _FirstPage(msgspec.Struct):
     metadata: _Count
 
 
 class Scope:
-    def __init__(self, cache: LocalCache, client: KubeClient) -> None:
+    def __init__(self, cache: LocalCache, client: KubeClient, tasks: Tasks) -> None:
+        self._tasks = tasks
         self._cache = cache
         self._client = client
 
@@ -93,7 +96,7 @@ class Scope:
         if thorough:
             await self.everything(with_pods=bool(needs))
         elif needs:
-            await self._neighbours(names)
+            await self._neighbours(names, all_first=options.wait_for_volume_detach)
         else:
             await self.refused(budgets)
             self._cache.blind_spot = (
@@ -114,37 +117,72 @@ class Scope:
             await self.refused(extras)
         self._note(refused)
 
-    async def _neighbours(self, names: Sequence[str]) -> None:
-        """The namespaces of the pods that may have to leave, and of any that arrives."""
+    async def all_read(self) -> None:
+        await self._cache.watch(kinds.PODS).until(lambda: not self._cache.unread)
+
+    async def _neighbours(self, names: Sequence[str], *, all_first: bool) -> None:
+        """The namespaces of the pods that may have to leave, and of any that arrives.
+
+        The drain begins when the first is read, and each pod waits for its own.
+        """
         cache, pods, wanted = self._cache, self._cache.watch(kinds.PODS), set(names)
 
         def may_leave(pod: Pod) -> bool:
             return pod.node in wanted and daemon_set_of(pod) is None
 
-        def on_pod_change(old: Pod | None, new: Pod | None) -> None:
-            if new and not old and may_leave(new):
-                for kind in _NUMEROUS:
-                    cache.read(kind, [Selection(new.namespace)])
+        def read_for(pod: Pod) -> list[Part[Any]]:
+            needed = [kind for kind in _NUMEROUS if pod.claims or kind is not kinds.CLAIMS]
+            return [part for kind in needed for part in cache.read(kind, [Selection(pod.namespace)])]
 
-        namespaces = {pod.namespace for pod in pods if may_leave(pod)}
-        if not 0 < len(namespaces) <= _FEW_NAMESPACES:
+        def on_pod_change(old: Pod | None, new: Pod | None) -> None:
+            if new and not old and may_leave(new) and new.namespace not in waiting:
+                read_for(new)
+
+        async def read(namespace: str) -> None:
+            waiting.remove(namespace)
+            for part in [p for pod in filter(may_leave, pods.in_namespace(namespace)) for p in read_for(pod)]:
+                await part.store.settled()  # one that failed makes its kind stale, which the drain reports
+            cache.have_read([namespace])
+
+        async def read_the_rest() -> None:
+            if len(waiting) > _FEW_NAMESPACES:
+                with contextlib.suppress(KubeError):
+                    if not await self.refused([part for kind in _NUMEROUS for part in cache.read(kind)]):
+                        return cache.have_read(waiting)
+            return await for_each(sorted(waiting), read, at_once=_NAMESPACES_AT_ONCE)
+
+        waiting = {pod.namespace for pod in pods if may_leave(pod)}
+        if not waiting:
             return await self.everything(with_pods=True)
-        for kind in (*FORECAST, kinds.AUTOSCALERS):
-            cache.read(kind, [] if kind in _NUMEROUS else [WHOLE])
+        waiting.remove(first := min(waiting))
+        cache.unread.update(waiting)
+        for kind in (*FORECAST, kinds.AUTOSCALERS, kinds.CLAIMS):
+            cache.read(kind, [Selection(first) if kind in _NUMEROUS else WHOLE])
         pods.follow(on_pod_change)
+        # Someone with rights in only some namespaces must be refused before anything changes.
+        counts = await asyncio.gather(*(self._count(kind) for kind in _NUMEROUS if kind is not kinds.PODS))
+        if all_first or None in counts:
+            await read_the_rest()
         await self.require(pods.parts.values())
-        return self._note(
-            await self.refused(p for kind in FORECAST for p in cache.watch(kind).parts.values())
-        )
+        self._note(await self.refused(p for kind in FORECAST for p in cache.watch(kind).parts.values()))
+        if cache.unread:
+            self._tasks.spawn("read namespaces", read_the_rest())
+        return None
 
     def _note(self, refused: list[str]) -> None:
         why = f"You may not list {', '.join(refused)}, so it could not foresee {_UNFORESEEN}."
         self._cache.blind_spot = why if refused else None
 
     async def _is_small(self) -> bool:
-        try:
-            body = await self._client.get(kinds.PODS.resource.collection(), {"limit": "1"})
-            count = decode(body, _FirstPod).metadata
-        except KubeError:
+        count = await self._count(kinds.PODS)
+        if count is None:
             return False  # the list of the node's pods meets the same error, and reports it
         return not count.more or (count.remaining_item_count or SMALL_CLUSTER) < SMALL_CLUSTER
+
+    async def _count(self, kind: Kind[Any]) -> _Count | None:
+        """None if the whole kind cannot be listed."""
+        try:
+            body = await self._client.get(kind.resource.collection(), {"limit": "1"})
+            return decode(body, _FirstPage).metadata
+        except KubeError:
+            return None

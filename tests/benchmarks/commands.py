@@ -80,7 +80,8 @@ async def first_eviction(repeats, scale=1):
         for _ in range(repeats):
             for name, flags in (("seconds", ()), ("with --surge, seconds", ("--surge",))):
                 row.add(name, await _until_first_eviction(sandbox, drain(sandbox, next(nodes), *flags)))
-    row.at_most("seconds", row.median("seconds"), 2)
+    for name in ("seconds", "with --surge, seconds"):
+        row.at_most(name, row.median(name), 2)
     return [row]
 
 

@@ -72,8 +72,6 @@ async def test_interrupt_leaves_the_drain_running_until_it_is_cancelled(
     cluster, node, budget, serve, launch, caretaker
 ):
     api = await serve()
-    # A shell starts a background job with SIGINT ignored, and the command would inherit that.
-    signal.signal(signal.SIGINT, signal.default_int_handler)
     command = await launch("drain", node, "--idempotency-key=once", api=api)
     await command.prints("DisruptionBudget")
     command.process.send_signal(signal.SIGINT)

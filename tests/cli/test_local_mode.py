@@ -1,6 +1,8 @@
 """Local mode as a person meets it: whole commands, with nothing but a kubeconfig."""
 
 import asyncio
+import os
+import re
 import signal
 import sys
 
@@ -50,6 +52,22 @@ async def test_the_rights_of_kubectl_drain_are_enough_and_nothing_is_created(car
     assert writes == {("patch", "nodes"), ("create", "pods"), ("create", "selfsubjectreviews")}
 
 
+async def test_a_surge_reads_as_a_short_story(launch, cluster, local):
+    app = await deploy(cluster, "web", budget=1, manual=True, stop_seconds=0.05)
+    (pod,), web = await app.pods(), f"Deployment {cluster.namespace}/web"
+    command = await launch("drain", app.node, "--surge", *local)
+    await command.prints("surge: ")
+    await cluster.set_pod_ready(await app.newcomer(), True)
+    await command.ends()
+    lines = re.sub(r"drain-\w+", "ID", command.stdout).splitlines()
+    assert lines[:3] == [
+        "ID accepted: 1 pod to move",
+        f"  surge: {web} from 1 to 2 replicas",
+        f"  waiting: {cluster.namespace}/{name_of(pod)} goes when {web} has a Ready replacement elsewhere.",
+    ]
+    assert lines[3:] == [f"  surge over: {web}", "ID succeeded 1/1", f"node/{app.node} drained"]
+
+
 async def surging(launch, cluster, local):
     """A drain of two nodes that waits for its surge's pod, which only the test can make Ready."""
     app = await deploy(cluster, "web", manual=True, stop_seconds=0.05)
@@ -77,11 +95,16 @@ async def test_a_running_command_holds_its_nodes_and_ctrl_c_puts_everything_back
     await app.assert_as_before()
 
 
-async def test_after_sigkill_uncordon_undoes_the_run_on_all_its_nodes(launch, caretaker, cluster, local):
-    app, other, command = await surging(launch, cluster, local)
-    command.process.kill()
-    await command.process.wait()
-    assert await app.count() == 2
+async def test_what_a_second_ctrl_c_leaves_is_undone_by_uncordon_on_all_the_runs_nodes(
+    launch, caretaker, cluster, local, proxy
+):
+    app, other, command = await surging(launch, cluster, ["--local", "--kubeconfig", str(proxy.kubeconfig)])
+    proxy.answer(503, method="PATCH")
+    command.process.send_signal(signal.SIGINT)
+    await command.prints("Press Ctrl-C again")
+    command.process.send_signal(signal.SIGINT)
+    await command.ends(130)
+    assert (await app.count(), await leftovers(cluster, app.node)) == (2, ["cordon", "note", "taint"])
 
     undone = await caretaker("uncordon", other, *local)
     assert f"scaled back {cluster.namespace}/web" in undone.stderr
@@ -96,9 +119,9 @@ async def test_after_sigkill_the_next_drain_takes_the_cordon_over(launch, cluste
 
     async with cluster.watch("Node") as changes:
         second = await launch("drain", app.node, "--surge", *local)
-        await second.prints("ReplacementNotReady")
-        second.process.terminate()
-        await second.ends(143)
+        await second.prints("has a Ready replacement")
+        second.process.send_signal(signal.SIGHUP)
+        await second.ends(129)
         async for _, node in changes:
             if name_of(node) == app.node and not node["spec"].get("unschedulable"):
                 break
@@ -190,3 +213,21 @@ async def test_a_killed_maintenance_leaves_only_the_node_under_its_program_cordo
     undone = await caretaker("uncordon", second, *local)
     assert f"left cordoned {first}" in undone.stderr
     assert (await leftovers(cluster, first), await leftovers(cluster, second)) == (["cordon"], [])
+
+
+async def test_a_maintenance_is_put_back_though_ctrl_c_has_also_ended_the_reader_of_its_output(
+    launch, cluster, local, tmp_path
+):
+    first, second = await cluster.add_node("a"), await cluster.add_node("b")
+    begun = tmp_path / "begun"
+    program = f"sh -c 'trap \"echo stopped; exit\" TERM; echo $$ > {begun}; while sleep 0.05; do :; done'"
+    read_end, write_end = os.pipe()
+    command = await launch("maintain", first, second, "--exec", program, *local, into=write_end)
+    os.close(write_end)
+    pid = int(await eventually(lambda: begun.exists() and begun.read_text()))
+    os.close(read_end)
+    command.process.terminate()
+    assert await command.process.wait() in (1, 143)  # 1 if it had a line to print before the signal came
+    assert (await leftovers(cluster, first), await leftovers(cluster, second)) == (["cordon"], [])
+    with pytest.raises(ProcessLookupError):
+        os.kill(pid, 0)

@@ -1,19 +1,24 @@
 """From a kubeconfig to the service, through the real API server's port-forward."""
 
 import json
+import re
+import signal
 from contextlib import asynccontextmanager
 
+import httpx
 import pytest
 import structlog
 
 from app.cli.client import Client, Connection
 from app.cli.cluster.finding import find_service
 from app.cli.cluster.flags import ClusterFlags
-from app.cli.cluster.remote import OwnToken
+from app.cli.cluster.remote import OwnToken, ServiceTransport
 from app.cli.cluster.session import log_in
+from app.cli.cluster.tunnel import Tunnel
 from app.cli.errors import CommandError
 from app.cli.options import Remote
 from app.cli.output import Output
+from app.kube.credentials import Credentials
 from app.kube.transport import Transport
 from app.sandbox import manifests
 from app.sandbox.processes import free_ports
@@ -89,6 +94,39 @@ async def test_a_drain_is_followed_through_the_loss_of_the_pod_that_it_reached(
     assert lines[-1] == f"node/{node} drained" and await is_cordoned(cluster, node)
     (drain,) = await cluster.list("caretaker.internal/v1/Drain", cluster.service_namespace)
     assert drain["spec"]["requestedBy"] == "kubectl"
+
+
+async def test_a_program_runs_here_for_the_services_maintenance_until_ctrl_c(
+    cluster, sandbox, api, forwards, launch
+):
+    quick, slow = await cluster.add_node("a"), await cluster.add_node("b")
+    program = f"sh -c 'echo begun; [ {{node}} = {quick} ] || exec sleep 600'"
+    flags = [f"--kubeconfig={sandbox.kubeconfig}", "--service-namespace", cluster.namespace]
+    command = await launch("maintain", quick, slow, "--max-unavailable=2", "--exec", program, *flags)
+    await command.prints(f"{slow} | begun")
+    await command.prints(f"node/{quick} succeeded")
+    command.process.send_signal(signal.SIGINT)
+    await command.ends(130)
+
+    assert f"node/{slow}: stopping sh. The node stays cordoned." in command.stdout
+    id = re.search(r"each drained node waits for you: caretaker .* release (\S+) NODE", command.stdout)[1]
+    nodes = (await api.get(f"/v1/maintenances/{id}")).json()["nodes"]
+    assert {each["name"]: each["state"] for each in nodes} == {quick: "succeeded", slow: "acting"}
+    assert (await is_cordoned(cluster, quick), await is_cordoned(cluster, slow)) == (False, True)
+
+
+async def test_a_token_that_the_service_refuses_is_read_again(sandbox, api, clock):
+    kubeconfig = sandbox.kubeconfig_for("admin", token="expired")
+    token = OwnToken(await Credentials.find(kubeconfig, clock=clock))
+    async with httpx.AsyncHTTPTransport() as connections:
+        transport = ServiceTransport(Tunnel(None, None), connections, token)
+        async with Client(Connection(api.url, transport=transport)) as client:
+            clock.skip(2)
+            with pytest.raises(CommandError, match="cannot verify your token"):
+                await client.get("/v1/status")
+            kubeconfig.write_text(kubeconfig.read_text().replace("expired", sandbox.token()))
+            clock.skip(2)
+            assert (await client.get("/v1/status"))["version"]
 
 
 async def test_whoever_cannot_reach_it_is_told_why_and_never_falls_back(

@@ -1,5 +1,6 @@
 """The engine inside a command, where a test can move its clock and stand between it and the cluster."""
 
+import asyncio
 import contextlib
 import subprocess
 import sys
@@ -28,7 +29,7 @@ async def command(kubeconfig, clock=None):
     try:
         async with local_api(transport, clock or Clock(), print, losses.append) as api:
             async with httpx.AsyncClient(transport=api, base_url="http://local") as client:
-                yield SimpleNamespace(post=client.post, get=client.get, losses=losses)
+                yield SimpleNamespace(post=client.post, get=client.get, stop=api.stop, losses=losses)
             await api.stop()
     finally:
         await transport.close()
@@ -86,6 +87,52 @@ async def test_in_a_large_cluster_it_reads_only_what_the_drain_needs(cluster, pr
         )
         assert "large cluster" in blocked["warnings"][0]
     assert await leftovers(cluster, stuck.node) == []
+
+
+async def test_in_a_large_cluster_each_pod_waits_only_for_its_own_namespace(cluster, proxy):
+    count = {"metadata": {"continue": "more", "remainingItemCount": 15_000}}
+    proxy.answer(200, count, path="^/api/v1/pods$", query={"limit": "1"})
+    node = await cluster.add_node()
+    first, last = sorted([cluster.namespace, await cluster.add_namespace("other")])
+    web = manifests.deployment("web", namespace=last)
+    workloads = [
+        manifests.deployment("web", namespace=first),
+        web,
+        manifests.statefulset("db", namespace=last),
+    ]
+    await asyncio.gather(*map(cluster.run, workloads))
+    await cluster.add_node()
+    slow = proxy.hold(path=f"/namespaces/{last}/replicasets$", method="GET")
+
+    async with command(proxy.kubeconfig) as run:
+        drain = await start(run, node, surge=True)
+        begun = await until(run, drain, lambda latest: latest["progress"]["done"] == 1)
+        assert begun["blockers"] == [] and not proxy.seen(path=f"/{last}/.*/eviction$")
+        slow.release()
+        ended = await until(run, drain, lambda latest: latest["state"] == "succeeded")
+    scaled = [each.json()["spec"]["replicas"] for each in proxy.seen(path=f"/{last}/deployments/web/scale$")]
+    assert scaled == [2, 1]
+    assert ended["warnings"] == [f"StatefulSet {last}/db would lose all its replicas at once."]
+    assert not proxy.seen(path=f"/{last}/persistentvolumeclaims")
+
+
+async def test_a_command_that_wakes_leaves_alone_a_node_that_the_service_took(cluster, sandbox, clock, api):
+    app = await deploy(cluster, "web", budget=1, start_seconds=0.05)
+    async with command(sandbox.kubeconfig, clock) as run:
+        await until(run, await start(run, app.node), lambda latest: latest["blockers"])
+        # As the service sees a command that has slept for long.
+        annotations = (await cluster.refresh(manifests.node(app.node)))["metadata"]["annotations"]
+        expired = {key: text.replace('"until":"2', '"until":"1') for key, text in annotations.items()}
+        await cluster.patch(manifests.node(app.node), {"metadata": {"annotations": expired}})
+
+        async def taken():
+            return (await api.post("/v1/drains", json={"nodes": [app.node]})).is_success
+
+        await eventually(taken)
+        clock.skip(120)
+        assert await run.stop() == []  # Ctrl-C, as soon as the lid is open
+    assert f"the service took {app.node} over" in run.losses[0]
+    assert await drains.is_cordoned(cluster, app.node)
 
 
 async def test_a_command_that_slept_goes_on_unless_its_node_was_taken_over(cluster, proxy, clock):

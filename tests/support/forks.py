@@ -100,7 +100,9 @@ def _run(args, env, streams):
     os.environ.clear()
     os.environ.update(env)
     sys.argv = ["caretaker", *args]
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job inherits it as ignored
+    signal.signal(
+        signal.SIGINT, signal.default_int_handler
+    )  # a shell's background job inherits it as ignored
     signal.signal(signal.SIGHUP, signal.SIG_DFL)
     try:
         main()

@@ -27,6 +27,7 @@ class DeadEndDetector:
         self._clock = clock
         self._dead_ends: dict[str | None, Blocker] = {}  # by pod name
         self._reviewed_at = -math.inf
+        self._unread: set[str] = set()  # namespaces that the last review had to leave out
         self._began = clock.monotonic()
         self._done, self._progressed_at = node.progress.done, node.started_at or clock.now()
 
@@ -42,18 +43,22 @@ class DeadEndDetector:
         return [self._refined(by_pod[pod.full_name], pod) for pod in leaving if pod.full_name in by_pod]
 
     def _review(self, blockers: list[Blocker], leaving: list[Pod], surging: Container[str]) -> None:
-        def forecast(draining: set[str]) -> Forecast:
-            return Forecast(self._request, leaving, self._cluster, draining, self._clock.now(), surging)
+        def forecast(pods: list[Pod], draining: set[str]) -> Forecast:
+            return Forecast(self._request, pods, self._cluster, draining, self._clock.now(), surging)
 
+        unread_before, self._unread = self._unread, set(self._cluster.cache.unread)
+        leaving = [pod for pod in leaving if pod.namespace not in self._unread]
+        new = [pod for pod in leaving if pod.namespace in unread_before]
         if self._reviewed_at == -math.inf:
-            self._reviewed_at = self._began - REVIEW_EVERY
-            for warning in forecast({node.name for node in self._run.operation.nodes}).warnings:
+            self._reviewed_at, new = self._began - REVIEW_EVERY, leaving
+        if new:
+            for warning in forecast(new, {node.name for node in self._run.operation.nodes}).warnings:
                 self._run.warn(warning)
         due = self._clock.monotonic() - self._reviewed_at >= REVIEW_EVERY * 0.9
         if due and any(blocker.reason == "DisruptionBudget" for blocker in blockers):
             self._reviewed_at = self._clock.monotonic()
             # Until its turn, another node of this drain can still take a replacement.
-            foreseen = forecast({self._node.name}).blockers.values()
+            foreseen = forecast(leaving, {self._node.name}).blockers.values()
             # A pod's budget looks hopeless until the replacement that the pod waits for has been created.
             not_yet = {each.pod for each in blockers if each.reason == "ReplacementNotReady"}
             self._dead_ends = {e.pod: e for e in foreseen if not e.waiting_helps and e.pod not in not_yet}

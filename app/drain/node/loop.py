@@ -229,7 +229,7 @@ class NodeDrain:
         """Ask for the pod's eviction unless it must wait for something. Return what is in its way."""
         if pod.unreadable:
             return explain.unreadable(pod)
-        if self._deletions.takes_care_of(pod):
+        if self._deletions.takes_care_of(pod) or pod.namespace in self._cluster.cache.unread:
             return None
         if pod.terminating:
             if self._evictions.sets_grace:  # an eviction can still shorten its grace period
