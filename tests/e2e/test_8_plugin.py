@@ -30,6 +30,7 @@ async def test_kubectl_caretaker_drains_through_the_service_as_that_person(
     drain = await caretaker.current({"id": re.search(r"drain-[a-z0-9]+", output)[0]})
     assert (drain["state"], drain["requestedBy"]) == ("succeeded", CALLER)
     requests = sandbox.audit_entries(mark, user=CALLER)
+    assert {"services", "pods"} <= {each.resource for each in requests}
     assert [(each.verb, each.uri) for each in requests if each.code in (401, 403)] == []
     assert not await cluster.exists(reached)
     result(

@@ -12,7 +12,7 @@ from app.cli.drain_flags import DryRun, drain_options, given, node_choice
 from app.cli.errors import CommandError, Json
 from app.cli.follow import follow, has_ended, how_to_follow, require_service_unless, start
 from app.cli.kubectl_flags import duration, is_dry_run
-from app.cli.local.program import follow_with_program, parse_program
+from app.cli.local.program import follow_with_program, parse_program, warn_if_it_returns_early
 from app.cli.options import IdempotencyKey, Remote, calls_service, with_flags
 from app.cli.output import Output
 from app.cli.plan import advising_flags, show_maintenance_plan
@@ -135,6 +135,7 @@ async def _maintain(
     is_by_hand = request.get("action", "manual") == "manual" and program is None
     if is_by_hand and client.local:
         raise CommandError("To release nodes by hand needs the service. Give --exec, or --action none.")
+    warn_if_it_returns_early(program or [], output)
     with advising_flags():
         maintenance = await start(client, output, "/v1/maintenances", request, key)
     replay = reports.note_replay(output, maintenance, key)

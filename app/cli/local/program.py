@@ -34,6 +34,14 @@ def parse_program(text: str) -> list[str]:
     return words
 
 
+def warn_if_it_returns_early(words: list[str], output: Output) -> None:
+    if any(word.split()[-1:] == ["reboot"] for word in words):
+        output.note(
+            "warning: reboot returns before the machine goes down, so its node may be uncordoned and the next "
+            "one drained too early. Use a script that waits for the new boot, such as examples/reboot-and-wait."
+        )
+
+
 async def follow_with_program(client: Client, output: Output, maintenance: Json, words: list[str]) -> Json:
     """As `follow`, while the program runs once for each node that comes to wait for its release."""
     path = f"/v1/maintenances/{maintenance['id']}"
