@@ -1,6 +1,7 @@
 """Shows an operation as it changes: redrawn in place on a terminal, as plain lines anywhere else."""
 
-from collections.abc import Callable, Hashable, Iterator
+import re
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from rich.console import Group, RenderableType
@@ -8,12 +9,13 @@ from rich.live import Live
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 from rich.text import Text
 
-from app.cli.errors import Json, describe_blocker
+from app.cli.errors import Json, describe_blocker, in_flags
 from app.cli.output import Output, plain
-from app.cli.reports import describe_node_progress, describe_progress, describe_start, sort_blockers, tally
+from app.cli.reports import describe_node_progress, describe_progress, describe_start, tally
 
 _MOST_LIVE_BLOCKERS = 5
 _MOST_LIVE_NODES = 5
+_PLAIN_WAIT = re.compile(r"(?:The budget \S+ needs [^.]*\. )?This pod goes when (.*)")
 _AT_REST = ("queued", "succeeded", "failed", "cancelled", "skipped")
 
 
@@ -32,7 +34,7 @@ class _Lines:
     def __init__(self, output: Output) -> None:
         self._output = output
         self._previous: set[str] = set()
-        self._waits: set[Hashable] = set()  # a budget closes again after each eviction, which is no news
+        self._waits: set[tuple[str, str]] = set()  # those that have been told
         self._surged: list[str] = []
         self._has_named_it = False
 
@@ -63,11 +65,10 @@ class _Lines:
             yield f"waiting: {why}"
         if operation.get("finishedAt"):
             return  # the error names what was in the way
-        dead_ends, waits = sort_blockers(operation)
-        if dead_ends:  # so that it is said when one of these becomes a mere wait again
-            self._waits.intersection_update(waits)
-        yield from (line for cause, line in waits.items() if cause not in self._waits)
-        self._waits.update(waits)
+        dead_ends, waits = _sorted_blockers(operation)
+        self._waits -= {(_subject(blocker), "") for blocker in dead_ends}
+        yield from _wait_lines([blocker for blocker in waits if _news_in(blocker) not in self._waits])
+        self._waits.update(map(_news_in, waits))
         yield from (f"blocked: {describe_blocker(blocker)}" for blocker in dead_ends)
 
 
@@ -104,6 +105,40 @@ def _nodes(operation: Json) -> list[Json]:
     return [] if len(nodes) == 1 and "progress" in nodes[0] else nodes
 
 
+def _sorted_blockers(operation: Json) -> tuple[list[Json], list[Json]]:
+    """Those that need a person, and those that clear by themselves."""
+    blockers = operation.get("blockers", [])
+    return [b for b in blockers if not b["waitingHelps"]], [b for b in blockers if b["waitingHelps"]]
+
+
+def _subject(blocker: Json) -> str:
+    return str(blocker.get("pod") or blocker["node"])
+
+
+def _condition(wait: Json) -> str | None:
+    """When the pod goes, if it merely waits for its turn. Any other wait is told in the service's words."""
+    if not (found := _PLAIN_WAIT.fullmatch(wait["message"])):
+        return None
+    return f"{wait['objects'][0]} allows it." if wait["reason"] == "DisruptionBudget" else found[1]
+
+
+def _news_in(wait: Json) -> tuple[str, str]:
+    """A pod waits for its replacement and then for its budget, whose numbers keep changing. That is one wait."""
+    return _subject(wait), "" if _condition(wait) else wait["message"]
+
+
+def _wait_lines(waits: list[Json]) -> Iterator[str]:
+    """One for all the pods that wait for the same thing."""
+    alike: dict[tuple[str | None, str], list[str]] = {}
+    for wait in waits:
+        condition = _condition(wait)
+        cause = "" if condition else f"({wait['reason']}) {in_flags(wait['message'])}"
+        alike.setdefault((condition, cause), []).append(_subject(wait))
+    for (condition, cause), (first, *others) in alike.items():
+        subject, verb = (f"{first} and {len(others)} more", "go") if others else (first, "goes")
+        yield f"waiting: {subject} {cause or f'{verb} when {condition}'}"
+
+
 def _surges(operation: Json) -> dict[str, str]:
     """A line for each, by its Deployment."""
     lines = {}
@@ -122,11 +157,11 @@ def _details(operation: Json) -> Iterator[RenderableType]:
         return
     for node in [node for node in _nodes(operation) if node["state"] not in _AT_REST][:_MOST_LIVE_NODES]:
         yield _line(describe_node_progress(node))
-    dead_ends, waits = sort_blockers(operation)
+    dead_ends, waits = _sorted_blockers(operation)
     if why := operation.get("waitingFor"):
         yield _line(why, "yellow")
     lines = [_line(f"blocked: {describe_blocker(blocker)}", "red") for blocker in dead_ends]
-    lines += [_line(line, "yellow") for line in waits.values()]
+    lines += [_line(line, "yellow") for line in _wait_lines(waits)]
     lines += map(_line, _surges(operation).values())
     yield from lines[:_MOST_LIVE_BLOCKERS]
     if len(lines) > _MOST_LIVE_BLOCKERS:

@@ -1,7 +1,6 @@
 """The API's answers, as text for people."""
 
 import re
-from collections import defaultdict
 from datetime import datetime
 
 import typer
@@ -39,25 +38,6 @@ def describe_progress(operation: Json) -> str:
 def describe_start(operation: Json) -> str:
     total, is_drain = operation["progress"]["total"], "surges" in operation
     return f"{operation['id']} accepted" + (f": {plural(total, 'pod')} to move" if total and is_drain else "")
-
-
-def sort_blockers(operation: Json) -> tuple[list[Json], dict[tuple[str, ...], str]]:
-    """The blockers that need a person, and a line for each cause of a wait that clears by itself."""
-    dead_ends, waits = [], defaultdict[tuple[str, ...], list[Json]](list)
-    for blocker in operation.get("blockers", []):
-        if blocker["waitingHelps"]:
-            namespace = (blocker.get("pod") or blocker["node"]).partition("/")[0]
-            waits[namespace, blocker["reason"], blocker["message"]].append(blocker)
-        else:
-            dead_ends.append(blocker)
-    return dead_ends, {cause: f"waiting: {_describe_wait(*alike)}" for cause, alike in waits.items()}
-
-
-def _describe_wait(first: Json, *others: Json) -> str:
-    subject, message = first.get("pod") or first["node"], in_flags(first["message"])
-    if message.startswith("This pod goes ") and not others:
-        return subject + message.removeprefix("This pod")
-    return f"{subject}{f' and {len(others)} more' if others else ''} ({first['reason']}) {message}"
 
 
 def describe_node_progress(node: Json) -> str:

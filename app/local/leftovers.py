@@ -67,7 +67,8 @@ class Leftovers:
         return [] if any(notes_on(node)[operation].is_live(self.clock.now()) for node in noted) else noted
 
     async def _undo_run(self, operation: str, nodes: list[Node], keep: Collection[str]) -> None:
-        service, now = await read_service_holds(self.client), self.clock.now()
+        lapsed_at = min(notes_on(node)[operation].until for node in nodes)
+        service, now = await read_service_holds(self.client, lapsed_at), self.clock.now()
         by = notes_on(nodes[0])[operation].by
         actor = Actor(Events(), by, "drain", operation)
         done: dict[str, list[str]] = {
@@ -93,7 +94,7 @@ class Leftovers:
             if is_its_cordon(node) and name not in keep and not is_needed:
                 await set_cordon(self.client, name, actor, None, cordoned=False, when=is_its_cordon)
                 done["uncordoned"].append(name)
-            elif node.cordoned and not lifts and notes[operation].holds and name not in keep:
+            elif node.cordoned and notes[operation].holds and name not in keep:
                 done["left cordoned"].append(name)
             annotations = erasing(operation)
             if left or (is_its_cordon(node) and name in keep):

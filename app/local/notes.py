@@ -122,7 +122,9 @@ class Notes:
         until = after(self._clock.now(), _LASTS_FOR * self._period()).replace(microsecond=0)
         self._until = self._until or (until if claims else None)
         written = self._written[operation]
-        meanwhile = await read_service_holds(self._client) if self._has_run_out() else ServiceHolds()
+        meanwhile = (
+            await read_service_holds(self._client, self._until) if self._has_run_out() else ServiceHolds()
+        )
 
         async def put(name: str) -> None:
             claim, was_noted = claims[name], bool(written.get(name))

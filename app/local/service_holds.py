@@ -2,12 +2,14 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 
 import msgspec
 
 from app.cache import live
 from app.cache.records.nodes import Node
 from app.common.problems import ProblemError
+from app.common.times import after
 from app.drain.cordon import CORDON_DRAIN, CORDONED_BY, DRAINING, cordon_note
 from app.drain.models import Drain, NodeHeld
 from app.drain.run_notes import notes_on
@@ -20,6 +22,7 @@ from app.operations.models import ENDINGS
 from app.records.documents import Document, documents
 
 LOCAL = " (local mode)"  # after the person's name in a cordon's note, which tells it from the service's
+_CLOCKS_DIFFER_BY = 30.0  # at most; less than a note lasts, so no drain from before the command counts
 
 
 class _Entry(msgspec.Struct):
@@ -65,8 +68,13 @@ def _marks_of_service(node: Node) -> Iterable[str]:
     )
 
 
-async def read_service_holds(client: KubeClient) -> ServiceHolds:
+async def read_service_holds(client: KubeClient, lapsed_at: datetime | None = None) -> ServiceHolds:
+    """After a command's hold has lapsed, a node that the service has drained since then counts too.
+
+    Its cordon still bears the command's name, but someone relies on it.
+    """
     holds = ServiceHolds()
+    since = lapsed_at and after(lapsed_at, -_CLOCKS_DIFFER_BY)
 
     async def read(resource: Resource) -> list[Document]:
         try:
@@ -86,6 +94,8 @@ async def read_service_holds(client: KubeClient) -> ServiceHolds:
         drain = stored.parse(Drain, document)
         if isinstance(drain, Drain) and not drain.finished:
             holds.by_node |= dict.fromkeys(drain.held_nodes, drain.id)
+        elif isinstance(drain, Drain) and since and drain.created_at > since:
+            holds.by_node |= {node.name: drain.id for node in drain.nodes if node.state == "succeeded"}
     for document in await read(own_resource("maintenances", "Maintenance")):
         status = decode(document.status, _Status)
         out = [each.name for each in status.nodes if each.state in ("draining", "acting", "returning")]

@@ -1,10 +1,15 @@
 """What a new user reads."""
 
+import io
 import re
+from types import SimpleNamespace
 
 import pytest
 
+from app.cli.output import Output
+from app.cli.progress import progress_view
 from app.common.models import suggest
+from app.drain import explain
 from app.sandbox import manifests
 from tests.support.cleanups import clean, submit
 from tests.support.drains import current, start, until_cached
@@ -116,3 +121,24 @@ async def test_a_kind_that_the_service_may_not_touch_names_the_charts_value(clus
 )
 def test_only_a_near_name_is_suggested(wrong, known, says):
     assert suggest(wrong, known) == says
+
+
+def test_a_wait_is_told_once_and_again_only_after_a_dead_end():
+    def blocker(pod, expected, helps=True):
+        budget = SimpleNamespace(name="web", full_name="shop/web", desired_healthy=2, observed=True)
+        budget.expected = expected
+        wait = explain.closed_budget(SimpleNamespace(node="a", full_name=f"shop/{pod}"), budget)
+        return wait.model_dump(mode="json") | {"waitingHelps": helps}
+
+    drain = {"id": "drain-1", "state": "running", "progress": {"done": 0, "total": 2}, "surges": []}
+    states = [[blocker("x", 3), blocker("y", 3)], [], [blocker("y", 4)], [blocker("y", 2, False)]]
+    printed = io.StringIO()
+    with progress_view(Output(stdout=printed)) as show:
+        for blockers in [*states, [blocker("y", 3)]]:
+            show(drain | {"blockers": blockers})
+    assert [line.partition(" (")[0] for line in printed.getvalue().splitlines()] == [
+        "drain-1 accepted: 2 pods to move",
+        "  waiting: shop/x and 1 more go when PodDisruptionBudget shop/web allows it.",
+        "  blocked: shop/y",
+        "  waiting: shop/y goes when PodDisruptionBudget shop/web allows it.",
+    ]

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import json
 import subprocess
 import sys
 from datetime import UTC, datetime, timedelta
@@ -111,7 +112,7 @@ async def test_in_a_large_cluster_each_pod_waits_only_for_its_own_namespace(clus
         slow.release()
         ended = await until(run, drain, lambda latest: latest["state"] == "succeeded")
     scaled = [each.json()["spec"]["replicas"] for each in proxy.seen(path=f"/{last}/deployments/web/scale$")]
-    assert scaled == [2, 1]
+    assert list(dict.fromkeys(scaled)) == [2, 1]  # a conflict makes it write again
     assert ended["warnings"] == [f"StatefulSet {last}/db would lose all its replicas at once."]
     assert not proxy.seen(path=f"/{last}/persistentvolumeclaims")
 
@@ -178,6 +179,24 @@ async def test_a_note_holds_a_node_only_while_it_is_renewed(cluster, sandbox):
         rule = {"type": "unregisteredApps", "namespaces": [cluster.namespace], "selector": "app"}
         assert (await run.post("/v1/cleanups", json={"rule": rule})).status_code == 501
     assert (await leftovers(cluster, free), await leftovers(cluster, dead)) == ([], ["cordon"])
+
+
+async def test_a_killed_runs_cordon_stays_on_a_node_that_the_service_has_drained_since(cluster, sandbox, api):
+    lapsed = manifests.timestamp(datetime.now(UTC) - timedelta(seconds=5))
+    names = [await cluster.add_node() for _ in range(3)]
+    note = {"by": "ada", "host": "elsewhere", "pid": 1, "until": lapsed, "holds": True, "lifts": "drain-1"}
+    marks = {"run.drain-1": json.dumps(note), "undo.drain-1": json.dumps({"nodes": names})}
+    annotations = {f"caretaker.internal/{key}": text for key, text in marks.items()}
+    annotations["caretaker.internal/cordon-drain"] = "drain-1"
+    for name in names:
+        await api.post(f"/v1/nodes/{name}/cordon")
+        await cluster.patch(manifests.node(name), {"metadata": {"annotations": annotations}})
+    drain = await drains.start(api, names[0])
+    await until(api, drain, lambda latest: latest["state"] == "succeeded")
+
+    async with command(sandbox.kubeconfig) as run:
+        assert (await run.post(f"/v1/nodes/{names[1]}/uncordon")).is_success
+    assert [await leftovers(cluster, name) for name in names] == [["cordon"], [], []]
 
 
 def test_a_drain_imports_no_other_feature():
