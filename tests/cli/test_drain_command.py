@@ -87,14 +87,14 @@ async def test_interrupt_leaves_the_drain_running_until_it_is_cancelled(
     assert "was cancelled" in (await caretaker("status", again["id"], "--follow", api=api, status=1)).stderr
 
 
-async def test_bar_follows_a_drain_through_a_killed_service(cluster, node, budget, spawn, launch):
+async def test_bar_follows_a_drain_through_a_killed_service(cluster, node, budget, spawn, serve, launch):
     api = await spawn(lease_duration=3)
     command = await launch("drain", node, api=api, typed="")
     await command.prints("DisruptionBudget")
     await api.kill()
     await command.prints("Lost contact")
     await cluster.delete(budget)
-    await spawn(listen=api.url.removeprefix("http://"), lease_duration=3)
+    await serve(listen=api.url.removeprefix("http://"), lease_duration=3)
 
     await command.ends(0)
     await command.prints(f"node/{node} drained")
