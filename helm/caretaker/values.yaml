@@ -22,13 +22,13 @@ clusterName: ""
 # The configuration file (docs/running/configuration.md). The service's rights follow from what it names.
 config:
   reapers: []
-  notify: []  # docs/running/notifications.md; give its addresses and secrets through env or envFrom
   apps:
     enabled: true
     includeSecrets: false
-  history:  # docs/running/history-store.md
-    enabled: true
-    store: cluster  # which gives the service the right to all Secrets of its own namespace
+  # notify: []  # docs/running/notifications.md; give its addresses and secrets through env or envFrom
+  # history:  # docs/running/history-store.md
+  #   enabled: true
+  #   store: cluster  # which gives the service the right to all Secrets of its own namespace
 
 drains:
   surge: true  # the right to scale Deployments and change their autoscalers
@@ -52,18 +52,20 @@ restores:
   # The right to impersonate anyone, so that a restore creates objects as its caller. Restores are off without it.
   # Whoever controls the service's pods, token or Restore records can then act as a cluster administrator.
   impersonate: false
-  keepVolumes: true  # the right to patch PersistentVolumes, so that a deleted claim's data lasts as long as its undo
+  # The right to patch PersistentVolumes, so that a deleted claim's data lasts as long as its undo. By default it comes
+  # with impersonate, with the right to delete claims or Namespaces, and with a rule in these values that has an undo.
+  keepVolumes: null
 
 # ReaperPolicy and ClusterReaperPolicy (docs/using/policies.md).
 policies:
   enabled: true
-  kinds: [pods, jobs, replicasets]  # all that policies may delete: built-in kinds, or plural.group
+  kinds: null  # all that policies may delete: built-in kinds, or plural.group. By default, what `cleanups` may delete
   patchKinds: []  # those that they may also annotate, which warnBefore and staleInstance need
-  rules: [finishedPods, finishedJobs, stuckPods, oldReplicaSets]  # the right to read what these rules look at
+  rules: []  # the right to read what these rules look at, beyond those of cleanups.rules
   readKinds: []  # more to read, such as missingParent's parents
   # Installed with the CRDs. Without it, whoever may write a policy can use any ServiceAccount of its namespace.
   admissionPolicy: true
-  aggregateToEdit: false  # give the role NAME-team to everyone who has Kubernetes' role edit or admin
+  aggregateToEdit: false  # give the roles NAME-team and NAME-team-history to everyone who has Kubernetes' role edit or admin
 
 externalApps:
   enabled: false  # the right to write Services and EndpointSlices in every namespace

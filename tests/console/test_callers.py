@@ -38,6 +38,7 @@ async def test_a_viewer_gets_no_button_that_fails_and_a_team_gets_its_own_page(
     viewer = await token_of(cluster, "viewer", chart["ClusterRole", "caretaker-viewer"]["rules"])
     teams_rights = [
         *chart["ClusterRole", "caretaker-team"]["rules"],
+        *chart["ClusterRole", "caretaker-team-history"]["rules"],
         may(["get", "list", "delete"], ["configmaps"], ""),
     ]
     team = await token_of(cluster, "team", teams_rights, namespaced=True)

@@ -73,8 +73,16 @@ def test_default_values_add_no_right_to_change_anything_but_a_status(helm):
         ("patch", "reaperpolicies/status.caretaker.internal"),
         ("patch", "clusterreaperpolicies/status.caretaker.internal"),
     }
-    assert (
-        variables(on["Deployment", "caretaker"])["CARETAKER_POLICY_KINDS"]
-        == "pods,jobs.batch,replicasets.apps"
-    )
-    assert variables(off["Deployment", "caretaker"])["CARETAKER_POLICY_KINDS"] == "none"
+    assert policy_kinds(on) == "pods,jobs.batch,replicasets.apps"
+    assert policy_kinds(off) == "none"
+    assert not [name for _, name in rights(on["ClusterRole", "caretaker-team"]) if "history" in name]
+
+
+def test_policies_may_delete_what_cleanups_may_unless_their_kinds_are_given(helm):
+    cleanups = {"cleanups": {"rules": ["finishedJobs"], "kinds": ["cm"]}}
+    assert policy_kinds(helm.render(cleanups)) == "configmaps,jobs.batch"
+    assert policy_kinds(helm.render(cleanups | {"policies": {"kinds": []}})) == "none"
+
+
+def policy_kinds(objects):
+    return variables(objects["Deployment", "caretaker"])["CARETAKER_POLICY_KINDS"]

@@ -158,7 +158,8 @@ async def test_maintenances_work_with_the_rendered_rights_roles_and_policy(clust
     posted = await api.post("/v1/maintenances", json={"nodes": [node], "action": "wipe", "paused": True})
     assert (await api.post(f"{posted.headers['Location']}/cancel")).is_success
     assert (await api.get(f"{posted.headers['Location']}?wait=45s")).json()["state"] == "cancelled"
-    assert [each["name"] for each in (await api.get("/v1/status")).json()["disabledFeatures"]] == ["restores"]
+    off = (await api.get("/v1/status")).json()["disabledFeatures"]
+    assert {each["name"] for each in off} == {"restores", "keepVolumes"}
     await release.assert_rights_sufficed()
 
 

@@ -25,7 +25,7 @@ from tests.support.rule_examples import example_of
 
 KUBE_RULES = {name: rule for name, rule in RULES.items() if issubclass(rule, KubeRule)}
 BARE = {"drains": {"surge": False, "disableEviction": False}, "cleanups": {"rules": [], "idleKinds": []}}
-BARE |= {"policies": {"enabled": False}}
+BARE |= {"restores": {"keepVolumes": False}}
 
 
 @pytest.fixture
@@ -87,7 +87,8 @@ def test_only_a_reaper_that_gives_notice_may_mark_what_it_deletes(helm):
         "configmaps",
         "secrets",
         "nodes",
-        "persistentvolumes",
+        "reaperpolicies/status.caretaker.internal",
+        "clusterreaperpolicies/status.caretaker.internal",
         "maintenances.caretaker.internal",
         "maintenances/status.caretaker.internal",
     }
@@ -104,7 +105,15 @@ def test_the_rights_for_undo_follow_their_values_and_read_only_has_none(helm):
         "persistentvolumes",
         {"users", "groups", "serviceaccounts", "*.authentication.k8s.io"},
     )
-    assert granted({}) == {volumes}
+    assert granted({}) == set()
+    undoing = {"name": "a", "rule": {"type": "finishedJobs", "undoFor": "1d"}}
+    for use in (
+        {"cleanups": {"kinds": ["pvc"]}},
+        {"policies": {"rules": ["unused"]}},
+        {"config": {"reapers": [undoing]}},
+    ):
+        assert granted({}, **use) == {volumes}, use
+    assert granted({"impersonate": True}) == identities | {volumes}
     assert granted({"impersonate": True, "keepVolumes": False}) == identities
     assert granted({"impersonate": True}, readOnly=True) == set()
 

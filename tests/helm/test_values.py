@@ -4,7 +4,8 @@ import re
 import shutil
 from pathlib import Path
 
-from tests.helm.chart import CHART, NAMESPACE, ROOT, container, variables
+from tests.compatibility import first_release
+from tests.helm.chart import CHART, NAMESPACE, READ, ROOT, container, rights, variables
 
 ON = {"enabled": True}
 SELECTOR = {"app.kubernetes.io/name": "caretaker", "app.kubernetes.io/instance": "caretaker"}
@@ -15,6 +16,7 @@ EVERY_OBJECT = MONITORING | {
     "metrics": {"requireToken": True},
     "rbac": {"viewers": [{"kind": "Group", "name": "developers"}]},
 }
+WITHHOLDING = {"drains": {"surge": False, "disableEviction": False}, "cleanups": {"rules": []}}
 SPREAD = {"maxSkew": 1, "topologyKey": "zone", "whenUnsatisfiable": "DoNotSchedule"}
 
 
@@ -121,7 +123,26 @@ def test_values_reused_from_the_first_release_render_the_same(helm, tmp_path):
     """With --reuse-values, Helm puts the earlier chart's defaults in place of this one's."""
     chart = shutil.copytree(CHART, tmp_path / "reused")
     shutil.copy(Path(__file__).with_name("first-release-values.yaml"), chart / "values.yaml")
-    for values in ({}, MONITORING, EVERY_OBJECT):
+    for values in ({}, MONITORING, EVERY_OBJECT, WITHHOLDING):
         assert helm.render(values, chart) == helm.render(values)
     objects = helm.render({"podSecurityContext": {"fsGroup": 1}}, chart)
     assert pod(objects)["spec"]["securityContext"] == RESTRICTED | {"fsGroup": 1}
+
+
+def test_the_first_releases_values_bring_no_new_right_over_other_peoples_objects(helm, tmp_path):
+    first = first_release.extract(tmp_path / "first") / "helm" / "caretaker"
+    for values, expected in [
+        (WITHHOLDING, set()),
+        ({"readOnly": True}, set()),
+        ({"cleanups": {"rules": ["finishedJobs"], "kinds": ["cm"]}}, {("patch", "deployments.apps")}),
+    ]:
+        old, new = (
+            rights(helm.render(values, chart)["ClusterRole", "caretaker"]) for chart in (first, CHART)
+        )
+        added = {(verb, name) for verb, name in new - old if not name.endswith(".caretaker.internal")}
+        assert {(verb, name) for verb, name in added if verb not in READ} == expected
+        assert {name for verb, name in added if verb in READ and "admission" not in name} <= {
+            "namespaces",
+            "persistentvolumes",
+            "serviceaccounts",
+        }

@@ -14,7 +14,7 @@
 {{- end -}}
 {{- end -}}
 
-{{/* What the enabled features need cluster-wide, as JSON: a list of kinds under read and under each verb. */}}
+{{/* What the enabled features need cluster-wide, as JSON: a list of kinds under read and under each verb, and keepVolumes. */}}
 {{- define "caretaker.needs" -}}
 {{- $values := .Values -}}
 {{- $apps := default dict $values.config.apps -}}
@@ -70,8 +70,23 @@
 {{- $needs := dict "read" (concat $kinds.read $kinds.delete $kinds.patch) -}}
 {{- if not $values.readOnly -}}
   {{- $needs = merge $needs (dict "create" $create) (omit $kinds "read") -}}
+  {{- $_ := set $needs "keepVolumes" (include "caretaker.keepsVolumes" (list . $kinds.delete) | eq "true") -}}
 {{- end -}}
 {{- toJson $needs -}}
+{{- end -}}
+
+{{/* Whoever may patch a volume can destroy its data, so by default that waits for a use. Takes the root and the kinds that may be deleted. */}}
+{{- define "caretaker.keepsVolumes" -}}
+{{- $root := index . 0 }}{{ $values := $root.Values -}}
+{{- $wanted := ($values.restores).impersonate -}}
+{{- range index . 1 -}}
+  {{- $wanted = or $wanted (has (include "caretaker.resource" (list $root .)) (list "persistentvolumeclaims" "namespaces")) -}}
+{{- end -}}
+{{- $types := concat (default list $values.cleanups.rules) (include "caretaker.policies" $root | fromJson).rules -}}
+{{- range $values.config.reapers }}{{ $types = append $types .rule.type }}{{ $wanted = or $wanted .rule.undoFor }}{{ end -}}
+{{- $wanted = or $wanted (has "expression" $types) (has "unused" $types) -}}
+{{- $given := ($values.restores).keepVolumes -}}
+{{- kindIs "bool" $given | ternary $given (not (empty $wanted)) -}}
 {{- end -}}
 
 {{/* One RBAC rule for each API group. Takes the root, the kinds, the verbs, and a suffix for a subresource. */}}
@@ -104,4 +119,9 @@ The kinds that one entry of files/rule-rights.yaml grants to one rule, as JSON. 
 {{- end -}}
 {{- with $grant.when }}{{ if ne (toString (dig .field .default $rule)) (toString .is) }}{{ $kinds = list }}{{ end }}{{ end -}}
 {{- toJson (kindIs "string" $kinds | ternary (list $kinds) (default list $kinds)) -}}
+{{- end -}}
+
+{{- define "caretaker.historyInSecrets" -}}
+{{- $history := default dict .Values.config.history -}}
+{{- if and (dig "enabled" true $history) (eq (dig "store" "cluster" $history) "cluster") }}true{{ end -}}
 {{- end -}}

@@ -23,15 +23,30 @@ metadata:
     {{- end }}
 rules:
   - apiGroups: [api.caretaker.internal]
-    resources: [cleanups, restores]
+    resources: [cleanups]
     verbs: [get, list, create, update]
   - apiGroups: [api.caretaker.internal]
     resources: [reapers]
     verbs: [get, list, update]
-  - apiGroups: [api.caretaker.internal]
-    resources: [history]
-    verbs: [list]
   - apiGroups: [caretaker.internal]
     resources: [reaperpolicies]
     verbs: [get, list, watch, create, update, patch, delete]
+---
+# A role of its own, because the history names what was deleted of every kind, Secrets included.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ include "caretaker.name" . }}-team-history
+  labels:
+    {{- include "caretaker.labels" . | nindent 4 }}
+    {{- if $policies.aggregateToEdit }}
+    rbac.authorization.k8s.io/aggregate-to-edit: "true"
+    {{- end }}
+rules:
+  - apiGroups: [api.caretaker.internal]
+    resources: [history]
+    verbs: [list]
+  - apiGroups: [api.caretaker.internal]
+    resources: [restores]
+    verbs: [get, list, create, update]
 {{- end }}

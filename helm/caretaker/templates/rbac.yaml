@@ -53,7 +53,7 @@ rules:
   {{- include "caretaker.rules" (list $ (default list (get $needs $verb)) (list $verb) "") }}
   {{- end }}
   {{- include "caretaker.rules" (list . (default list $needs.scale) (list "patch") "/scale") }}
-  {{- if dig "keepVolumes" true (default dict .Values.restores) }}
+  {{- if $needs.keepVolumes }}
   - apiGroups: [""]
     resources: [persistentvolumes]
     verbs: [patch]
@@ -98,8 +98,7 @@ rules:
     resources: [leases]
     resourceNames: [caretaker]
     verbs: [get, list, watch, patch]
-  {{- $history := default dict .Values.config.history }}
-  {{- if and (dig "enabled" true $history) (eq (dig "store" "cluster" $history) "cluster") }}
+  {{- if include "caretaker.historyInSecrets" . }}
   - apiGroups: [""]
     resources: [secrets]  # the history's store
     verbs: [get, list{{ if not .Values.readOnly }}, create, update, delete{{ end }}]
