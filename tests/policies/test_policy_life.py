@@ -3,6 +3,8 @@
 import json
 from asyncio import gather
 
+from app.cleanup.policies.admission import REVIEWED, admission_binding
+from app.cleanup.policies.models import POLICIES
 from app.sandbox import manifests
 from app.sandbox.client import AdminClient
 from tests.support.cleanups import names, reaper_where
@@ -162,9 +164,8 @@ async def test_no_policy_runs_while_nothing_checks_its_author_or_another_install
     cluster, serve, proxy, clock
 ):
     missing = {"kind": "Status", "reason": "NotFound", "details": {"name": "absent"}}
-    gone = proxy.answer(
-        404, method="GET", path="/validatingadmissionpolicybindings/reaperpolicies", body=missing
-    )
+    path = "/validatingadmissionpolicybindings/reaperpolicies"
+    gone = proxy.answer(404, method="GET", path=path, body=missing)
     await account(cluster, "janitor", may("list delete", "configmaps"))
     old = await cluster.create(manifests.config_map("old", annotations=EXPIRED))
     api = await serve(kubeconfig=proxy.kubeconfig, clock=clock)
@@ -173,7 +174,20 @@ async def test_no_policy_runs_while_nothing_checks_its_author_or_another_install
     assert "policies.admissionPolicy" in await ready_for(cluster, ours, "AuthorUnchecked")
     assert await cluster.exists(old)
     await cluster.patch_status(theirs, {"installation": "another"})
+
+    # The binding returns, and is younger than the policy, which may therefore be anybody's.
+    def restore(**annotations):
+        metadata = {"uid": "new", "creationTimestamp": "2100-01-01T00:00:00Z", "annotations": annotations}
+        binding = admission_binding(POLICIES) | {"metadata": metadata}
+        return proxy.answer(200, method="GET", path=path, body=binding)
+
+    unreviewed = restore(**{REVIEWED: "an-earlier-one"})
     gone.remove()
+    clock.skip(61)
+    await status_where(cluster, ours, lambda status: f"{REVIEWED}=new" in json.dumps(status))
+    assert await cluster.exists(old)
+    restore(**{REVIEWED: "new"})
+    unreviewed.remove()
     clock.skip(61)
     await cluster.wait_gone(old)
     assert [each["policy"]["name"] for each in (await api.get("/v1/reapers")).json()["items"]] == ["ours"]

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from app.cache.kinds import OWN_NAMESPACE
 from app.cache.store import Store
 from app.cleanup.limits import TimeShare
-from app.cleanup.policies.admission import why_authors_are_unchecked
+from app.cleanup.policies.admission import unchecked_authors
 from app.cleanup.policies.models import ClusterPolicySpec, Policy, PolicySpec, Refusal
 from app.cleanup.rule import KubeRule
 from app.cleanup.scope import Scope, scoped_rights
@@ -59,7 +59,7 @@ class RightsChecker:
             rights = await rule.reaper_rights(self._discovery)
             rights = await scoped_rights(rule, rights, policy.namespace, self._discovery)
             return (
-                await self._of_authors(policy.resource)
+                await self._of_author(policy)
                 or await self._of_service(rule, rights)
                 or (await self._of_account(user, rights) if user else None)
             )
@@ -75,12 +75,14 @@ class RightsChecker:
                 "ServiceForbidden", f"Caretaker cannot check the policy: {error.message}. {advice}"
             )
 
-    async def _of_authors(self, resource: Resource) -> Refusal | None:
-        if self.settings.check_policy_authors and (
-            why := await self._once(resource, lambda: why_authors_are_unchecked(self._client, resource))
-        ):
-            advice = "The chart installs it with its CRDs; see the value policies.admissionPolicy."
-            return Refusal("AuthorUnchecked", f"Nothing checks who wrote the policy, because {why}. {advice}")
+    async def _of_author(self, policy: Policy) -> Refusal | None:
+        if self.settings.check_policy_authors:
+            resource = policy.resource
+            unchecked = await self._once(resource, lambda: unchecked_authors(self._client, resource))
+            if policy.created_at < unchecked.until:
+                return Refusal(
+                    "AuthorUnchecked", f"Nothing has checked who wrote the policy. {unchecked.why}"
+                )
         return None
 
     async def _of_service(self, rule: KubeRule, rights: list[Right]) -> Refusal | None:

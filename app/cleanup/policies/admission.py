@@ -1,20 +1,25 @@
 """The admission policies that check a policy's author, and refuse the fields that its rule does not have.
 
 Caretaker never learns who applied a policy. Only the API server can refuse an author who names a ServiceAccount
-that is stronger than they are, so no policy runs while these are missing.
+that is stronger than they are, so no policy runs while these are missing, and none that is older than they are.
 """
 
 import contextlib
 from collections.abc import Iterator
+from datetime import datetime
+from typing import NamedTuple
 
 import msgspec
 
 from app.cleanup.policies.crd import rule_schemas, spec_schema
 from app.cleanup.policies.models import SPECS
+from app.common.times import EARLIEST, LATEST
 from app.kube.client import KubeClient, decode
 from app.kube.errors import Conflict, ObjectMissing
-from app.kube.resources import ADMISSION_BINDINGS, ADMISSION_POLICIES, Resource, manifest
+from app.kube.resources import ADMISSION_BINDINGS, ADMISSION_POLICIES, GROUP, Resource, manifest
 from app.records.schema import Schema
+
+REVIEWED = f"{GROUP}/reviewed"
 
 
 def _known_fields(path: str, known: str, applies: str = "true") -> Iterator[Schema]:
@@ -91,25 +96,50 @@ def admission_binding(resource: Resource) -> Schema:
     return manifest(ADMISSION_BINDINGS, resource.name, spec=spec)
 
 
+class _Metadata(msgspec.Struct, rename="camel"):
+    uid: str
+    creation_timestamp: datetime
+    annotations: dict[str, str] = {}
+
+
 class _Installed(msgspec.Struct):
+    metadata: _Metadata
     spec: Schema
 
 
-async def why_authors_are_unchecked(client: KubeClient, resource: Resource) -> str | None:
+class Unchecked(NamedTuple):
+    """A policy that was created before `until` may have been written, or changed, by anyone."""
+
+    why: str
+    until: datetime = LATEST
+
+
+async def unchecked_authors(client: KubeClient, resource: Resource) -> Unchecked:
+    advice = "The chart installs it with its CRDs; see the value policies.admissionPolicy."
+    found = []
     for kind in (ADMISSION_POLICIES, ADMISSION_BINDINGS):
         try:
             installed = decode(await client.get(kind.path("", resource.name)), _Installed)
         except ObjectMissing:
-            return f"the {kind.kind} {resource.name} is missing"
+            return Unchecked(f"The {kind.kind} {resource.name} is missing. {advice}")
+        found.append((installed.metadata, kind))
     if "Deny" not in installed.spec.get("validationActions", ()):
-        return f"the {ADMISSION_BINDINGS.kind} {resource.name} does not deny"
-    return None
+        return Unchecked(f"The {ADMISSION_BINDINGS.kind} {resource.name} does not deny. {advice}")
+    newer, kind = max(found, key=lambda each: each[0].creation_timestamp)
+    why = (
+        "It is older than the admission policy. Delete it and apply it again. Or an administrator reviews every "
+        f"{resource.kind}, and runs: kubectl annotate --overwrite {kind.plural} {resource.name} {REVIEWED}={newer.uid}"
+    )
+    # By the UID, so that a review that is kept in git does not also pass the next gap.
+    return Unchecked(
+        why, EARLIEST if newer.annotations.get(REVIEWED) == newer.uid else newer.creation_timestamp
+    )
 
 
 async def install_admission(client: KubeClient) -> None:
     """For a service that runs without the chart, and so makes its own CRDs too."""
     for resource in SPECS:
-        if await why_authors_are_unchecked(client, resource):
+        if (await unchecked_authors(client, resource)).until == LATEST:
             for kind, make in (
                 (ADMISSION_POLICIES, admission_policy),
                 (ADMISSION_BINDINGS, admission_binding),
