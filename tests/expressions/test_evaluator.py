@@ -34,6 +34,18 @@ async def test_a_costly_expression_is_stopped_and_moved_out_of_the_others_way():
     assert both == [[OVER_LIMIT, True], [True, True]]
 
 
+async def test_a_team_with_many_rules_gets_no_more_turns_than_one_with_a_single_rule():
+    evaluator, served = Evaluator(), []
+
+    async def run(team):
+        with evaluator.session(Program("true"), Clock(), team) as session:
+            await answers(session, SMALL)
+            served.append(team)
+
+    await asyncio.gather(*map(run, ["busy"] * 5 + ["modest"]))
+    assert served.index("modest") == 1
+
+
 async def test_a_worker_that_cannot_start_is_not_blamed_on_the_expression(monkeypatch):
     evaluator = Evaluator()
     with evaluator.session(Program("true"), Clock()) as session:

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import threading
 from collections.abc import AsyncIterator, Awaitable, Iterator
+from weakref import WeakValueDictionary
 
 import msgspec
 
@@ -92,10 +93,15 @@ class Lane:
         self._rest = rest  # for each CPU second
         self._turn = asyncio.Lock()
         self._process: _Process | None = None
+        self._places = WeakValueDictionary[tuple[str, str], asyncio.Lock]()
 
-    async def ask(self, request: Request) -> Reply | None:
+    def place(self, team: str | None, queue: str) -> contextlib.AbstractAsyncContextManager[None]:
+        """A team has one place in each queue, however many rules it runs."""
+        return self._places.setdefault((team, queue), asyncio.Lock()) if team else contextlib.nullcontext()
+
+    async def ask(self, request: Request, team: str | None) -> Reply | None:
         """None if the request was over a limit."""
-        async with self._turn:
+        async with self.place(team, "turns"), self._turn:
             try:
                 async with asyncio.timeout(_PATIENCE):
                     reply = await self._exchange(request)
@@ -134,11 +140,11 @@ class Evaluator:
         self._users = 0
 
     @contextlib.contextmanager
-    def session(self, program: Program, clock: Clock) -> Iterator["Session"]:
+    def session(self, program: Program, clock: Clock, team: str | None = None) -> Iterator["Session"]:
         """The workers end with the last session."""
         self._users += 1
         try:
-            yield Session(self, program, clock)
+            yield Session(self, program, clock, team)
         finally:
             self._users -= 1
             if not self._users:
@@ -149,7 +155,8 @@ class Evaluator:
 class Session:
     """One rule's use of the workers."""
 
-    def __init__(self, evaluator: Evaluator, program: Program, clock: Clock) -> None:
+    def __init__(self, evaluator: Evaluator, program: Program, clock: Clock, team: str | None) -> None:
+        self._team = team
         self._evaluator = evaluator
         self._program = program
         self._clock = clock
@@ -166,7 +173,7 @@ class Session:
         while done < len(bodies):
             batch = bodies[done : done + lane.batch]
             request = Request(self._program, resource.api_version, resource.kind, DUE, batch, lane.cpu_limit)
-            reply = await lane.ask(request)
+            reply = await lane.ask(request, self._team)
             is_quick = lane is self._evaluator.quick
             for answer in reply.answers if reply else [] if is_quick else [Answer(error=OVER_LIMIT)]:
                 done += 1

@@ -34,6 +34,7 @@ MAX_CANDIDATES = 100
 _STARTING = "Its first lists are under way."
 _SHORTEST_REST = 0.05
 _REST_PER_CPU_SECOND = 10  # a busy cluster wakes a reaper all the time; this bounds its share of the core
+_MOST_CHARGED = 0.5  # CPU seconds for one pass, since the clock also counts other tasks' work
 
 
 class Reaper:
@@ -178,16 +179,16 @@ class Reaper:
                 survey = await pipeline.survey()
                 # A rule that polls awaits the network, so the clock would count other tasks' work as its own.
                 spent = 0 if self.config.rule.polls else time.thread_time() - cpu
-                rest = min(spent * _REST_PER_CPU_SECOND, 5)
-                if scope := self._dependencies.scope:
-                    rest = max(rest, scope.rest_after(rest / _REST_PER_CPU_SECOND))
+                rest = max(min(spent, _MOST_CHARGED) * _REST_PER_CPU_SECOND, self._charge_team(spent))
+                cpu = time.thread_time()
                 await self._act(pipeline, survey)
             except (NoEvidence, KubeError) as error:
+                rest = self._charge_team(time.thread_time() - cpu)  # or a broken policy would have no limit
                 self.sightings.since.clear()
                 self._halt(str(error))
                 if await pipeline.target.is_outdated():
                     return
-                survey, rest = Survey(look_again_at=after(self._clock.now(), self._backoff.next())), 0
+                survey = Survey(look_again_at=after(self._clock.now(), self._backoff.next()))
                 self._show(survey)
             elapsed = time.monotonic() - started
             self._pass_seconds.observe(elapsed)
@@ -201,6 +202,11 @@ class Reaper:
             del survey  # it can be large, and the wait long
             await self._clock.sleep(rest)
             await self._clock.wait(self._woken, self._clock.seconds_until(self._next_pass_at))
+
+    def _charge_team(self, cpu_seconds: float) -> float:
+        """Return how long a policy must rest."""
+        scope = self._dependencies.scope
+        return scope.rest_after(min(cpu_seconds, _MOST_CHARGED)) if scope else 0
 
     async def _act(self, pipeline: Pipeline, survey: Survey) -> None:
         self.sightings.note(survey)

@@ -49,7 +49,8 @@ class ExpressionTarget(ObjectTarget):
         self._waiting_bytes = 0
         self._catching_up = asyncio.Lock()
         evaluator, clock = self.dependencies.evaluator, self.dependencies.clock
-        self._session = self.exit_stack.enter_context(evaluator.session(self.rule.program, clock))
+        session = evaluator.session(self.rule.program, clock, self.dependencies.namespace)
+        self._session = self.exit_stack.enter_context(session)
         self.exit_stack.callback(lambda: self._count_waiting(-self._waiting_bytes))
         await super().open()
         for store in self.removable.values():
@@ -186,8 +187,9 @@ class ExpressionTarget(ObjectTarget):
     async def _evaluate_live(self, kind: _Kind, records: Iterable[Record]) -> None:
         wanted = {each.uid: each for each in records if not kind.findings.is_current(each)}
         client, store = self.dependencies.client.bulk(), kind.findings.store
-        pages = reading.read(client, store, wanted.values(), self.rule.selector, self._session.lane)
-        async with contextlib.aclosing(pages):
+        lane, team = self._session.lane, self.dependencies.namespace if wanted else None
+        pages = reading.read(client, store, wanted.values(), self.rule.selector, lane)
+        async with lane.place(team, "lists"), contextlib.aclosing(pages):
             async for bodies in pages:
                 await self._evaluate(kind, [body for body in bodies if body.uid in wanted])
 
