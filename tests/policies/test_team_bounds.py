@@ -104,7 +104,20 @@ async def test_policy_keeps_within_its_namespace_and_its_accounts_rights(cluster
     )
     assert_tells_nothing(status, stale, (await api.get("/v1/reapers", params={"namespace": here})).json())
 
-    await cluster.patch(applied, {"spec": {"armed": True}})
+    # An undo needs the claim and the history's store. The account may see neither, and the server's error names them.
+    faults = {
+        "cannot be saved": proxy.answer(
+            500, where=lambda r: HIDDEN in r.query.get("fieldSelector", ""), body=broken
+        ),
+        "no copy can be saved": proxy.answer(
+            500, method="POST", path=f"/{api.namespace}/secrets", body=broken
+        ),
+    }
+    await cluster.patch(applied, {"spec": {"armed": True, "rule": {"undoFor": "1h"}}})
+    for why, fault in faults.items():
+        assert_tells_nothing(await status_where(cluster, applied, lambda status, why=why: why in str(status)))
+        fault.remove()
+        clock.skip(10)
     await cluster.wait_gone(plain)
     await cluster.delete(binding)
     await until_allowed(cluster, "janitor", rights, here, allowed=False)

@@ -77,7 +77,7 @@ class Saver:
             return
         try:
             if refusal := self._recorder().space.store.refusal:
-                raise NotSaved(f"{_NO_COPY} {refusal}")
+                raise NotSaved(f"{_NO_COPY} {self._shown(refusal)}")
             for candidate, verdict in matches if self._graph.forbidden else ():
                 self._require_readable(candidate, self._along(candidate, verdict))
         except NotSaved as error:
@@ -107,7 +107,7 @@ class Saver:
                 copy = self._copy(candidate, verdict, actor, objects, along)
                 shares.setdefault(self._share(copy), []).append(copy)
         for share, copies in shares.items():
-            with _as_halt(), contextlib.suppress(StoreFull):  # some of them may still fit
+            with self._as_halt(), contextlib.suppress(StoreFull):  # some of them may still fit
                 await recorder.save(copies, share)
 
     async def saved(
@@ -129,15 +129,24 @@ class Saver:
                 try:
                     await volumes.retain(client, claim, copy.kept_until)
                 except Rejected as error:
-                    raise Rejected(error.status, self._shown(error, error.message)) from error
+                    raise Rejected(error.status, self._shown(error.message)) from error
         return copy
 
-    def _shown(self, error: KubeError, text: str = "") -> str:
-        """The server's words may name a dependent or a volume that a team may not see."""
+    def _shown(self, why: object) -> str:
+        """The server's words may name a dependent, a volume or the history's store, which a team may not see."""
         if self._dependencies.namespace is None:
-            return text or str(error)
-        log.warning("could not prepare an undo", namespace=self._dependencies.namespace, why=str(error))
-        return "a request that the undo needs failed; Caretaker's log says why"
+            return str(why)
+        log.warning("could not prepare an undo", namespace=self._dependencies.namespace, why=str(why))
+        return "Caretaker's log says why."
+
+    @contextlib.contextmanager
+    def _as_halt(self) -> Iterator[None]:
+        try:
+            yield
+        except StoreFull as error:
+            raise NotSaved(f"{_NO_COPY} {error}") from error
+        except (StoreFailed, HistoryOff) as error:
+            raise NotSaved(f"{_NO_COPY} {self._shown(error)}") from error
 
     def deleting(self, copy: Copy | None) -> contextlib.AbstractContextManager[None]:
         if copy is None:
@@ -181,7 +190,7 @@ class Saver:
         earlier = recorder.copy_of(candidate.uid)
         if earlier and (earlier.versions, earlier.undo_for) == (copy.versions, copy.undo_for):
             return earlier
-        with _as_halt():
+        with self._as_halt():
             await recorder.save([copy], self._share(copy))
         return copy
 
@@ -302,11 +311,3 @@ def _is_refusal(error: BaseException) -> bool:
         if isinstance(error, NotRemoved)
         else isinstance(error, Conflict | WriteRefused | NoEvidence)
     )
-
-
-@contextlib.contextmanager
-def _as_halt() -> Iterator[None]:
-    try:
-        yield
-    except (StoreFailed, HistoryOff) as error:
-        raise NotSaved(f"{_NO_COPY} {error}") from error
