@@ -1,7 +1,12 @@
 """What the first release stored opens whole, and it can finish and read what this release stored."""
 
+from asyncio import gather
+
+from app.sandbox import manifests
 from tests.compatibility import first_release, scene, surface
-from tests.support import drains, records, surges
+from tests.support import cleanups, drains, records, surges
+from tests.support.policies import EXPIRED, TTL, account, cluster_policy, may, policy, status_where
+from tests.support.problems import problem
 from tests.support.records import FINALIZER
 from tests.support.replicas import roles
 from tests.support.waiting import eventually
@@ -43,6 +48,33 @@ async def finish_surge(api, cluster, app, drain):
     await app.assert_as_before()
 
 
+async def use_what_the_first_release_lacks(api, cluster, reaper):
+    """Returns a finished cleanup with a new rule. The policy `reaper` has deleted one object, and is paused."""
+    here = await cluster.add_namespace()
+    ttl, names = TTL | {"namespaces": [here]}, ("paced", "warned")
+    await gather(
+        account(cluster, "janitor", may("list delete patch", "configmaps"), namespace=here),
+        cluster.create_all(
+            manifests.config_map(name, namespace=here, labels={name: "yes"}, annotations=EXPIRED)
+            for name in names
+        ),
+    )
+    paced = ttl | {"selector": "paced", "maxDeletionsPerHour": 5, "undoFor": "1d"}
+    warned = TTL | {"selector": "warned", "warnBefore": "1h"}
+    rule = {"type": "expression", "namespaces": [here], "kinds": ["cm"], "where": "false", "olderThan": 0}
+    wide, _, cleanup = await gather(
+        cluster.create(cluster_policy(reaper, paced, armed=True)),
+        cluster.create(policy("warned", warned, namespace=here, armed=True)),
+        cleanups.clean(api, rule),
+    )
+    await status_where(cluster, wide, lambda status: status["totals"]["deleted"] == 1)
+    with_notice = f"metadata.name={here}.warned"
+    await eventually(lambda: cluster.list("caretaker.internal/v1/Reaper", api.namespace, fields=with_notice))
+    (await api.post(f"/v1/reapers/{reaper}/pause")).raise_for_status()
+    await cluster.delete(wide)  # other tests share the cluster; its record stays
+    return cleanup
+
+
 async def test_each_release_finishes_what_the_other_began(
     cluster, serve, spawn, proxy, tmp_path, monkeypatch
 ):
@@ -52,13 +84,25 @@ async def test_each_release_finishes_what_the_other_began(
     paths = await scene.fill(new, cluster)
     metrics = dict(surface.metric_facts((await new.get("/metrics")).text))
     assert surface.broken(first_release.fixture("floor")["metrics"], metrics) == {}
-    app, drain = await begin_surge(new, cluster, "rolled-back")
+    paced = config["reapers"][0] | {"name": cluster.unique("paced")}
+    unknown, (app, drain) = await gather(
+        use_what_the_first_release_lacks(new, cluster, paced["name"]),
+        begin_surge(new, cluster, "rolled-back"),
+    )
     await records.finalizers_become(cluster, drain, [FINALIZER])
 
     # A rollback replaces the pods one by one, so the first release is up before this one stops.
     old = await first_release.start(
-        spawn, code, config=config, kubeconfig=proxy.kubeconfig, retention_count=1
+        spawn,
+        code,
+        config={"reapers": [*config["reapers"], paced]},
+        kubeconfig=proxy.kubeconfig,
+        retention_count=1,
     )
+    seen = (await old.get(f"/v1/reapers/{paced['name']}")).json()
+    assert seen["paused"] and seen["totals"] == {"deleted": 1, "failed": 0}
+    assert len((await old.get("/v1/cleanups")).json()["items"]) == 2
+    problem(await old.get(f"/v1/cleanups/{unknown['id']}"), 409, "unreadable-record")
     read_by_old = await scene.answers(old, paths)
     assert scene.like(read_by_old, await scene.answers(new, paths)) == read_by_old
     await new.stop()
