@@ -69,18 +69,18 @@ function map(shown, selected) {
   const stop = shown.some((node) => node.name === focused) ? focused : zones[0]?.[1][0]?.name;
   const tile = (/** @type {Node} */ node) => {
     const { name, tone, sign } = conditionOf(node);
-    const title = `${node.name}: ${name}, ${count(node.podCount, "pod")}`;
+    const pods = `${node.podCount} ${node.podCount === 1 ? "pod" : "pods"}`; // count() is too slow for thousands
+    const title = `${node.name}: ${name}, ${pods}`;
     const props = {
       class: tone,
       title,
-      "aria-label": title,
+      "aria-label": (named || sign !== "") && title, // an empty tile is named by its title
+      "aria-pressed": `${selected.has(node.name)}`,
       "data-node": node.name,
       tabindex: node.name === stop ? 0 : -1,
     };
-    const inside = named
-      ? [h("strong", {}, node.name), h("small", {}, `${name} · ${count(node.podCount, "pod")}`)]
-      : sign;
-    return h("button", { ...props, "aria-pressed": `${selected.has(node.name)}` }, inside);
+    const inside = named ? [h("strong", {}, node.name), h("small", {}, `${name} · ${pods}`)] : sign || [];
+    return h("button", props, inside);
   };
   const zone = (/** @type {[string, Node[]]} */ [name, members]) => {
     const out = members.filter((node) => conditionOf(node) !== READY).length;
@@ -88,10 +88,10 @@ function map(shown, selected) {
       "section",
       { "aria-label": name },
       h("h3", {}, name, quiet(count(members.length, "node"), out > 0 && `, ${number(out)} out`)),
-      h("div.tiles", { class: named ? "named" : "dense", onclick: toggle, onkeydown: move }, members.map(tile)),
+      h("div.tiles", { class: named ? "named" : "dense" }, members.map(tile)),
     );
   };
-  return h("div.map", {}, zones.map(zone));
+  return h("div.map", { onclick: toggle, onkeydown: move }, zones.map(zone));
 }
 
 /** @param {Node} node */
