@@ -57,7 +57,7 @@ async def test_policy_starts_changes_pauses_and_stops_and_a_restart_writes_nothi
     await api.stop()
     mark = sandbox.audit_mark()
     api = await serve()
-    await reaper_where(api, lambda reaper: reaper["armed"] and reaper["lastSuccessAt"], name)
+    await reaper_where(api, lambda reaper: reaper.get("armed") and reaper["lastSuccessAt"], name)
     await cluster.patch(wide, {"spec": {"armed": True}})
     await status_where(cluster, wide, lambda status: status["totals"]["deleted"] == 1)
     requests = sandbox.audit_entries(mark, user="caretaker")
