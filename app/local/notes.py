@@ -71,6 +71,7 @@ class Notes:
         self._on_loss = on_loss
         self._written: dict[str, dict[str, Claim | None]] = {}  # by operation and node; None while unanswered
         self._uids: dict[str, str] = {}
+        self._adopted: dict[str, dict[str, str | None]] = {}  # by node: whose its cordon was before
         self._until: datetime | None = None  # the earliest end of any note
         self._overdue = Signal()
         self._writing = asyncio.Lock()
@@ -90,9 +91,9 @@ class Notes:
             changed = {name: claim for name, claim in claims.items() if written.get(name) != claim}
             try:
                 await self._put_all(operation, changed, service)
-            except Exception:
+            except (Exception, asyncio.CancelledError):
                 if is_new:
-                    await self._erase(operation, list(written))
+                    await self._erase(operation, list(written), gives_back=True)
                 raise
             await self._erase(operation, written.keys() - claims.keys())
 
@@ -177,16 +178,23 @@ class Notes:
                     raise HeldByCommand(node.name, other, note)
             elif note.lifts and (cordon_note(node, CORDON_DRAIN) or "").startswith(note.lifts):
                 annotations |= {CORDON_DRAIN: operation, CORDONED_BY: self.user}
+                self._adopted[node.name] = {key: node.annotations.get(key) for key in annotations}
         return annotations
 
-    async def _erase(self, operation: str, names: Collection[str]) -> None:
-        """A note that stays runs out by itself, so a failure here holds nothing up."""
+    async def _erase(self, operation: str, names: Collection[str], *, gives_back: bool = False) -> None:
+        """A note that stays runs out by itself, so a failure here holds nothing up.
+
+        An operation that never began `gives_back` a killed run's cordons, which are then undone with that run.
+        """
+
+        def decide(node: Node) -> Patch:
+            is_adopted = gives_back and cordon_note(node, CORDON_DRAIN) == operation
+            before = self._adopted.get(node.name, {}) if is_adopted else {}
+            return {"metadata": {"annotations": erasing(operation) | before}}
 
         async def erase(name: str) -> None:
             with contextlib.suppress(KubeError):
-                await change_node(
-                    self._client, name, lambda _: {"metadata": {"annotations": erasing(operation)}}
-                )
+                await change_node(self._client, name, decide)
                 del self._written[operation][name]
 
         await for_each(names, erase, at_once=min(AT_ONCE, len(names)))

@@ -181,7 +181,9 @@ async def test_a_note_holds_a_node_only_while_it_is_renewed(cluster, sandbox):
     assert (await leftovers(cluster, free), await leftovers(cluster, dead)) == ([], ["cordon"])
 
 
-async def test_a_killed_runs_cordon_stays_on_a_node_that_the_service_has_drained_since(cluster, sandbox, api):
+async def test_a_killed_runs_cordons_are_lifted_except_where_the_service_has_drained_since(
+    cluster, proxy, api
+):
     lapsed = manifests.timestamp(datetime.now(UTC) - timedelta(seconds=5))
     names = [await cluster.add_node() for _ in range(3)]
     note = {"by": "ada", "host": "elsewhere", "pid": 1, "until": lapsed, "holds": True, "lifts": "drain-1"}
@@ -194,8 +196,19 @@ async def test_a_killed_runs_cordon_stays_on_a_node_that_the_service_has_drained
     drain = await drains.start(api, names[0])
     await until(api, drain, lambda latest: latest["state"] == "succeeded")
 
-    async with command(sandbox.kubeconfig) as run:
-        assert (await run.post(f"/v1/nodes/{names[1]}/uncordon")).is_success
+    async def is_adopted():
+        node = await cluster.refresh(manifests.node(names[1]))
+        return node["metadata"]["annotations"]["caretaker.internal/cordon-drain"] != "drain-1"
+
+    # The next drain is interrupted when it has made a cordon its own, and is not yet accepted.
+    slow = proxy.hold(method="PATCH", path=f"/nodes/{(fresh := await cluster.add_node())}$")
+    async with command(proxy.kubeconfig) as run:
+        starting = asyncio.create_task(start(run, names[1], fresh))
+        await eventually(is_adopted)
+        starting.cancel()
+        slow.release()
+        await asyncio.wait([starting])
+    assert await leftovers(cluster, fresh) == []
     assert [await leftovers(cluster, name) for name in names] == [["cordon"], [], []]
 
 
