@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from datetime import datetime
 from fnmatch import fnmatchcase
+from itertools import repeat
 from typing import NamedTuple
 
 from app.cache.records.base import Record
@@ -25,7 +26,7 @@ def words_of(text: bytes) -> set[bytes]:
     """The parts that could be names: `--cert=web/tls-1` has `cert`, `web` and `tls-1`."""
     if b"\\" in text:
         text = _JSON_ESCAPE.sub(b" ", text)
-    return {word.strip(b".-") for word in set(text.translate(_ALL_ELSE_TO_SPACES).split())}
+    return set(map(bytes.strip, text.translate(_ALL_ELSE_TO_SPACES).split(), repeat(b".-")))
 
 
 class Referrer(NamedTuple):
