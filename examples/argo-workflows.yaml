@@ -1,5 +1,6 @@
 # yaml-language-server: $schema=../schema/config.schema.json
 # Finished Argo Workflows. A Workflow's pods go with it.
+# To save all that one owns for an undo, Caretaker needs the chart value `cleanups.readGroups: ["*"]`.
 # Nothing here is armed. Preview with `caretaker cleanup --reaper NAME`, then add `armed: true`.
 reapers:
   # The last three of each template stay, and so does what Argo has yet to archive.

@@ -1,5 +1,6 @@
 # yaml-language-server: $schema=../schema/config.schema.json
 # Finished Tekton runs. A PipelineRun's TaskRuns, pods and claims go with it.
+# They have no undo, because a restore skips a finished run, which would run again.
 # Nothing here is armed. Preview with `caretaker cleanup --reaper NAME`, then add `armed: true`.
 reapers:
   # The last five of each Pipeline stay.
@@ -11,6 +12,7 @@ reapers:
       where: object.?status.?conditions.orValue([]).exists(c, c.type == 'Succeeded' && c.status in ['True', 'False'])
       ageFrom: timestamp(object.status.completionTime)
       olderThan: 3d
+      undoFor: 0
       keepLast: 5
       groupBy: object.metadata.?labels[?'tekton.dev/pipeline'].orValue('')
 
@@ -25,3 +27,4 @@ reapers:
         object.?status.?conditions.orValue([]).exists(c, c.type == 'Succeeded' && c.status in ['True', 'False'])
       ageFrom: timestamp(object.status.completionTime)
       olderThan: 3d
+      undoFor: 0

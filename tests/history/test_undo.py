@@ -214,6 +214,12 @@ async def test_a_kind_that_cannot_be_read_holds_up_an_owner_and_is_named(cluster
     assert cause in str((await preview(api, ttl(cluster.namespace, "cm")))["warnings"])
     assert await cluster.exists(owner)
 
+    # All that a custom resource owns may be of such a kind.
+    group = f"{cluster.id}.example.com"
+    await cluster.run(manifests.crd(group, "Widget"))
+    await cluster.create(manifests.manifest(f"{group}/v1", "Widget", "owner", annotations=EXPIRED))
+    assert cause in str((await preview(api, ttl(cluster.namespace, f"widgets.{group}")))["warnings"])
+
 
 async def test_without_the_right_to_its_store_the_service_deletes_only_what_promises_no_undo(
     cluster, serve, proxy

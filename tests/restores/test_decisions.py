@@ -68,6 +68,12 @@ def test_a_selector_that_a_person_chose_stays_and_a_dead_token_goes():
     assert "data" not in prepared(resources.SECRETS, token)
 
 
+def test_a_volume_comes_back_reserved_for_its_claim_and_not_released():
+    claim = {"namespace": "shop", "name": "data"}
+    volume = saved("volume", spec={"claimRef": claim | {"uid": "old", "resourceVersion": "7"}})
+    assert prepared(resources.VOLUMES, volume)["spec"] == {"claimRef": claim}
+
+
 @pytest.mark.parametrize(
     ("resource", "status", "finished"),
     [
@@ -79,6 +85,8 @@ def test_a_selector_that_a_person_chose_stays_and_a_dead_token_goes():
         (resources.JOBS, {"conditions": [{"type": "Suspended", "status": "True"}]}, False),
         (resources.JOBS, {}, False),
         (WIDGETS, "any shape", False),
+        (WIDGETS, {"completionTime": "2026-01-01T00:00:00Z"}, True),
+        (WIDGETS, {"completionTime": None}, False),
     ],
 )
 def test_what_counts_as_finished(resource, status, finished):

@@ -33,6 +33,7 @@ from app.history.archive import Copy
 from app.history.config import format_size
 from app.history.models import HistoryOff, StoreFailed, StoreFull
 from app.history.recorder import Recorder
+from app.history.restores.manifests import is_custom
 from app.kube.client import KubeClient
 from app.kube.discovery import Discovery
 from app.kube.errors import Conflict, KubeError, Rejected, WriteRefused
@@ -237,10 +238,10 @@ class Saver:
         ]
 
     def _require_readable(self, candidate: ObjectCandidate, along: list[Entry]) -> None:
-        """An object that is not seen to own anything worth saving does not wait for the right to read everything."""
+        """A built-in object that is not seen to own anything does not wait for the right to read everything."""
         graph = self._graph
         unread = graph.forbidden.difference(self._recorder().config.skip_kinds)
-        if unread and (along or graph.is_namespace(candidate.subject)):
+        if unread and (along or is_custom(candidate.store.kind.resource) or graph.is_namespace(candidate.subject)):
             names = textwrap.shorten(", ".join(sorted(unread)), 1200, break_on_hyphens=False)
             raise NotSaved(
                 f"Nothing is deleted, because what goes with {candidate.item()} cannot all be saved: "

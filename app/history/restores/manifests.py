@@ -7,7 +7,7 @@ from typing import Any
 
 from app.cache.records.keep import DUE, KEEP
 from app.common.times import format_time
-from app.kube.resources import CLAIMS, GROUP, JOBS, PODS, SECRETS, SERVICES, Resource
+from app.kube.resources import CLAIMS, GROUP, JOBS, PODS, SECRETS, SERVICES, VOLUMES, Resource
 
 Body = dict[str, Any]
 
@@ -35,10 +35,16 @@ _JOB_ENDINGS = {"Complete", "Failed", "SuccessCriteriaMet", "FailureTarget"}
 _JOB_UID_LABELS = ("controller-uid", "batch.kubernetes.io/controller-uid")
 
 
+def is_custom(resource: Resource) -> bool:
+    return "." in resource.group and not resource.group.endswith(".k8s.io")
+
+
 def has_finished(resource: Resource, saved: Body) -> bool:
     """Whether creating it would do its work a second time."""
     if resource.name == PODS.name:
         return saved.get("status", {}).get("phase") in ("Succeeded", "Failed")
+    if is_custom(resource):  # Tekton's and Kubeflow's runs, among others, tell of their end in this field
+        return isinstance(status := saved.get("status"), dict) and bool(status.get("completionTime"))
     conditions = saved.get("status", {}).get("conditions") or [] if resource.name == JOBS.name else []
     return any(each["type"] in _JOB_ENDINGS and each["status"] == "True" for each in conditions)
 
@@ -69,6 +75,9 @@ def prepared(resource: Resource, saved: Body, restore_id: str, keep_until: datet
         _drop(body["spec"], "nodeName", "priority", "preemptionPolicy", "overhead", "ephemeralContainers")
     elif resource.name == SECRETS.name and body.get("type") == "kubernetes.io/service-account-token":
         body.pop("data", None)  # the token names the old Secret's UID, and Kubernetes issues a new one
+    elif resource.name == VOLUMES.name:
+        # With the old claim's UID it would be released at once, and its policy may be to delete the data.
+        _drop(body["spec"].get("claimRef", {}), "uid", "resourceVersion")
     return body
 
 
