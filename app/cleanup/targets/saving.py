@@ -241,7 +241,9 @@ class Saver:
         """A built-in object that is not seen to own anything does not wait for the right to read everything."""
         graph = self._graph
         unread = graph.forbidden.difference(self._recorder().config.skip_kinds)
-        if unread and (along or is_custom(candidate.store.kind.resource) or graph.is_namespace(candidate.subject)):
+        if unread and (
+            along or is_custom(candidate.store.kind.resource) or graph.is_namespace(candidate.subject)
+        ):
             names = textwrap.shorten(", ".join(sorted(unread)), 1200, break_on_hyphens=False)
             raise NotSaved(
                 f"Nothing is deleted, because what goes with {candidate.item()} cannot all be saved: "
