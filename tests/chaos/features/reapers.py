@@ -45,7 +45,10 @@ class Notices(Stream):
 
         plain, forged = await add("plain"), await add("forged", {DUE: "2001-01-01T00:00:00Z"})
         stripped, reprieved = await add("stripped"), await add("reprieved")
-        await observer.until(lambda: (now := seen(reprieved)) and annotation(now, DUE))
+        name = reprieved["metadata"]["name"]
+        await observer.until(
+            lambda: ((now := seen(reprieved)) and annotation(now, DUE)) or name in self.webhook.noticed
+        )
         await asyncio.sleep(chance.uniform(0, WARN_BEFORE))
         await cluster.patch_if_there(stripped, {"metadata": {"annotations": {DUE: None} | _waits_from_now()}})
         await cluster.patch_if_there(reprieved, {"metadata": {"labels": PROTECTED, "annotations": KEEP}})

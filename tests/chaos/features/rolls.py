@@ -36,7 +36,9 @@ class Rolls(Stream):
         else:
             name = await self.caller.submit("/v1/maintenances", spec, order)
         await self.observer.until(
-            lambda: _nodes(self.observer.find("Maintenance", name), "draining", *ENDINGS)
+            lambda: _nodes(
+                self.observer.find("Maintenance", name), "draining", "acting", "returning", *ENDINGS
+            )
         )
 
         async with asyncio.TaskGroup() as group:
