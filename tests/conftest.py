@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import inspect
+import signal
 
 import pytest
 import structlog
@@ -17,6 +18,9 @@ from tests.support.service import Services
 from tests.support.webhook import EvictionWebhook
 
 collect_ignore = ["e2e"]  # `make e2e` runs it
+
+# A shell starts a background job with Ctrl-C ignored, which the commands under test would inherit.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # The default traceback shows every local variable, and takes seconds to draw.
 _PLAIN = structlog.dev.ConsoleRenderer(exception_formatter=structlog.dev.plain_traceback)

@@ -257,7 +257,8 @@ class _NodeTurns:
                 node.state, node.started_at = "queued", None  # its second turn has a new timeout
             else:
                 self._first_error = self._first_error or error
-                node.state, node.volumes, node.finished_at = "failed", [], self._store.clock.now()
+                node.state, node.volumes = "failed", []
+                self._run.operation.note_end_of_turn(node, self._store.clock.now())
                 report_turn(self._run, node, "failed", error.problem.detail)
         await self._rollback.end_surges(node.name)
         self._run.changed()

@@ -15,6 +15,7 @@ from app.kube.selectors import SelectorText
 from app.operations.models import Operation, Progress, State
 
 MAX_NODES = 1000
+MAX_TIMED_NODES = 200  # a larger drain's record has no room for the end of each turn
 # These keep the stored record, which is one object in etcd, well under its limit of 1.5 MiB.
 MAX_BLOCKERS = 100
 MAX_BLOCKER_BYTES = 100_000
@@ -147,8 +148,8 @@ class NodeProgress(Output):
     state: State = "queued"
     progress: Progress = Field(default_factory=Progress)
     started_at: datetime | None = None
-    finished_at: datetime | None = None
-    """When its turn ended, if that was before the drain ended."""
+    finished_at: datetime | None = Field(default=None, exclude_if=lambda value: value is None)
+    """When its turn ended. Left out until then, and in a drain of more than 200 nodes."""
     error: str | None = None
     """The type of the problem that failed this node, or for which a queued one was set aside."""
     volumes: list[str] = []
@@ -197,6 +198,10 @@ class Drain(Operation):
     """The pods that were deleted to meet the deadline, as `namespace/name`."""
     deleted_at_deadline_omitted: int = 0
     """Such pods beyond the 8 kB of names that are stored. The audit log names them all."""
+
+    def note_end_of_turn(self, node: NodeProgress, now: datetime) -> None:
+        if len(self.nodes) <= MAX_TIMED_NODES:
+            node.finished_at = node.finished_at or now
 
     @property
     def held_nodes(self) -> list[str]:

@@ -60,7 +60,7 @@ async def test_reviews_are_merged_and_bad_tokens_lock_out_no_good_caller(
     await held.reached(2)  # the caller that asked for all has hung up, so one other asks
     held.release()
     assert set(await crowd) == {200}
-    assert (len(proxy.seen(path="tokenreviews")), len(proxy.seen(path="subjectaccessreviews"))) == (2, 1)
+    assert (len(proxy.seen(path="tokenreviews")), len(proxy.seen(path="/subjectaccessreviews"))) == (2, 1)
 
     statuses, stop = [], asyncio.Event()
 

@@ -20,6 +20,8 @@ RULES = [
     {"type": "staleInstance", "instanceIds": ["new"]},
     {"type": "unregisteredApps", "selector": "app"},
     {"type": "idle"},
+    {"type": "expression", "kinds": ["pods"], "where": "object.status.phase != ''", "olderThan": "1h"},
+    {"type": "unused", "kinds": ["configmaps"], "includeManaged": True},
 ]
 
 

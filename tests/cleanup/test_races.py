@@ -3,7 +3,7 @@
 import asyncio
 
 from app.sandbox import manifests
-from tests.support.cleanups import ended, outcomes, preview, reaper_config, reaper_where
+from tests.support.cleanups import ended, outcomes, preview, reaper_config, reaper_where, submit
 from tests.support.idle import idle_rule, register, states_become, touch
 
 
@@ -15,7 +15,7 @@ async def test_an_absence_is_confirmed_after_the_wait_for_a_slot(cluster, proxy,
     parent = {"kind": "secrets", "nameLabel": "parent"}
 
     async def start(**rule):
-        return await api.post("/v1/cleanups", json={"rule": scope | rule, "dryRun": False})
+        return await submit(api, "/v1/cleanups", json={"rule": scope | rule, "dryRun": False})
 
     async def has_chosen():
         return await outcomes(api, waiting.json()) == {"child": "pending"}

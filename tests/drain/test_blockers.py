@@ -36,7 +36,9 @@ def cached(seed):
     """A random layout as records, with oddities that a control plane takes long to produce."""
     rng, layout = random.Random(seed), random_clusters.draw(seed)
     stores = SimpleNamespace(
-        watch=lambda kind: Store(kind, 3600), watch_if_allowed=lambda kind: OptionalWatch(Store(kind, 0))
+        blind_spot=None,
+        watch=lambda kind: Store(kind, 3600),
+        watch_if_allowed=lambda kind: OptionalWatch(Store(kind, 0)),
     )
     cluster = Cluster(stores)
     for index, free in enumerate(layout.free_cpu):

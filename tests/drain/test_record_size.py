@@ -12,6 +12,7 @@ from app.drain.models import (
     MAX_DELETION_BYTES,
     MAX_NODES,
     MAX_TAKEOVER_BYTES,
+    MAX_TIMED_NODES,
     Blocker,
     Drain,
     DrainRequest,
@@ -60,6 +61,7 @@ def fullest_drain(node_count):
         volumes.remember(drain, node, set(map(long_name, range(25))))
         cause = NodeBlocked(blocker)
         node.state, node.error = "failed", cause.problem.type
+        drain.note_end_of_turn(node, utcnow())
     drain.deleted_at_deadline = [pod] * (MAX_DELETION_BYTES // len(pod))
     drain.error = NodesFailed(names, cause).problem
     autoscaler = SavedAutoscaler(name=names[0], uid=uid, min_replicas=1000, max_replicas=1000)
@@ -76,7 +78,9 @@ def fullest_drain(node_count):
     return drain
 
 
-@pytest.mark.parametrize(("node_count", "share_of_limit"), [(500, 0.6), (MAX_NODES, 0.85)])
+@pytest.mark.parametrize(
+    ("node_count", "share_of_limit"), [(MAX_TIMED_NODES, 0.6), (500, 0.6), (MAX_NODES, 0.85)]
+)
 def test_the_longest_names_and_full_lists_fit(node_count, share_of_limit):
     drain = fullest_drain(node_count)
     stored = json.dumps(drain.model_dump(mode="json"), separators=(",", ":")).replace("<", "\\u003c")

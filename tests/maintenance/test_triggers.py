@@ -209,8 +209,13 @@ async def test_crowd_halts_a_trigger_but_not_one_with_a_deadline(cluster, serve)
     faulty = {"name": "faulty", "when": {"label": label}, "maintenance": {"action": "none"}}
     spot = {"name": "spot", "when": {"taint": taint}, "maxNodes": 50, "maintenance": urgent}
     api = await serve(config={"triggers": [each | {"armed": True} for each in (faulty, spot)]})
-    view = await shown(api, "faulty", dict.fromkeys(nodes[:3], "waiting"), halted=True)
-    assert "3 of 6 nodes match" in view["haltReason"] and not await maintenances(api)
+
+    async def is_halted_by_the_crowd():  # at first it is halted by its caches
+        view = await shown(api, "faulty", dict.fromkeys(nodes[:3], "waiting"), halted=True)
+        return "3 of 6 nodes match" in view["haltReason"]
+
+    await eventually(is_halted_by_the_crowd)
+    assert not await maintenances(api)
     assert 'caretaker_trigger_halted{trigger="faulty"} 1.0' in (await api.get("/metrics")).text
 
     blocked = (

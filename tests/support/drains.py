@@ -5,6 +5,7 @@ from datetime import datetime
 from prometheus_client.parser import text_string_to_metric_families
 
 from app.sandbox import manifests
+from tests.support.cleanups import submit
 from tests.support.waiting import eventually
 
 EVICTIONS = {"method": "POST", "path": "/eviction$"}  # for the proxy's rules
@@ -58,7 +59,7 @@ async def until_cached(api, node, pod_count):
 async def start(api, *nodes, **options):
     """Starts a drain, with `force` unless told otherwise."""
     body = {"force": True, **({"nodes": list(nodes)} if nodes else {}), **options}
-    response = await api.post("/v1/drains", json=body)
+    response = await submit(api, "/v1/drains", json=body)
     assert response.status_code == 202, response.text
     return response.json()
 

@@ -109,7 +109,7 @@ class NodeDrain:
             if self._has_slot:
                 slots.release()
         node.state, node.volumes = "succeeded", []
-        node.finished_at = node.finished_at or self._clock.now()
+        self._run.operation.note_end_of_turn(node, self._clock.now())
         if not confirming:
             report_turn(self._run, node, "succeeded", "the node is drained.")
 

@@ -5,7 +5,7 @@ import gzip
 from typing import Annotated, ClassVar, Literal, Self
 
 import msgspec
-from pydantic import AwareDatetime, Field, StrictBool, model_validator
+from pydantic import AwareDatetime, BeforeValidator, Field, StrictBool, model_validator
 from pydantic.json_schema import SkipJsonSchema
 
 from app.common.models import Input, Name, Output, matching
@@ -14,6 +14,18 @@ from app.operations.models import Operation
 
 Outcome = Literal["wouldRestore", "pending", "restored", "exists", "skipped", "failed"]
 EntryId = Annotated[str, matching("[0-9a-f]{16}", 16, "the id of an entry of the history")]
+_LONGEST_TIME = 64
+
+
+def _short(value: object) -> object:
+    if isinstance(value, str) and len(value) > _LONGEST_TIME:
+        raise ValueError(f"a time has at most {_LONGEST_TIME} characters")
+    return value
+
+
+Time = Annotated[
+    AwareDatetime, BeforeValidator(_short), Field(json_schema_extra={"maxLength": _LONGEST_TIME})
+]
 
 MOST_LISTED = 10_000
 _MOST_PACKED_BYTES = 700_000  # half of etcd's limit
@@ -26,8 +38,8 @@ class RestoreRequest(Input):
     """Everything that this cleanup deleted."""
     reaper: Name | None = None
     """Everything that this reaper deleted from `since` on."""
-    since: AwareDatetime | None = None
-    until: AwareDatetime | None = None
+    since: Time | None = None
+    until: Time | None = None
     """Not included. For a reaper, the default is the moment at which the restore is accepted."""
     dry_run: StrictBool = True
     """Nothing is created unless this is set to false."""

@@ -6,7 +6,17 @@ from app.cache.records.keep import DUE
 from app.cleanup.references import referrers
 from app.sandbox import manifests
 from app.sandbox.manifests import config_map
-from tests.support.cleanups import apply, ended, items, names, outcomes, preview, reaper_config, reaper_where
+from tests.support.cleanups import (
+    apply,
+    ended,
+    items,
+    names,
+    outcomes,
+    preview,
+    reaper_config,
+    reaper_where,
+    submit,
+)
 from tests.support.policies import account, headers_of, may
 from tests.support.proxy import status_body
 from tests.support.unused import claim, found_by, mounting, secret, unused_rule
@@ -43,7 +53,7 @@ async def test_lists_that_have_grown_old_confirm_no_deletion(cluster, proxy, ser
     api = await serve(kubeconfig=proxy.kubeconfig, clock=clock, max_in_flight=2)  # one delete at a time
     first = proxy.hold(method="DELETE", path="/configmaps/a$")
     rule = unused_rule(cluster, kinds=["cm"])
-    cleanup = await api.post("/v1/cleanups", json={"rule": rule, "dryRun": False})
+    cleanup = await submit(api, "/v1/cleanups", json={"rule": rule, "dryRun": False})
     await first.reached()
 
     await cluster.create(manifests.pod("late", spec=mounting("b")))

@@ -22,7 +22,9 @@ function timeline({ startedAt, finishedAt, nodes }, columns) {
   const begin = startedAt ? Date.parse(startedAt) : end;
   const share = (/** @type {number} */ time) => Math.min(Math.max((time - begin) / Math.max(end - begin, 1), 0), 1);
   const bar = (/** @type {N} */ node) => {
-    if (!node.startedAt) return h("span.span");
+    const hasEnded = node.state === "succeeded" || node.state === "failed";
+    // A very large drain does not note when each turn ended.
+    if (!node.startedAt || (hasEnded && !node.finishedAt && nodes.length > 1)) return h("span.span");
     const [from, to] = [Date.parse(node.startedAt), node.finishedAt ? Date.parse(node.finishedAt) : end];
     const text = `from ${new Date(from).toLocaleTimeString()}, for ${duration(Math.max(to - from, 0) / 1000)}`;
     return [
