@@ -28,10 +28,10 @@ demo: $(DEMO_INSTALLED) ## Tour a local control plane, then keep serving the con
 
 test: $(INSTALLED) ## Run the tests; ARGS goes to pytest, and KUBERNETES=1.30 picks the control plane
 	$(BIN)/python -m tests.browser
-	$(BIN)/pytest -n $(WORKERS) $(ARGS)
+	$(BIN)/pytest -n $(WORKERS) --dist worksteal $(ARGS)
 
 test-quick: $(INSTALLED) ## Run the tests that need no cluster
-	$(BIN)/pytest -n $(WORKERS) -m "not cluster" $(ARGS)
+	$(BIN)/pytest -n $(WORKERS) --dist worksteal -m "not cluster" $(ARGS)
 
 lint: $(INSTALLED) lint-console ## Check style, types and layers
 	$(BIN)/ruff check .

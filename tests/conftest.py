@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import inspect
+import os
 import signal
 
 import pytest
@@ -21,6 +22,11 @@ collect_ignore = ["e2e"]  # `make e2e` runs it
 
 # A shell starts a background job with Ctrl-C ignored, which the commands under test would inherit.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+# The suite is short of CPU and not of memory, so both Go and Python collect their garbage less often.
+os.environ.setdefault("GOGC", "400")
+os.environ.setdefault("GOMEMLIMIT", "900MiB")
+gc.set_threshold(20_000)
 
 # The default traceback shows every local variable, and takes seconds to draw.
 _PLAIN = structlog.dev.ConsoleRenderer(exception_formatter=structlog.dev.plain_traceback)

@@ -148,8 +148,8 @@ class NodeProgress(Output):
     state: State = "queued"
     progress: Progress = Field(default_factory=Progress)
     started_at: datetime | None = None
-    finished_at: datetime | None = Field(default=None, exclude_if=lambda value: value is None)
-    """When its turn ended. Left out until then, and in a drain of more than 200 nodes."""
+    finished_at: datetime | None = None
+    """When its turn ended. It stays null in a drain of more than 200 nodes."""
     error: str | None = None
     """The type of the problem that failed this node, or for which a queued one was set aside."""
     volumes: list[str] = []

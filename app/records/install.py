@@ -32,7 +32,7 @@ def crds_text() -> str:
 
 
 def crds() -> list[dict[str, Any]]:
-    return list(yaml.safe_load_all(crds_text()))
+    return list(yaml.load_all(crds_text(), getattr(yaml, "CSafeLoader", yaml.SafeLoader)))
 
 
 async def install(

@@ -190,6 +190,7 @@ class Sandbox:
     def _run(self, name: str, arguments: list[str]) -> None:
         # An inherited ETCD_* or KUBERNETES_* variable could point a component at another cluster.
         environment = {"PATH": os.environ.get("PATH", os.defpath), "HOME": str(self.folder)}
+        environment |= {name: os.environ[name] for name in ("GOGC", "GOMEMLIMIT") if name in os.environ}
         self._group.start(name, [str(self._binaries[name]), *arguments], environment)
 
     def _wait(self, name: str, ready: Callable[[], bool]) -> None:

@@ -5,6 +5,7 @@ import itertools
 import re
 import statistics
 import time
+from collections import Counter
 
 from app.sandbox import manifests
 from app.sandbox.client import ALL_NAMESPACES, AdminClient
@@ -107,7 +108,9 @@ async def thousand(scale):
             await asyncio.sleep(seconds)
             row.add("percent of a core, when quiet", (probes.cpu_seconds(api.pid) - cpu) / seconds * 100)
             requests = sandbox.audit_entries(mark, user="caretaker")
-            others = sum(each.verb != "watch" and each.resource != "leases" for each in requests)
+            others = [each for each in requests if each.verb != "watch" and each.resource != "leases"]
+            for request, times in Counter(f"{each.verb} {each.uri[:45]}" for each in others).most_common(5):
+                row.add(request, times)
 
             before = await metric(api, passes)
             await cluster.create(manifests.config_map("one", namespace=busy, annotations=NOT_YET))
@@ -129,7 +132,7 @@ async def thousand(scale):
         await AdminClient.__aexit__(cluster)
     row.at_most("lists of ConfigMaps while they start", lists, 1)
     row.at_most("writes of a status for each", writes / count / IN_EACH, 1)
-    row.at_most("requests when quiet, other than watches and the Lease", others, 0)
+    row.at_most("requests when quiet, other than watches and the Lease", len(others), 0)
     row.at_most("passes for one change in one namespace", woken, IN_EACH)
     row.at_most(
         "seconds to delete, beside a busy team", row.median("seconds to delete, beside a busy team"), 1

@@ -21,7 +21,12 @@ RULES = [
     {"type": "unregisteredApps", "selector": "app"},
     {"type": "idle"},
     {"type": "expression", "kinds": ["pods"], "where": "object.status.phase != ''", "olderThan": "1h"},
-    {"type": "unused", "kinds": ["configmaps"], "includeManaged": True},
+    {
+        "type": "unused",
+        "kinds": ["configmaps"],
+        "includeManaged": True,
+        "ignoreKinds": ["namespaces", "services"],
+    },
 ]
 
 

@@ -22,6 +22,12 @@ from tests.support.waiting import patiently
 
 # Every change is tried whatever this is. More scenes put more of them in objects that others refer to.
 SCENES = 30
+NOT_INJECTED = {
+    "apiservices",
+    "customresourcedefinitions",
+    "mutatingwebhookconfigurations",
+    "validatingwebhookconfigurations",
+}
 
 
 def odd_scenes(stores, namespace, own_namespace, version):
@@ -46,6 +52,12 @@ def odd_scenes(stores, namespace, own_namespace, version):
     return events
 
 
+def is_a_check_of_the_cache(request):
+    """The history and the rule `unused` list metadata too."""
+    is_of_another = "labelSelector" in request.query or request.path.rpartition("/")[2] in NOT_INJECTED
+    return "MetadataList" in request.headers.get("Accept", "") and not is_of_another
+
+
 async def test_no_extreme_value_stops_a_route_a_rule_or_a_metric(cluster, proxy, serve):
     assert {rule["type"] for rule in RULES} == {
         n for n, rule in ALL_RULES.items() if issubclass(rule, KubeRule)
@@ -64,7 +76,7 @@ async def test_no_extreme_value_stops_a_route_a_rule_or_a_metric(cluster, proxy,
     version = (await cluster.create(manifests.config_map("latest")))["metadata"]["resourceVersion"]
     events = await asyncio.to_thread(odd_scenes, stores, cluster.namespace, api.namespace, version)
     # A check against a live list would rightly throw the injected objects out again.
-    proxy.answer(403, watch=False, where=lambda request: "MetadataList" in request.headers.get("Accept", ""))
+    proxy.answer(403, watch=False, where=is_a_check_of_the_cache)
 
     with capture_logs([format_exc_info]) as logs:
         for plural, batch in events.items():

@@ -83,7 +83,8 @@ def fullest_drain(node_count):
 )
 def test_the_longest_names_and_full_lists_fit(node_count, share_of_limit):
     drain = fullest_drain(node_count)
-    stored = json.dumps(drain.model_dump(mode="json"), separators=(",", ":")).replace("<", "\\u003c")
+    record = drain.model_dump(mode="json", exclude_defaults=True)  # as the store writes it
+    stored = json.dumps(record, separators=(",", ":")).replace("<", "\\u003c")
     assert len(stored) < ETCD_LIMIT * share_of_limit
     assert ETCD_LIMIT * share_of_limit + 2 * MAX_TAKEOVER_BYTES < ETCD_LIMIT  # takeovers can overlap
     assert drain.blockers and len(drain.blockers) + drain.blockers_omitted == node_count

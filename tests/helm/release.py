@@ -2,7 +2,6 @@
 
 import asyncio
 
-from app.sandbox.client import ApiError
 from tests.helm.chart import ACCOUNT, CHART, NAMESPACE, variables
 from tests.support.waiting import eventually
 
@@ -21,19 +20,6 @@ class Release:
         await asyncio.to_thread(self.helm.apply, verb, values, chart)
         await eventually(lambda: self.may("create", "leases", "coordination.k8s.io", NAMESPACE))
         await eventually(lambda: self.may("list", "pods"))
-        await eventually(self._serves_its_crds)
-
-    async def _serves_its_crds(self):
-        """A pod takes long enough to start for this, and the service in a test does not."""
-        crds = await self._cluster.list("CustomResourceDefinition")
-        ours = {
-            crd["spec"]["names"]["plural"] for crd in crds if crd["spec"]["group"] == "caretaker.internal"
-        }
-        try:
-            served = (await self._cluster.request("GET", "/apis/caretaker.internal/v1"))["resources"]
-        except ApiError:
-            served = []
-        return ours <= {each["name"] for each in served}
 
     async def uninstall(self):
         if self._api:

@@ -8,7 +8,6 @@ import yaml
 
 from app.cleanup.rule import KubeRule
 from app.cleanup.rules import RULES
-from app.maintenance.crd import crd as maintenance_crd
 from app.maintenance.policy import BINDINGS
 from app.maintenance.policy import NAME as POLICY
 from app.records.install import crds
@@ -27,9 +26,9 @@ CRD = "CustomResourceDefinition"
 
 def chart_with_older_crds(folder):
     chart = shutil.copytree(CHART, folder / "older")
-    definitions = [*crds(), maintenance_crd()]
+    definitions = list(yaml.load_all((chart / "files" / "crds.yaml").read_text(), yaml.CSafeLoader))
     definitions[0]["spec"]["versions"][0]["additionalPrinterColumns"].pop()
-    (chart / "files" / "crds.yaml").write_text(yaml.safe_dump_all(definitions))
+    (chart / "files" / "crds.yaml").write_text(yaml.dump_all(definitions, Dumper=yaml.CSafeDumper))
     return chart
 
 
