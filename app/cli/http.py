@@ -29,7 +29,8 @@ class Http:
         self._http = httpx.AsyncClient(
             base_url=self._url,
             headers={"User-Agent": f"caretaker/{__version__}", **_authorization(token)},
-            verify=tls_context(ca_file) if ca_file else True,
+            # Loading the system's authorities takes time, and plain HTTP has no use for them.
+            verify=tls_context(ca_file) if ca_file else self._url.scheme == "https",
             timeout=_TIMEOUT,
             transport=transport,
             # A proxy could not reach our loopback, and should not see the token on the way.

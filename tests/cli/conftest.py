@@ -13,6 +13,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+import typer
 from typer.testing import CliRunner
 
 from app.cli.main import cli
@@ -152,6 +153,19 @@ class _ImpatientClock(SkippingClock):
         self.skip(seconds)
 
 
+_built = functools.cache(typer.main.get_command)  # CliRunner would build every command again for each call
+
+
+def run_here(args, env, clock):
+    with CliRunner().isolation(env=env) as streams:
+        with pytest.raises(SystemExit) as ending:
+            _built(cli).main(args, prog_name="caretaker", obj=clock)
+        sys.stdout.flush()
+        sys.stderr.flush()
+        stdout, stderr, output = (stream.getvalue().decode() for stream in streams)
+    return SimpleNamespace(exit_code=ending.value.code or 0, stdout=stdout, stderr=stderr, output=output)
+
+
 @pytest.fixture
 def scripted():
     """A loopback server that records requests and gives `answers` in turn, for what a real one rarely does.
@@ -194,6 +208,6 @@ def scripted():
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         env = {"CARETAKER_URL": f"http://127.0.0.1:{server.server_port}", "CARETAKER_TOKEN": "secret"}
-        script.run = lambda *args: CliRunner().invoke(cli, args, env=env, obj=clock, catch_exceptions=False)
+        script.run = lambda *args: run_here(args, env, clock)
         yield script
         server.shutdown()

@@ -22,7 +22,7 @@ class Helm:
     def __init__(self, binary, kubeconfig, folder):
         self._command = [binary, "--kubeconfig", kubeconfig, "--namespace", NAMESPACE]
         homes = {f"HELM_{name}_HOME": str(folder / name.lower()) for name in ("CACHE", "CONFIG", "DATA")}
-        self._environment = {"PATH": os.defpath, "HOME": str(folder), **homes}
+        self._environment = {"PATH": os.defpath, "HOME": str(folder), "GOGC": "off", **homes}
 
     def run(self, *arguments, stdin=""):
         done = subprocess.run(
@@ -32,15 +32,21 @@ class Helm:
             raise HelmError(done.stderr)
         return done.stdout
 
-    def apply(self, verb, values=None, chart=CHART):
+    def apply(self, verb, values=None, chart=CHART, *flags):
         """`values` is a dict, or the text of a values file."""
         text = values if isinstance(values, str) else json.dumps(values or {})
-        return self.run(verb, "caretaker", chart, "--values", "-", stdin=text)
+        return self.run(verb, "caretaker", chart, "--values", "-", *flags, stdin=text)
 
-    def render(self, values=None, chart=CHART):
+    def objects(self, values=None, chart=CHART, *, crds=False):
+        """The CRDs take half of the time, so they are rendered only for a test that asks."""
+        flags = () if crds else ("--set", "crds.install=false")
+        return list(
+            filter(None, yaml.load_all(self.apply("template", values, chart, *flags), yaml.CSafeLoader))
+        )
+
+    def render(self, values=None, chart=CHART, *, crds=False):
         """By kind and name."""
-        objects = filter(None, yaml.load_all(self.apply("template", values, chart), yaml.CSafeLoader))
-        return {(obj["kind"], obj["metadata"]["name"]): obj for obj in objects}
+        return {(obj["kind"], obj["metadata"]["name"]): obj for obj in self.objects(values, chart, crds=crds)}
 
 
 def container(deployment):

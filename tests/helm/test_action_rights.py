@@ -1,7 +1,5 @@
 """The right to make Jobs follows from the configured actions."""
 
-import yaml
-
 from tests.helm.chart import NAMESPACE, READ, rights
 
 JOB = {"spec": {"containers": [{"name": "a", "image": "a"}]}}
@@ -10,11 +8,7 @@ WEBHOOK = {"webhook": {"url": "https://example.com", "secretEnv": "SECRET"}}
 
 def test_jobs_can_be_made_only_where_an_action_runs(helm):
     def places(actions, **values):
-        objects = list(
-            filter(
-                None, yaml.safe_load_all(helm.apply("template", {"config": {"actions": actions}} | values))
-            )
-        )
+        objects = helm.objects({"config": {"actions": actions}} | values)
         roles = [obj for obj in objects if "rules" in obj and ("create", "jobs.batch") in rights(obj)]
         for role in roles:
             assert rights(role) == {(verb, "jobs.batch") for verb in (*READ, "create", "patch", "delete")}

@@ -35,7 +35,7 @@ def selectors(value):
 def test_common_labels_reach_every_object_and_no_selector(helm):
     labels = {"team": "007", "tier": "all", "app.kubernetes.io/name": "other"}
     more = {"commonLabels": labels, "podLabels": {"tier": "pod"}, "topologySpreadConstraints": [SPREAD]}
-    objects = helm.render(EVERY_OBJECT | more)
+    objects = helm.render(EVERY_OBJECT | more, crds=True)
     for key, obj in objects.items():
         assert (SELECTOR | {"team": "007", "tier": "all"}).items() <= obj["metadata"]["labels"].items(), key
     assert (SELECTOR | {"team": "007", "tier": "pod"}).items() <= pod(objects)["metadata"]["labels"].items()
@@ -124,7 +124,7 @@ def test_values_reused_from_the_first_release_render_the_same(helm, tmp_path):
     chart = shutil.copytree(CHART, tmp_path / "reused")
     shutil.copy(Path(__file__).with_name("first-release-values.yaml"), chart / "values.yaml")
     for values in ({}, MONITORING, EVERY_OBJECT, WITHHOLDING):
-        assert helm.render(values, chart) == helm.render(values)
+        assert helm.render(values, chart, crds=not values) == helm.render(values, crds=not values)
     objects = helm.render({"podSecurityContext": {"fsGroup": 1}}, chart)
     assert pod(objects)["spec"]["securityContext"] == RESTRICTED | {"fsGroup": 1}
 

@@ -21,7 +21,6 @@ from app.cli.output import Output
 from app.cli.tour import on_call, scene, stops
 from app.common.logs import configure_logging
 from app.common.problems import StartupError
-from app.main import running
 from app.sandbox.client import ApiError
 from app.sandbox.control_plane import Sandbox
 from app.sandbox.errors import SandboxError
@@ -96,6 +95,8 @@ def _check_listen(listen: str) -> None:
 
 
 async def _serve(sandbox: Sandbox, settings: Settings, output: Output, keep_serving: bool) -> None:
+    from app.main import running  # late, so that a missing program is reported at once
+
     task = asyncio.current_task()
     assert task is not None
     for number in _STOP_SIGNALS:
