@@ -5,6 +5,7 @@ import uuid
 from collections.abc import Callable
 from contextlib import aclosing
 
+from app.cli import reports
 from app.cli.client import Client, operation_path, reference
 from app.cli.errors import CommandError, Json, Unavailable
 from app.cli.output import Output
@@ -93,3 +94,19 @@ async def _until_ended(client: Client, output: Output, id: str, show: Callable[[
             elif client.clock.monotonic() - lost_at > _OUTAGE_PATIENCE_SECONDS:
                 raise
         await client.clock.sleep(_RECONNECT_SECONDS)
+
+
+async def run_with_items(
+    client: Client, output: Output, path: str, body: Json | None, key: str | None
+) -> Json:
+    """Run a cleanup or a restore to its end, and show its items."""
+    answer = await start(client, output, path, body, key)
+    replay = reports.note_replay(output, answer, key)
+    operation = await follow(client, output, answer) | replay
+    items = await client.get_all(f"{operation_path(operation['id'])}/items")
+    output.document({**operation, "items": items})
+    if not output.is_json:
+        reports.show_items(output, operation, items, client.clock.now())
+    reports.show_warnings(output, operation)
+    reports.require_success(output, operation)
+    return operation

@@ -6,10 +6,9 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from app.cli import reports
 from app.cli.client import Client, operation_path
 from app.cli.errors import Json
-from app.cli.follow import follow, start
+from app.cli.follow import run_with_items
 from app.cli.kubectl_flags import duration
 from app.cli.options import IdempotencyKey, Remote, calls_service
 from app.cli.output import Output, plural
@@ -143,15 +142,7 @@ async def _preview(client: Client, output: Output, request: Json, key: str | Non
 
 
 async def _run(client: Client, output: Output, path: str, body: Json | None, key: str | None) -> Json:
-    answer = await start(client, output, path, body, key)
-    replay = reports.note_replay(output, answer, key)
-    operation = await follow(client, output, answer) | replay
-    items = await client.get_all(f"{operation_path(operation['id'])}/items")
-    output.document({**operation, "items": items})
-    if not output.is_json:
-        reports.show_items(output, operation, items, client.clock.now())
-    reports.show_warnings(output, operation)
-    reports.require_success(output, operation)
+    operation = await run_with_items(client, output, path, body, key)
     if operation["counts"].get("failed"):
         output.error(f"{plural(operation['counts']['failed'], 'object')} could not be deleted")
         raise typer.Exit(1)

@@ -7,9 +7,9 @@ import typer
 from typer import Argument, Option
 
 from app.cli import reports
-from app.cli.client import Client, Query, operation_path
+from app.cli.client import Client, Query
 from app.cli.errors import CommandError, Json
-from app.cli.follow import follow, start
+from app.cli.follow import run_with_items
 from app.cli.options import IdempotencyKey, Remote, calls_service
 from app.cli.output import Output, plural
 
@@ -56,7 +56,7 @@ def restore(
             request["entries"] = [await _last_deletion(client, output, kind, name, scope)]
         path = f"/v1/restores?{urlencode(scope)}".rstrip("?")
         if apply:
-            await _run(client, output, path, {**request, "dryRun": False}, idempotency_key)
+            await run_with_items(client, output, path, {**request, "dryRun": False}, idempotency_key)
         else:
             await _preview(client, output, path, request, idempotency_key)
 
@@ -98,7 +98,7 @@ async def _last_deletion(client: Client, output: Output, kind: str, name: str, s
 
 
 async def _preview(client: Client, output: Output, path: str, request: Json, key: str | None) -> None:
-    preview = await _run(client, output, path, request, key)
+    preview = await run_with_items(client, output, path, request, key)
     if not (count := preview["counts"].get("wouldRestore", 0)):
         if preview["counts"].get("failed"):
             output.error("Nothing can be restored.")
@@ -107,19 +107,6 @@ async def _preview(client: Client, output: Output, path: str, request: Json, key
     elif output.can_ask and await output.confirm(f"Restore {plural(count, 'object')}?"):
         # What the reaper has deleted since the preview is not what the person agreed to.
         until = {"until": preview["createdAt"]} if "reaper" in request else {}
-        await _run(client, output, path, {**request, **until, "dryRun": False}, None)
+        await run_with_items(client, output, path, {**request, **until, "dryRun": False}, None)
     else:
         output.say("Nothing was restored. To restore it, add --apply")
-
-
-async def _run(client: Client, output: Output, path: str, body: Json, key: str | None) -> Json:
-    answer = await start(client, output, path, body, key)
-    replay = reports.note_replay(output, answer, key)
-    operation = await follow(client, output, answer) | replay
-    items = await client.get_all(f"{operation_path(operation['id'])}/items")
-    output.document({**operation, "items": items})
-    if not output.is_json:
-        reports.show_items(output, operation, items, client.clock.now())
-    reports.show_warnings(output, operation)
-    reports.require_success(output, operation)
-    return operation
