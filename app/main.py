@@ -21,7 +21,7 @@ from app.apps.external.prober import Connector
 from app.assembly import Assembly
 from app.cloud import providers
 from app.common.clock import Clock
-from app.common.logs import configure_logging
+from app.common.logs import configure_logging, report_loop_error
 from app.common.models import explain
 from app.common.problems import StartupError
 from app.common.tasks import Tasks
@@ -82,6 +82,7 @@ async def running(
 
 
 async def _serve_until_signal(settings: Settings) -> None:
+    asyncio.get_running_loop().set_exception_handler(report_loop_error)
     stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)

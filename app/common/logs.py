@@ -1,5 +1,6 @@
 """The service's log, on standard output."""
 
+import asyncio
 import logging
 import sys
 from typing import Any
@@ -16,6 +17,17 @@ def _escape(_logger: object, _method: str, entry: EventDict) -> EventDict:
         if isinstance(value, str):  # any other is shown by its repr, which escapes
             entry[key] = escaped(value).replace("\n", "\n  " if key == "exception" else "\\n")
     return entry
+
+
+def report_loop_error(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    """uvloop takes it for a crash when TLS has something left to send on a socket that has just been reset.
+
+    That is a lost connection like any other, and whoever used it is told so.
+    """
+    error = context.get("exception")
+    is_of_tls = context["message"] == "Fatal error on SSL protocol"
+    if not (is_of_tls and isinstance(error, RuntimeError) and str(error).endswith("the handler is closed")):
+        loop.default_exception_handler(context)
 
 
 def configure_logging(level: str, log_format: str) -> None:

@@ -2,6 +2,7 @@ import asyncio
 
 import pytest
 
+from app.common.logs import report_loop_error
 from app.common.tasks import Tasks, for_each, unless
 
 
@@ -98,3 +99,22 @@ async def test_an_interruption_that_fails_is_not_taken_for_one_that_came():
     broken.set_exception(KeyError("a bug"))
     with pytest.raises(KeyError):
         await unless(broken, asyncio.Future())
+
+
+@pytest.mark.parametrize(
+    ("message", "error", "is_logged"),
+    [
+        (
+            "Fatal error on SSL protocol",
+            RuntimeError("unable to write to <TCPTransport>; the handler is closed"),
+            False,
+        ),
+        ("Fatal error on SSL protocol", RuntimeError("another cause"), True),
+        ("Exception in callback", RuntimeError("the handler is closed"), True),
+    ],
+)
+async def test_a_reset_tls_connection_is_no_crash_and_other_errors_of_the_loop_are(
+    message, error, is_logged, caplog
+):
+    report_loop_error(asyncio.get_running_loop(), {"message": message, "exception": error})
+    assert (message in caplog.text) == is_logged

@@ -1,4 +1,7 @@
-class Stream:
+from abc import ABC, abstractmethod
+
+
+class Stream(ABC):
     """One feature's work, which goes on in rounds until the run ends."""
 
     def __init__(self, features):
@@ -8,13 +11,13 @@ class Stream:
         self.ledger = features.ledger
         self.webhook = features.webhook
 
+    @abstractmethod
     async def prepare(self):
         """Sets its scene, before the first fault."""
-        raise NotImplementedError
 
     def config(self):
         """Its part of the service's configuration."""
         return {}
 
-    async def round(self, number, chance):
-        raise NotImplementedError
+    @abstractmethod
+    async def round(self, number, chance): ...
