@@ -142,3 +142,24 @@ async def test_a_drain_of_the_node_with_the_extra_pod_waits_until_that_surge_is_
         await drains.ended(api, second)
         await app.assert_as_before()
     assert fewest == {"web": 1}
+
+
+async def test_a_budget_that_still_counts_a_surges_pod_gets_no_eviction(cluster, serve, proxy):
+    app = await deploy(cluster, "web", 2, budget=2)
+    api = await serve(kubeconfig=proxy.kubeconfig)
+    budget = await cluster.get("PodDisruptionBudget", "web")
+    trailing = budget["status"] | {"expectedPods": 3, "currentHealthy": 3, "disruptionsAllowed": 1}
+    event = {"type": "MODIFIED", "object": budget | {"status": trailing}}
+    await eventually(lambda: proxy.watches(path="/poddisruptionbudgets$"))
+    await proxy.inject(json.dumps(event).encode(), path="/poddisruptionbudgets$")
+    (cached,) = api.service.services.cache.by_name()["poddisruptionbudgets.policy"]
+    await eventually(lambda: cached.get(cluster.namespace, "web").allowed)
+
+    drain = await drains.start(api, app.node, surge=True)
+    await drains.blocker(api, drain, "DisruptionBudget")
+    assert not proxy.seen(**app.evicting())
+
+    async with fewest_ready(cluster) as fewest:
+        await cluster.patch(budget, {"metadata": {"labels": {"brings": "the-true-status"}}})
+        await drains.ended(api, drain)
+    assert fewest["web"] == 2

@@ -1,6 +1,6 @@
 """One node's surges: bring a replacement up elsewhere first, and put the count back afterwards."""
 
-from collections.abc import Awaitable, Callable, Container
+from collections.abc import Awaitable, Callable, Container, Iterable
 from datetime import datetime
 
 from app.cache.cache import staleness
@@ -57,7 +57,7 @@ class NodeSurges:
         behind_another = own is None and pod.ready and self._is_surging(uid)
         need = surge_need(pod, request, cluster, {self._node})
         if need is None and not behind_another:
-            return None
+            return self._budget_by_its_pods(pod)
         active = [each for each in cluster.replicas(pod) if is_active(each)]
         unready = [each for each in active if not each.ready]
         if need is None or behind_another:
@@ -87,6 +87,22 @@ class NodeSurges:
         if uid not in self._overruled and not (need.last_ready and on_its_way):
             self._wanted[uid] = need
         return explain.awaiting_replacement(pod, coming, cluster, now)
+
+    def _budget_by_its_pods(self, pod: Pod) -> Blocker | None:
+        """A budget's status trails its pods. After a surge it may yet count the extra one, and allow too much."""
+        cluster = self._cluster
+        covering = cluster.budgets_of(pod) if pod.ready and not self._drain.request.disable_eviction else []
+        if len(covering) != 1:
+            return None
+        (budget,) = covering
+
+        def can_spare_one(pods: Iterable[Pod]) -> bool:
+            return sum(is_serving(each) and budget.covers(each) for each in pods) > budget.desired_healthy
+
+        # Most budgets cover one workload, so the namespace is searched only if that is not enough.
+        if can_spare_one(cluster.replicas(pod)) or can_spare_one(cluster.pods.in_namespace(pod.namespace)):
+            return None
+        return explain.closed_budget(pod, budget)
 
     def _has_arrived(self, surge: Surge, active: list[Pod]) -> bool:
         """All are Ready, one of them elsewhere. If that node is cordoned by now, it surges after this one."""
