@@ -35,7 +35,7 @@ from app.cleanup.targets.dependents import Dependents
 from app.cleanup.targets.reporting import describe, next_change, report, report_vanished
 from app.cleanup.targets.saving import Saver, effects
 from app.cleanup.verdicts import Keep, LookAgain, Protected, Remove, Unknown, Verdict
-from app.common.tasks import Backoff, for_each, in_slices
+from app.common.tasks import Backoff, Moment, for_each, in_slices
 from app.common.times import after
 from app.events.event import Actor
 from app.kube.client import KubeClient
@@ -63,6 +63,7 @@ class Pipeline:
         self._rule = rule
         self._period = period
         self._dependencies = dependencies
+        self._bulk_client = dependencies.client.bulk()
         self._clock = dependencies.clock
         self._sightings = sightings
         self._settling = limits.Settling(rule.settles_for)
@@ -260,23 +261,25 @@ class Pipeline:
 
     @contextlib.asynccontextmanager
     async def _confirmed(
-        self, item: Item, candidate: Candidate, verdict: Remove, actor: Actor
+        self, item: Item, candidate: Candidate, verdict: Remove, judged: Moment, actor: Actor
     ) -> AsyncIterator[KubeClient]:
         """Wait for a request slot first, so that no queue lies between the last checks and the removal."""
         if isinstance(candidate, AssetCandidate):  # the cloud's requests need no slot
             yield self._dependencies.client
             return
         asked_at, requests = self._clock.monotonic(), len(verdict.witnesses) + len(verdict.absent) + 1
-        async with self._dependencies.client.bulk().reserved(requests) as client:
-            await self._dependents.refresh(client.paced())
-            copy = await self._saver.saved(candidate, verdict, actor, client.paced())
+        async with self._bulk_client.reserved(requests) as client:
+            paced = client.paced()
+            await self._dependents.refresh(paced)
+            copy = await self._saver.saved(candidate, verdict, actor, paced)
             if self.target.graph.is_namespace(candidate.subject):
-                await self._dependents.confirm_contents(client.paced(), candidate.subject.name)
-            await self.target.renew_lists(client.paced())
+                await self._dependents.confirm_contents(paced, candidate.subject.name)
+            await self.target.renew_lists(paced)
             if self._clock.monotonic() - asked_at > _NO_WAIT:
                 candidate = await self.target.after_wait(candidate)
             self.target.require_evidence()
-            self._require_due(item, candidate)
+            if judged.has_passed:
+                self._require_due(item, candidate)
             try:
                 await confirm_others(verdict, client)
             except KubeError as error:
@@ -286,7 +289,7 @@ class Pipeline:
                 raise NotRemoved("failed", why[:300], retry=error.passing) from error
             self.on_send(item.uid)
             with self._saver.deleting(copy):
-                yield client.fenced(self.target.require_evidence).fenced(self.target.require_recent_lists)
+                yield client.fenced(self.target.require_evidence, self.target.require_recent_lists)
 
     # Remove and report
 
@@ -347,12 +350,12 @@ class Pipeline:
             target.require_evidence()
             if isinstance(target, ClusterTarget) and going_since(candidate, self._clock.now()):
                 return target.under_way(candidate.store, candidate.subject)
-            verdict = self._require_due(item, candidate)
+            verdict, judged = self._require_due(item, candidate), Moment()
             if scope := target.scope_witnesses(candidate):
                 verdict = dataclasses.replace(verdict, witnesses=verdict.witnesses + scope)
             node, freed = effects(target.graph, candidate, verdict)
             with contextlib.suppress(Conflict):
-                confirmed = functools.partial(self._confirmed, item, candidate, verdict, actor)
+                confirmed = functools.partial(self._confirmed, item, candidate, verdict, judged, actor)
                 result = await target.remove(candidate, verdict, confirmed)
                 result.reason, result.details = verdict.reason, verdict.details
                 result.node, result.freed = node, freed

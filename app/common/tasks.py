@@ -52,6 +52,17 @@ class Signal:
         return came
 
 
+class Moment:
+    """Tells whether the task that made it has waited since. Until it does, no other task can change anything."""
+
+    def __init__(self) -> None:
+        self.has_passed = False
+        asyncio.get_running_loop().call_soon(self._pass)  # ahead of whatever may wake the task
+
+    def _pass(self) -> None:
+        self.has_passed = True
+
+
 class Tasks:
     """Owns tasks. Leaving the block cancels them and waits until they have stopped."""
 

@@ -7,6 +7,8 @@ from app.common.times import utcnow
 from app.events.event import Event
 
 _AUDITED = frozenset({"evict", "delete", "scale", "cordon", "uncordon", "act", "restore", "retain"})
+# ASCII only, so that no user's text can steer the terminal that shows the log.
+_encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
 def write_audit_line(event: Event) -> None:
@@ -29,6 +31,5 @@ def write_audit_line(event: Event) -> None:
         "outcome": event.outcome,
         **event.details,
     }
-    # ASCII only, so that no user's text can steer the terminal that shows the log.
-    sys.stdout.write(json.dumps(line, separators=(",", ":")) + "\n")
+    sys.stdout.write(_encode(line) + "\n")
     sys.stdout.flush()

@@ -2,10 +2,9 @@
 
 import asyncio
 import contextlib
-import copy
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 from urllib.parse import urlencode
 
 import aiohttp
@@ -28,13 +27,34 @@ JSON_PATCH = "application/json-patch+json"
 REQUEST_TIMEOUT = 35.0  # just over the longest that an admission webhook may take
 
 
+class _Slot:
+    """A place in each of these limits, taken in turn. Every request has one, so it is kept cheap."""
+
+    def __init__(self, limits: Sequence[asyncio.Semaphore]) -> None:
+        self._limits = limits
+        self._taken = 0
+
+    async def __aenter__(self) -> None:
+        try:
+            for limit in self._limits:
+                await limit.acquire()
+                self._taken += 1
+        except BaseException:
+            await self.__aexit__()
+            raise
+
+    async def __aexit__(self, *_: object) -> None:
+        for limit in reversed(self._limits[: self._taken]):
+            limit.release()
+
+
 class KubeClient:
     def __init__(
         self, transport: Transport, metrics: Metrics, max_in_flight: int = 32, rate_limit: float | None = None
     ) -> None:
         self._transport = transport
         self._metrics = metrics
-        self._slots: contextlib.AbstractAsyncContextManager[None] = asyncio.Semaphore(max_in_flight)
+        self._slots: tuple[asyncio.Semaphore, ...] = (asyncio.Semaphore(max_in_flight),)  # none once reserved
         # Bulk work leaves some slots free, so a hanging webhook cannot starve access checks and records.
         self.bulk_width = max(1, max_in_flight - max(1, max_in_flight // 8))
         self._bulk_slots = asyncio.Semaphore(self.bulk_width)
@@ -46,10 +66,16 @@ class KubeClient:
         # The cache lists its stores here, so that a live read through any view is compared with them.
         self.stores: dict[Resource, list[Any]] = {}
 
-    def fenced(self, fence: Callable[[], None]) -> "KubeClient":
-        """A view that also calls `fence` at the last moment before each write; it raises to stop the write."""
-        view = copy.copy(self)
-        view._fences = (*self._fences, fence)
+    def _view(self) -> Self:
+        """Each deletion makes several, and `copy.copy` takes five times as long."""
+        view = object.__new__(type(self))
+        view.__dict__ = self.__dict__.copy()
+        return view
+
+    def fenced(self, *fences: Callable[[], None]) -> "KubeClient":
+        """A view that also calls these at the last moment before each write; they raise to stop the write."""
+        view = self._view()
+        view._fences = (*self._fences, *fences)
         return view
 
     def impersonating(
@@ -58,7 +84,7 @@ class KubeClient:
         """A view whose requests the API server treats as that user's."""
         if not user:  # they would go out with the service's own rights
             raise ValueError("a user without a name cannot be impersonated")
-        view = copy.copy(self)
+        view = self._view()
         view._impersonation = impersonation(user, uid, groups, extra)
         return view
 
@@ -69,38 +95,30 @@ class KubeClient:
 
     def bulk(self) -> "KubeClient":
         """A view for evictions and deletions, which come by the thousand."""
-        view = copy.copy(self)
+        view = self._view()
         view._lanes = (self._bulk_slots,)
         return view
 
     def behind(self, *lanes: asyncio.Semaphore) -> "KubeClient":
         """A view whose requests first wait in these lanes, so that only a few of them queue with the others'."""
-        view = copy.copy(self)
+        view = self._view()
         view._lanes = (*lanes, *self._lanes)
         return view
 
     @contextlib.asynccontextmanager
-    async def _slot(self) -> AsyncIterator[None]:
-        async with contextlib.AsyncExitStack() as stack:
-            for lane in self._lanes:
-                await stack.enter_async_context(lane)
-            async with self._slots:
-                yield
-
-    @contextlib.asynccontextmanager
     async def reserved(self, requests: int) -> AsyncIterator["KubeClient"]:
         """Wait for one slot and hold it, so that a check and the write that rests on it have no queue between them."""
-        async with self._slot():
-            for _ in range(requests):
+        async with _Slot(self._lanes + self._slots):
+            for _ in range(requests if self._pace else 0):
                 await self._wait_for_rate_limit()
-            view = copy.copy(self)
-            view._lanes, view._slots = (), contextlib.nullcontext()
+            view = self._view()
+            view._lanes = view._slots = ()
             view._prepaid = requests
             yield view
 
     def paced(self) -> "KubeClient":
         """A view of a reserved slot for further requests, which leave the reserved ones unspent."""
-        view = copy.copy(self)
+        view = self._view()
         view._prepaid = 0
         return view
 
@@ -170,7 +188,7 @@ class KubeClient:
         most_bytes: int | None = None,
     ) -> bytes:
         fences = () if method == "GET" else self._fences
-        async with self._slot():
+        async with _Slot(self._lanes + self._slots):
             await self._wait_for_rate_limit()
             started, code = time.monotonic(), "none"
             try:

@@ -1,6 +1,7 @@
 """Deleting in bulk, and what reapers cost while there is nothing to delete."""
 
 import asyncio
+import os
 
 from app.sandbox import manifests
 from app.sandbox.control_plane import Sandbox
@@ -23,21 +24,34 @@ async def expired_config_maps(repeats):
         }
         return operate(api, "cleanups", {"rule": rule, "dryRun": False})
 
+    async def counting_cpu(name, work):
+        servers = [sandbox.pids[program] for program in ("kube-apiserver", "etcd")]
+        sides = {"its own": [api.pid if name == "caretaker" else os.getpid()], "the server's": servers}
+        before = {side: sum(map(probes.cpu_seconds, pids)) for side, pids in sides.items()}
+        await work
+        for side, pids in sides.items():
+            row.add(f"{name}, {side} CPU seconds", sum(map(probes.cpu_seconds, pids)) - before[side])
+
+    async def measure(name, delete):
+        async with Cluster(sandbox) as cluster:
+            await cluster.create_all(
+                manifests.config_map(f"old-{n}", annotations=EXPIRED) for n in range(3000)
+            )
+            row.add(f"{name}, seconds", await timed(counting_cpu(name, delete(cluster))))
+            assert not await cluster.list("ConfigMap")
+
     row = Row("Delete 3,000 expired ConfigMaps")
     with Sandbox() as sandbox:
         async with caretaker(sandbox) as api:
             for _ in range(repeats):
-                for name, delete in {
-                    "caretaker": through_caretaker,
-                    "floor": floors.delete_config_maps,
-                }.items():
-                    async with Cluster(sandbox) as cluster:
-                        await cluster.create_all(
-                            manifests.config_map(f"old-{n}", annotations=EXPIRED) for n in range(3000)
-                        )
-                        row.add(f"{name}, seconds", await timed(delete(cluster)))
-                        assert not await cluster.list("ConfigMap")
-    row.at_most("times the floor", row.ratio("caretaker, seconds", "floor, seconds"), 1.6)
+                await measure("caretaker", through_caretaker)
+                await measure("floor", floors.delete_config_maps)
+    with Sandbox(scheduler=False, controllers=False, kubelets=False) as sandbox:
+        for _ in range(repeats):
+            await measure("bare floor", floors.delete_config_maps)
+    row.at_most("times the floor", row.ratio("caretaker, seconds", "floor, seconds"), 1.25)
+    bare = row.ratio("caretaker, seconds", "bare floor, seconds")
+    row.at_most("times the floor with no service and no controllers", bare, 1.6)
     return [row]
 
 

@@ -56,7 +56,7 @@ async def full_node(repeats):
 
     row = await beside_kubectl(Row("Drain 110 pods"), set_scene, floors.drain, repeats)
     row.at_least("times as fast as kubectl", row.ratio("kubectl, seconds", "caretaker, seconds"), 8)
-    row.at_most("times the floor", row.ratio("caretaker, seconds", "floor, seconds"), 1.4)
+    row.at_most("times the floor", row.ratio("caretaker, seconds", "floor, seconds"), 1.1)
     row.at_most("requests a pod", row.median("caretaker, requests") / 110, 1.3)
     return [row]
 
@@ -73,7 +73,7 @@ async def under_a_budget(repeats):
         Row("Drain 8 pods under a budget of one"), set_scene, floors.drain_under_budget, repeats
     )
     row.at_least("times as fast as kubectl", row.ratio("kubectl, seconds", "caretaker, seconds"), 3.5)
-    row.at_most("times the floor", row.ratio("caretaker, seconds", "floor, seconds"), 1.2)
+    row.at_most("times the floor", row.ratio("caretaker, seconds", "floor, seconds"), 1.05)
     row.at_most("refused evictions", max(row.figures["caretaker, refused evictions"]), 2)
     return [row]
 

@@ -7,8 +7,10 @@ from tests.support.cleanups import ended, outcomes, preview, reaper_config, reap
 from tests.support.idle import idle_rule, register, states_become, touch
 
 
-async def test_an_absence_is_confirmed_after_the_wait_for_a_slot(cluster, proxy, serve, eventually):
-    await cluster.create(manifests.config_map("blocker", annotations={"caretaker.internal/ttl": "0s"}))
+async def test_the_last_checks_follow_the_wait_for_a_slot(cluster, proxy, serve, eventually):
+    expired = {"caretaker.internal/ttl": "0s"}
+    await cluster.create(manifests.config_map("blocker", annotations=expired))
+    owner = await cluster.create(manifests.config_map("owner", labels={"owns": "pod"}, annotations=expired))
     child = await cluster.create(manifests.config_map("child", labels={"parent": "late"}))
     api = await serve(kubeconfig=proxy.kubeconfig, max_in_flight=2)  # which leaves one slot for deletes
     scope = {"namespaces": [cluster.namespace], "kinds": ["cm"]}
@@ -17,21 +19,31 @@ async def test_an_absence_is_confirmed_after_the_wait_for_a_slot(cluster, proxy,
     async def start(**rule):
         return await submit(api, "/v1/cleanups", json={"rule": scope | rule, "dryRun": False})
 
-    async def has_chosen():
-        return await outcomes(api, waiting.json()) == {"child": "pending"}
+    async def have_chosen():
+        found = [await outcomes(api, each.json()) for each in (waiting, owning)]
+        return found == [{"child": "pending"}, {"owner": "pending"}]
+
+    async def sees_the_pod():
+        previewed = await preview(api, scope | {"type": "ttl", "selector": "owns"})
+        return await outcomes(api, previewed) == {"owner": "kept"}
 
     slot = proxy.hold(method="DELETE", path="/configmaps/blocker$")
-    await start(type="ttl")
+    await start(type="ttl", selector="!owns")
     await slot.reached()
     waiting = await start(type="missingParent", parent=parent, minAge=0)
-    await eventually(has_chosen)
+    owning = await start(type="ttl", selector="owns")
+    await eventually(have_chosen)
+    await cluster.create(manifests.pod("kept", owner=owner, annotations={"caretaker.internal/keep": "true"}))
+    await eventually(sees_the_pod)
     proxy.silence_watches(path="/secrets$")
     await cluster.create(manifests.manifest("v1", "Secret", "late"))
     assert not proxy.seen(method="GET", path="/secrets/late$")
     slot.release()
 
     assert await outcomes(api, await ended(api, waiting)) == {"child": "kept"}
+    assert await outcomes(api, await ended(api, owning)) == {"owner": "kept"}
     assert await cluster.exists(child)
+    assert await cluster.exists(owner)
 
 
 async def test_a_reaper_leaves_alone_what_a_running_cleanup_has_taken(cluster, proxy, serve):

@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from app.common.logs import report_loop_error
-from app.common.tasks import Tasks, for_each, unless
+from app.common.tasks import Moment, Tasks, for_each, unless
 
 
 async def test_supervised_work_is_restarted_and_stopped_with_its_owner():
@@ -118,3 +118,13 @@ async def test_a_reset_tls_connection_is_no_crash_and_other_errors_of_the_loop_a
 ):
     report_loop_error(asyncio.get_running_loop(), {"message": message, "exception": error})
     assert (message in caplog.text) == is_logged
+
+
+async def test_a_moment_passes_with_the_shortest_wait_and_not_before():
+    moment = Moment()
+    async with asyncio.Semaphore(1):  # free, so it does not wait
+        assert not moment.has_passed
+
+    await asyncio.sleep(0)
+
+    assert moment.has_passed

@@ -111,6 +111,8 @@ class Dependents:
 
     async def refresh(self, reserved: KubeClient) -> None:
         """List again if the lists have grown old. Removals that ask together share the result."""
+        if self._is_recent():
+            return
         async with self._refreshing:
             if not self._is_recent():
                 old = self._listing
