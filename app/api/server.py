@@ -14,12 +14,14 @@ from app.api.capacity import Capacity
 from app.api.connection import Connection
 from app.api.streams import Streams
 from app.common.problems import StartupError
-from app.common.tasks import unless
 from app.settings import Settings
 
 log = structlog.get_logger()
 
 _SHUTDOWN_GRACE = 2.0
+# The most that Linux grants by default. It ignores a caller who finds the queue full, who tries again after a second.
+_BACKLOG = 4096
+_HANDSHAKE_RECORD, _RECORD_HEADER, _LONGEST_RECORD = b"\x16", 5, 16 << 10
 
 
 def listen(settings: Settings) -> socket.socket:
@@ -27,7 +29,7 @@ def listen(settings: Settings) -> socket.socket:
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         listener = socket.create_server(
-            (host, port), family=family, backlog=1024, dualstack_ipv6=host == "::"
+            (host, port), family=family, backlog=_BACKLOG, dualstack_ipv6=host == "::"
         )
     except (OSError, ValueError) as error:
         raise StartupError(f"cannot listen on {settings.listen} (CARETAKER_LISTEN): {error}") from error
@@ -73,6 +75,33 @@ class _Certificate:
         return context
 
 
+async def _greeting(accepted: socket.socket) -> None:
+    """Waits for the caller's first TLS record, so that one who never finishes it costs no TLS state."""
+    try:
+        await _arrival(accepted, _RECORD_HEADER)
+        header = accepted.recv(_RECORD_HEADER, socket.MSG_PEEK | socket.MSG_DONTWAIT)
+        if header.startswith(_HANDSHAKE_RECORD):  # OpenSSL refuses anything else
+            await _arrival(accepted, _RECORD_HEADER + min(int.from_bytes(header[3:]), _LONGEST_RECORD))
+    except BaseException:
+        accepted.close()
+        raise
+
+
+async def _arrival(accepted: socket.socket, size: int) -> None:
+    """Returns once that many bytes can be read, or the caller has hung up. It takes none of them."""
+    with contextlib.suppress(BlockingIOError):
+        if len(accepted.recv(size, socket.MSG_PEEK | socket.MSG_DONTWAIT)) == size:
+            return
+    loop, arrived = asyncio.get_running_loop(), asyncio.Event()
+    accepted.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, size)
+    loop.add_reader(accepted.fileno(), arrived.set)
+    try:
+        await arrived.wait()
+    finally:
+        loop.remove_reader(accepted.fileno())
+    accepted.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, 1)
+
+
 class _Server:
     """Accepts connections itself, so that each one counts from before its TLS handshake."""
 
@@ -109,6 +138,7 @@ class _Server:
     def _accept(self) -> None:
         """When it is full, the connection that has waited longest for its caller goes, so a probe gets in."""
         most = self._capacity.connections
+        tls = self._certificate.context() if self._certificate else None
         # Few enough in one pass that a newcomer is heard before it becomes the longest waiting.
         for _ in range(max(1, min(64, most // 32))):
             full = len(self._open) >= most
@@ -124,19 +154,24 @@ class _Server:
             if full:
                 next(iter(self._spare)).make_room()
             connection = Connection(self._app, self._capacity, self._requests, self._spare)
-            self._open[connection] = asyncio.create_task(self._run(connection, accepted), name="connection")
+            running = self._run(connection, accepted, tls)
+            self._open[connection] = self._loop.create_task(running, name="connection")
         return None
 
     def _pause(self, seconds: float) -> None:
         self._loop.remove_reader(self._listener.fileno())
         self._retry = self._loop.call_later(seconds, self.start)
 
-    async def _run(self, connection: Connection, accepted: socket.socket) -> None:
-        tls = self._certificate.context() if self._certificate else None
+    async def _run(self, connection: Connection, accepted: socket.socket, tls: ssl.SSLContext | None) -> None:
+        if tls:  # until the handshake is over, the connection has no transport that it could close
+            task = self._open[connection]
+            connection.closed.add_done_callback(lambda _: task.cancel())
         try:
-            with contextlib.suppress(OSError):  # a failed handshake is the caller's matter
-                opening = self._loop.connect_accepted_socket(lambda: connection, accepted, ssl=tls)
-                await (unless(asyncio.shield(connection.closed), opening) if tls else opening)
+            # A failed handshake is the caller's matter.
+            with contextlib.suppress(OSError, asyncio.CancelledError):
+                if tls:
+                    await _greeting(accepted)
+                await self._loop.connect_accepted_socket(lambda: connection, accepted, ssl=tls)
                 await connection.closed
         finally:
             connection.abort()

@@ -224,6 +224,36 @@ def test_a_probe_is_answered_between_costly_requests(run):
     run(scene())
 
 
+def test_a_handshake_may_come_in_pieces_and_those_that_stall_make_room(run, tmp_path):
+    files = certificate(tmp_path, "one")
+    trust, sent = ssl.create_default_context(cafile=files["tls_cert_file"]), ssl.MemoryBIO()
+    with pytest.raises(ssl.SSLWantReadError):
+        trust.wrap_bio(ssl.MemoryBIO(), sent, server_hostname="127.0.0.1").do_handshake()
+    hello = sent.read()
+
+    async def scene():
+        async with serving(connections=16, **files) as (_, connect):
+
+            async def probe():  # by its answer, the server has also seen all that was sent before
+                assert (await (await connect(request("/healthz"), tls=trust)).answer())[0] == 200
+
+            stalled = [await connect(data) for data in (b"", hello[:3], hello[:-1], hello) * 10]
+            await probe()
+            assert [await connection.rest() for connection in stalled[:3]] == [b""] * 3
+            assert (await stalled[3].rest()).startswith(hello[:1])
+
+            slow = await connect()
+            for piece in (hello[:3], hello[3:50], hello[50:]):
+                await probe()
+                await slow.send(piece)
+            await probe()
+            await slow.send(b"wrong")  # shorter than the greeting, and yet heard
+            assert (await slow.rest()).startswith(hello[:1])
+            assert not (await (await connect(request("/healthz"))).rest()).startswith(b"HTTP")
+
+    run(scene())
+
+
 def test_a_renewed_certificate_is_served_and_a_broken_one_is_not(run, tmp_path):
     served, renewed = certificate(tmp_path, "first"), certificate(tmp_path, "second")
     first, second = (ssl.create_default_context(cafile=each["tls_cert_file"]) for each in (served, renewed))
