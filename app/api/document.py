@@ -8,6 +8,7 @@ from typing import Any, cast
 import yaml
 from pydantic import BaseModel
 
+from app.api.links import add_links
 from app.apps.models import PodChange
 from app.cleanup.rules import RULES
 from app.common.problems import Problem
@@ -51,6 +52,7 @@ def for_clients(generated: dict[str, Any]) -> dict[str, Any]:
             for status, response in operation["responses"].items():
                 if status.startswith("2") and (body := response.get("content", {}).get("application/json")):
                     body["example"] = examples.get(operation["operationId"])
+    add_links(document["paths"])
     return document
 
 

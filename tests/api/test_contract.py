@@ -1,4 +1,7 @@
-"""schemathesis against the real service. For a long run, set CONTRACT_EXAMPLES=100 and pass --timeout=0."""
+"""schemathesis against the real service: single requests, then sequences that follow the document's links.
+
+For a long run, set CONTRACT_EXAMPLES=100 and CONTRACT_SEED to any number, and pass --timeout=0.
+"""
 
 import asyncio
 import json
@@ -14,6 +17,18 @@ from tests.support import restores
 ROOT = Path(__file__).parents[2]
 DOCUMENT = ROOT / "openapi/openapi.json"
 LONG_RUN = os.environ.get("CONTRACT_EXAMPLES")
+SEED = os.environ.get("CONTRACT_SEED", "7")
+# Hypothesis begins with its simplest scenario, which takes each link twice before it repeats anything else.
+# That tour needs valid requests. With three steps for each route, it would take each link three times, and end early.
+TOUR = """
+[phases.stateful]
+max-steps = {steps}
+link-calibration = false
+inference.algorithms = []
+generation.mode = "positive"
+generation.max-examples = 1
+"""
+WANDER = "phases.stateful.max-steps = 50"
 CHECKS = (
     "not_a_server_error",
     "status_code_conformance",
@@ -53,8 +68,9 @@ async def make_scene(api, cluster, eventually):
         return operation["id"]
 
     lease = {"objects": [{"kind": "deploy", "namespace": cluster.namespace, "name": "web"}]}
-    for name in ("web", "spare"):
+    for name in ("kept", "spare"):
         (await api.put(f"/v1/idle-leases/{name}", json=lease)).raise_for_status()
+    for name in ("web", "spare"):
         (await api.put(f"/v1/tenants/{cluster.namespace}/apps/{name}", json={})).raise_for_status()
     # Its node has been released, so that a repeat of the release succeeds.
     borrowed = await cluster.add_node()
@@ -73,7 +89,7 @@ async def make_scene(api, cluster, eventually):
         "cleanups": await finished("/v1/cleanups", {"reaper": "finished"}),
         "nodes": cordoned,
         "reapers": "finished",
-        "idle-leases": "web",
+        "idle-leases": "kept",
         "tenants": "web",
     }
     nodes = {"drained": drained, "borrowed": borrowed}
@@ -86,14 +102,46 @@ async def make_scene(api, cluster, eventually):
     }
 
 
-def command(url, token):
-    phases = "examples,coverage,fuzzing" if LONG_RUN else "examples,fuzzing"
+def operations(document):
+    return {each["operationId"]: each for path in document["paths"].values() for each in path.values()}
+
+
+def links(operation):
+    answer = next(answer for status, answer in operation["responses"].items() if status.startswith("2"))
+    return answer.setdefault("links", {})
+
+
+def link_targets(document):
+    return {link["operationId"] for each in operations(document).values() for link in links(each).values()}
+
+
+def connected(document):
+    """The stateful phase leaves out what has no link, so here getStatus joins all that needs no earlier answer."""
+    named = operations(document)
+    for name in sorted(named.keys() - link_targets(document) - {"getStatus"}):
+        links(named["getStatus"])[name] = {"operationId": name}
+        if links(named[name]):
+            links(named[name])["getStatus"] = {"operationId": "getStatus"}
+    return document
+
+
+def command(url, token, folder, phases, settings):
+    document, config = folder / "openapi.json", folder / "schemathesis.toml"
+    document.write_text(json.dumps(connected(json.loads(DOCUMENT.read_text()))))
+    config.write_text(f"generation.max-examples = {LONG_RUN or 8}\n{settings}")
     return [
-        *(str(Path(sys.executable).with_name("schemathesis")), "run", str(DOCUMENT), f"--url={url}"),
+        *(str(Path(sys.executable).with_name("schemathesis")), f"--config-file={config}"),
+        *("run", str(document), f"--url={url}"),
         *(f"--header=Authorization: Bearer {token}", f"--checks={','.join(CHECKS)}", f"--phases={phases}"),
-        *(f"--max-examples={LONG_RUN or 8}", "--seed=7", "--generation-database=none", "--no-shrink"),
+        *(f"--seed={SEED}", "--generation-database=none", "--no-shrink"),
         *("--max-redirects=0", "--request-timeout=60", "--suppress-health-check=all", "--no-color"),
     ]
+
+
+def test_a_link_leads_to_every_route_that_has_a_parameter_in_its_path():
+    document = json.loads(DOCUMENT.read_text())
+    paths = {path: methods for path, methods in document["paths"].items() if "{" in path}
+    assert link_targets(document) == operations({"paths": paths}).keys()
 
 
 async def test_generated_requests_get_no_5xx_and_only_documented_answers(
@@ -115,20 +163,27 @@ async def test_generated_requests_get_no_5xx_and_only_documented_answers(
         "COLUMNS": "160",
     }
 
+    documented = operations((await api.get("/openapi.json")).json()).keys()
+    runs = [("examples,fuzzing,stateful", TOUR.format(steps=3 * len(documented) - 1))]
+    runs += [("coverage,stateful", WANDER)] if LONG_RUN else []
+    api.service.services.streams.end_all()  # as a shutdown does, so that no `wait` or stream stays open
     group = ProcessGroup()
     try:
-        run = group.start("schemathesis", command(api.url, sandbox.token("operator")), environment)
-        api.service.services.streams.end_all()  # as a shutdown does, so that no `wait` or stream stays open
-        await asyncio.to_thread(run.wait)
-        print(group.log_file("schemathesis").read_text())
-        assert run.returncode == 0, "schemathesis found something; its report is in the output"
+        for number, (phases, settings) in enumerate(runs):
+            arguments = command(api.url, sandbox.token("operator"), tmp_path, phases, settings)
+            run = group.start(f"schemathesis-{number}", arguments, environment)
+            await asyncio.to_thread(run.wait)
+            print(group.log_file(f"schemathesis-{number}").read_text())
+            assert run.returncode == 0, "schemathesis found something; its report is in the output"
     finally:
         group.close()
 
     seen = [line.split() for line in answers.read_text().splitlines()]
-    print("Answers by status:", sorted(Counter(status for _, status in seen).items()))
-    paths = (await api.get("/openapi.json")).json()["paths"]
-    documented = {operation["operationId"] for path in paths.values() for operation in path.values()}
-    assert {name for name, status in seen if status.startswith("2")} == documented
-    assert "422" in {status for _, status in seen}
+    print("Answers:", sorted(Counter((how, status) for _, status, how in seen).items()))
+    assert {name for name, status, _ in seen if status.startswith("2")} == documented
+    assert "422" in {status for _, status, _ in seen}
+    steps = {(name, status) for name, status, how in seen if how == "step"}
+    assert {name for name, _ in steps} == documented
+    # Only a link from a 2xx gives a step a real id. A 409 found its object too, in a state that forbids the step.
+    assert {name for name, status in steps if status.startswith("2") or status == "409"} == documented
     assert not (await cluster.refresh(bystander))["spec"].get("unschedulable")

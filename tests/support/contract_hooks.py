@@ -11,6 +11,8 @@ import schemathesis
 from app.common.models import DNS_SUBDOMAIN
 
 SCENE = json.loads(os.environ["CONTRACT_SCENE"])
+# They may end a lease or an app, and the other routes still need theirs.
+_ON_SPARES = ("putIdleLease", "deleteIdleLease", "unregisterApp")
 _calls = Counter()
 
 
@@ -23,7 +25,7 @@ def _is_name(value):
 
 
 def _real_parameters(case):
-    if _operation_id(case) in ("deleteIdleLease", "unregisterApp"):  # the others still need theirs
+    if _operation_id(case) in _ON_SPARES:
         return {"tenant": SCENE["namespace"], "id": "spare", "name": "spare"}
     real = SCENE["ids"][case.path.split("/")[2]]
     name = SCENE["borrowed"] if _operation_id(case) == "releaseNode" else real
@@ -72,15 +74,38 @@ def _on_own_nodes(body):
     return body
 
 
+def _is_step(case):
+    return case.meta is not None and case.meta.phase.name == "stateful"
+
+
+def _prepare_step(case):
+    """Path parameters stay as a link gave them. Lists show this test's objects, so links lead to those."""
+    own = {
+        "listNodes": {"selector": SCENE["selector"]},
+        "listMaintenances": {"state": "succeeded"},
+        "listApps": {"tenant": SCENE["namespace"], "id": SCENE["ids"]["tenants"]},
+    }
+    case.query = own.get(_operation_id(case), case.query)
+    if case.path.startswith("/v1/nodes/"):
+        name = case.path_parameters.get("name")
+        if _is_name(name) and name not in (SCENE["ids"]["nodes"], SCENE["drained"], SCENE["borrowed"]):
+            case.path_parameters["name"] = f"{SCENE['namespace']}-absent"
+    if isinstance(case.body, dict):
+        case.body = _on_own_nodes(_in_own_namespace(_one_way(case)))
+
+
 @schemathesis.hook
 def before_call(context, case, kwargs):
     """Two calls in three get real ids. Nodes are always replaced, since no namespace's RBAC fences them."""
+    if _is_step(case):
+        _prepare_step(case)
+        return
     _calls[_operation_id(case)] += 1
     real = _calls[_operation_id(case)] % 3 != 0
     for name, value in dict(case.path_parameters or {}).items():
-        if real and _is_name(value):
+        if (real or _operation_id(case) == "putIdleLease") and _is_name(value):
             case.path_parameters[name] = _real_parameters(case)[name]
-        elif case.path.startswith("/v1/nodes/") and _is_name(value):
+        elif (case.path.startswith("/v1/nodes/") or case.method == "DELETE") and _is_name(value):
             case.path_parameters[name] = f"{SCENE['namespace']}-absent"
     if isinstance(case.body, dict):
         case.body = _on_own_nodes(_in_own_namespace(_one_way(case)) if real else case.body)
@@ -89,4 +114,6 @@ def before_call(context, case, kwargs):
 @schemathesis.hook
 def after_call(context, case, response):
     with Path(SCENE["answers"]).open("a") as answers:
-        answers.write(f"{_operation_id(case)} {response.status_code}\n")
+        answers.write(
+            f"{_operation_id(case)} {response.status_code} {'step' if _is_step(case) else 'alone'}\n"
+        )
