@@ -35,6 +35,7 @@ class _Lines:
         self._output = output
         self._previous: set[str] = set()
         self._waits: set[tuple[str, str]] = set()  # those that have been told
+        self._wait: tuple[str, int] | None = None  # the whole operation's last, and how far it was then
         self._surged: list[str] = []
         self._has_named_it = False
 
@@ -61,7 +62,10 @@ class _Lines:
         self._surged = list(surges)
         yield from (f"surge over: {name}" for name in before if name not in surges)
         yield from surges.values()
-        if why := operation.get("waitingFor"):
+        # A cleanup has no `waitingFor` during each new try, so a wait is news only after some progress.
+        why, done = operation.get("waitingFor"), operation["progress"]["done"]
+        if why and (why, done) != self._wait:
+            self._wait = why, done
             yield f"waiting: {why}"
         if operation.get("finishedAt"):
             return  # the error names what was in the way

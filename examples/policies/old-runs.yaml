@@ -31,4 +31,3 @@ spec:
   rule:
     type: finishedJobs
     olderThan: 1d
-    keepLast: 3

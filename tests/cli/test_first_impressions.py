@@ -142,3 +142,16 @@ def test_a_wait_is_told_once_and_again_only_after_a_dead_end():
         "  blocked: shop/y",
         "  waiting: shop/y goes when PodDisruptionBudget shop/web allows it.",
     ]
+
+
+def test_a_cleanup_that_keeps_trying_says_once_what_it_waits_for():
+    printed = io.StringIO()
+    with progress_view(Output(stdout=printed)) as show:
+        for done, why in [(0, "A right."), (0, None), (0, "A right."), (1, None), (1, "A right.")]:
+            progress = {"done": done, "total": 2}
+            show({"id": "cleanup-1", "state": "running", "progress": progress, "waitingFor": why})
+    assert printed.getvalue().splitlines()[1:] == [
+        "  waiting: A right.",
+        "cleanup-1 running 1/2",
+        "  waiting: A right.",
+    ]

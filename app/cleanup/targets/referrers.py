@@ -142,8 +142,8 @@ class Search:
         if self._unreadable:
             named = [f"{kind} ({why})" for kind, why in sorted(self._unreadable.items())]
             more = f" and {len(named) - _MOST_NAMED} more" if len(named) > _MOST_NAMED else ""
-            if self._scope:
-                more += ". The chart's values policies.rules and cleanups.readGroups grant the rights"
+            rules = "policies.rules" if self._scope else "cleanups.rules"
+            more += f". The chart's values {rules} and cleanups.readGroups grant the rights"
             raise NoEvidence(
                 f"Nothing is deleted while these may hold references and cannot be read: "
                 f"{', '.join(named[:_MOST_NAMED])}{more}. ignoreKinds waives a kind or an API group."

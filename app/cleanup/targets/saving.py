@@ -45,7 +45,7 @@ _AT_ONCE = 500  # objects that are saved together, shortly before they are delet
 _BULK_BYTES = 16 << 20
 _LARGEST = 32 << 20  # of one object with all that goes with it
 _NO_COPY = "Nothing is deleted, because no copy can be saved for undoFor."
-_CURE = "Grant the right to list them, or name them in history.skipKinds"
+_CURE = "Grant the right to list them with the chart's value cleanups.readGroups, or name them in history.skipKinds"
 
 
 def effects(graph: OwnerGraph, candidate: Candidate, verdict: Remove) -> tuple[str, Freed]:
