@@ -6,6 +6,7 @@ from tests.chaos.features.invariants import CHECKS
 from tests.chaos.ledger import Order
 from tests.chaos.scene import (
     CORDON_DRAIN,
+    COUNT_SET_BY,
     ENDINGS,
     FATE,
     FLOOR,
@@ -38,6 +39,7 @@ class Replay:
         self._orders = orders
         self._objects = defaultdict(dict)  # by kind, then by namespace and name
         self.ended = {}  # states, by operation id
+        self._autoscaled = {}  # counts that an autoscaler raised outside a surge, by Deployment
         self._checks = [check(self) for check in CHECKS]
 
     def apply(self, change):
@@ -59,6 +61,8 @@ class Replay:
         if change.kind == "Pod" and before and label(obj, FLOOR) and is_ready(before):
             if change.gone or not is_ready(obj):
                 yield from self._budget(obj)
+        elif change.kind == "Deployment" and before:
+            self._note_autoscaling(before, obj)
         elif change.kind == "Node":
             yield from self._late_marks(before, obj)
         elif change.kind in OPERATIONS:
@@ -111,6 +115,18 @@ class Replay:
         ready = sum(is_ready(each) for each in self.all("Pod") if label(each, "app") == app)
         if ready < floor:
             yield f"{app} has {ready} Ready pods without {name_of(pod)}, and its budget asks for {floor}"
+
+    def _note_autoscaling(self, before, deployment):
+        """An autoscaler with an old cache may enforce a surge's bounds after they have been put back."""
+        name, count, size = name_of(deployment), deployment["spec"]["replicas"], int(label(deployment, SIZE))
+        autoscaler = self._objects["HorizontalPodAutoscaler"].get(
+            (deployment["metadata"].get("namespace"), name)
+        )
+        is_put_back = autoscaler and autoscaler["spec"]["minReplicas"] == size == before["spec"]["replicas"]
+        if count == size:
+            self._autoscaled.pop(name, None)
+        elif is_put_back and deployment["metadata"].get(COUNT_SET_BY) == ["kube-controller-manager"]:
+            self._autoscaled[name] = count
 
     def _late_marks(self, before, node):
         for drain in _marked_by(node) - (_marked_by(before) if before else set()):
@@ -189,7 +205,12 @@ class Replay:
         for obj in self.all("Deployment", "HorizontalPodAutoscaler"):
             for field in ("replicas", "minReplicas", "maxReplicas"):
                 count = obj["spec"].get(field)
-                if pool in (None, label(obj, POOL)) and count not in (None, int(label(obj, SIZE))):
+                autoscaled = self._autoscaled.get(name_of(obj)) if field == "replicas" else None
+                if pool in (None, label(obj, POOL)) and count not in (
+                    None,
+                    int(label(obj, SIZE)),
+                    autoscaled,
+                ):
                     yield f"{name_of(obj)} has {field} {count}, not {label(obj, SIZE)}"
 
 

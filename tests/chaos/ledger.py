@@ -25,3 +25,4 @@ class Ledger:
     missed: int = 0
     work: Counter = field(default_factory=Counter)
     violations: list = field(default_factory=list)
+    of_first_release: list = field(default_factory=list)  # its replicas' own crashes, which nothing can mend

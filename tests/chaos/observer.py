@@ -8,7 +8,7 @@ from typing import NamedTuple
 import msgspec
 
 from app.sandbox.client import ALL_NAMESPACES, ApiError, open_session, read_lines
-from tests.chaos.scene import UNREACHABLE
+from tests.chaos.scene import COUNT_SET_BY, UNREACHABLE
 from tests.support.cluster import RECORDS
 
 
@@ -102,7 +102,10 @@ class Observer:
         is_ours = metadata.get("namespace", metadata["name"]).startswith(self._cluster.id)
         if not is_ours and kind != "Maintenance":  # a run that watches those has the sandbox to itself
             return
-        metadata.pop("managedFields", None)
+        managers = metadata.pop("managedFields", [])
+        if kind == "Deployment":
+            setters = (each for each in managers if "f:replicas" in each["fieldsV1"].get("f:spec", {}))
+            metadata[COUNT_SET_BY] = [each["manager"] for each in setters]
         self.history.append(Change(int(revision or _version(obj)), kind, obj, gone, time.time()))
         if gone:
             self._present[kind].pop(metadata["uid"], None)

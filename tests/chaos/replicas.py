@@ -19,6 +19,8 @@ class Replica:
         self.proxy = proxy
         self.process = None
         self.up = False
+        # Where this process's own errors go. What it does to the cluster is judged in any case.
+        self.findings = ledger.of_first_release if ledger.whole else ledger.violations
         self._options = {"kubeconfig": proxy.kubeconfig, "pod_name": name, **SETTINGS, **release}
         self._services = services
         self._ledger = ledger
@@ -33,6 +35,7 @@ class Replica:
             self._ledger.violations.append(f"{self.name} did not run the first release before its upgrade")
         await self.end("SIGTERM")
         self._options |= release
+        self.findings = self._ledger.violations
         await self.start()
         self._ledger.work["replicas upgraded"] += 1
 
@@ -42,10 +45,10 @@ class Replica:
         if signal == "SIGKILL":
             await self.process.kill()
         elif status := await self.process.terminate():
-            self._ledger.violations.append(f"{self.name} exited with {status} on SIGTERM")
+            self.findings.append(f"{self.name} exited with {status} on SIGTERM")
         for line in self.process.logs():
             if "exception" in line:
-                self._ledger.violations.append(f"{self.name} logged a crash: {line}")
+                self.findings.append(f"{self.name} logged a crash: {line}")
 
 
 class Caller:
@@ -73,7 +76,8 @@ class Caller:
 
     async def send(self, method, path, **options):
         while True:
-            process = self._random.choice(self._replicas).process
+            replica = self._random.choice(self._replicas)
+            process, findings = replica.process, replica.findings
             try:
                 response = await process.request(method, path, timeout=6, **options)
             except httpx.TransportError:
@@ -85,7 +89,7 @@ class Caller:
                 behind = response.status_code == 409
                 problem = f"{method} {path}: {response.status_code} {response.text}"
                 expected = behind or response.status_code in (429, 502, 503, 504)
-                if not expected and problem not in self._ledger.violations:
-                    self._ledger.violations.append(problem)
+                if not expected and problem not in findings:
+                    findings.append(problem)
             self._ledger.work["requests retried"] += 1
             await asyncio.sleep(0.2)

@@ -92,5 +92,6 @@ def summary(ledger, faults):
     ]
     lines += [f"Operations accepted: {len(ledger.orders)}", *rows(ledger.work)]
     lines += [f"Too few {shortfall}" for shortfall in shortfalls(ledger, faults)]
+    lines += [f"In the first release: {each:.200}" for each in ledger.of_first_release]
     lines += [f"Violations: {len(ledger.violations)}", *(f"  {each}" for each in ledger.violations)]
     return "\n".join(lines)

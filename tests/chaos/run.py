@@ -1,6 +1,7 @@
 """One run: set the scene, work through the faults, let things settle, and judge."""
 
 import asyncio
+import dataclasses
 import json
 import random
 import time
@@ -15,7 +16,7 @@ from tests.chaos.garbage import Litter
 from tests.chaos.ledger import Ledger
 from tests.chaos.observer import Observer
 from tests.chaos.replicas import Caller, Replica
-from tests.chaos.report import count_work
+from tests.chaos.report import count_work, shortfalls
 from tests.chaos.scene import FATE, PatientCluster, add_pool, label
 from tests.compatibility import first_release
 from tests.support.proxy import FaultProxy
@@ -71,6 +72,11 @@ async def run(sandbox, folder, *, seed, faults, whole=False):
                 work += await features.start(tasks)
                 aims += FEATURE_AIMS
             await injector.run(faults, 30 + faults * SECONDS_PER_FAULT[whole])
+            # On a busy machine less work fits between the faults, so more faults follow.
+            for wanted in range(faults + 5, faults * 3 // 2, 5) if whole else ():
+                if _has_done_enough(ledger, observer, faults):
+                    break
+                await injector.run(wanted, 30 + 5 * SECONDS_PER_FAULT[whole])
             stopping.set()
             if await _settle(work, replicas, observer, ledger) and whole:
                 await _await_last_news(observer, ledger)
@@ -85,6 +91,12 @@ async def run(sandbox, folder, *, seed, faults, whole=False):
     ledger.violations += invariants.violations(history, ledger.orders)
     count_work(history, ledger.work)
     return ledger
+
+
+def _has_done_enough(ledger, observer, faults):
+    so_far = dataclasses.replace(ledger, work=ledger.work.copy())
+    count_work(observer.history, so_far.work)
+    return not shortfalls(so_far, faults)
 
 
 async def _settle(work, replicas, observer, ledger):

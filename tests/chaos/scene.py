@@ -19,6 +19,7 @@ EPISODE = "episode"  # on a node: the number of the trouble that it has
 QUOTA = "quota"  # on an object: "POLICY.N", for a policy that may delete N objects in the hour
 EXPECTS = "expects"  # on a policy: the reason that its condition Ready must have
 NOT_BEFORE = "not-before"  # an annotation: the earliest Unix time at which a notice can have run out
+COUNT_SET_BY = "countSetBy"  # in a Deployment's metadata, from the observer: who owns `replicas`
 GARBAGE = {FATE: "garbage"}
 PROTECTED = {FATE: "protected"}
 FOREIGN_TAINT = {"key": "example.com/foreign", "effect": "PreferNoSchedule"}

@@ -6,7 +6,7 @@ from tests.chaos.invariants import violations
 from tests.chaos.ledger import Ledger, Order
 from tests.chaos.observer import Change
 from tests.chaos.report import shortfalls
-from tests.chaos.scene import CORDON_DRAIN, DUE, FOREIGN_TAINT
+from tests.chaos.scene import CORDON_DRAIN, COUNT_SET_BY, DUE, FOREIGN_TAINT
 
 
 def thing(kind, name, labels=None, *, gone=False, **body):
@@ -187,6 +187,21 @@ def test_a_surge_may_outlast_a_drain_only_while_another_drain_of_its_pool_runs()
     first = [pooled, edited(drain("running"), name="e"), web(2), drain("cancelled")]
     (found,) = judge([*first, edited(drain("cancelled"), name="e"), web(1)], **orders)
     assert "e ended as cancelled, but web has replicas 2" in found
+
+
+@pytest.mark.parametrize(
+    ("minimum", "setter", "is_breach"),
+    [(1, "kube-controller-manager", False), (1, "caretaker", True), (2, "kube-controller-manager", True)],
+)
+def test_only_a_count_that_the_autoscaler_raised_outside_a_surge_may_stay(minimum, setter, is_breach):
+    def autoscaler(least):
+        return thing(
+            "HorizontalPodAutoscaler", "web", {"pool": "p", "size": "1"}, spec={"minReplicas": least}
+        )
+
+    raised = edited(web(2), **{COUNT_SET_BY: [setter]})
+    found = judge([web(1), autoscaler(minimum), raised, autoscaler(1), *CANCELLED])
+    assert bool(found) == is_breach
 
 
 def test_an_orderly_surge_is_no_breach():

@@ -2,11 +2,14 @@
 
 import json
 from asyncio import gather
+from contextlib import suppress
 
 import pytest
 
 from app.sandbox import manifests
+from app.sandbox.client import MERGE_PATCH, ApiError
 from tests.support import drains
+from tests.support.cluster import is_ready
 from tests.support.surges import deploy, fewest_ready
 from tests.support.waiting import eventually
 
@@ -163,3 +166,36 @@ async def test_a_budget_that_still_counts_a_surges_pod_gets_no_eviction(cluster,
         await cluster.patch(budget, {"metadata": {"labels": {"brings": "the-true-status"}}})
         await drains.ended(api, drain)
     assert fewest["web"] == 2
+
+
+async def test_a_surge_goes_on_when_the_autoscaler_enforces_its_old_bounds(cluster, serve):
+    app = await deploy(cluster, "web", budget=1, bounds=(1, 1), manual=True)
+    api = await serve()
+    async with fewest_ready(cluster) as fewest:
+        drain = await drains.start(api, app.node, surge=True)
+        await app.newcomer()
+
+        scale, query = (
+            f"{await cluster.path_of(app.workload)}/scale",
+            {"fieldManager": "kube-controller-manager"},
+        )
+        await cluster.request(
+            "PATCH", scale, {"spec": {"replicas": 1}}, query=query, content_type=MERGE_PATCH
+        )
+
+        async def is_surged_again():
+            return await app.count() == 2
+
+        await eventually(is_surged_again)
+
+        async def has_ended():
+            for pod in await app.pods():
+                if pod["spec"].get("nodeName", app.node) != app.node and not is_ready(pod):
+                    with suppress(ApiError):  # the first extra pod goes meanwhile
+                        await cluster.set_pod_ready(pod, True)
+            return (await api.get(f"/v1/drains/{drain['id']}")).json()["finishedAt"]
+
+        await eventually(has_ended)
+    assert not [each for each in (await drains.ended(api, drain))["warnings"] if "theirs stands" in each]
+    assert fewest == {"web": 1}
+    await app.assert_as_before()

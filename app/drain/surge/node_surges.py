@@ -56,6 +56,8 @@ class NodeSurges:
         # Another node's surge may shrink at any moment, and take the very pod that this one counts on.
         behind_another = own is None and pod.ready and self._is_surging(uid)
         need = surge_need(pod, request, cluster, {self._node})
+        if own and own.raised and deployment.replicas < own.surged_to:  # the extra pod may be about to go
+            return explain.awaiting_replacement(pod, [], cluster, now)
         if need is None and not behind_another:
             return self._budget_by_its_pods(pod)
         active = [each for each in cluster.replicas(pod) if is_active(each)]
@@ -125,10 +127,12 @@ class NodeSurges:
             for pod in leaving
             if not pod.terminating and (deployment := cluster.deployment_of(pod))
         }
+        changed = [surge for surge in self.own().values() if surge.uid in in_use and self._has_changed(surge)]
+        failures = await _try_each(changed, self._mend_or_give_way)
         over = [
-            surge for surge in self.own().values() if surge.uid not in in_use or self._is_overruled(surge)
+            surge for surge in self.own().values() if surge.uid not in in_use or surge.uid in self._overruled
         ]
-        failures = await _try_each(over, self._end)
+        failures += await _try_each(over, self._end)
         for uid, need in wanted.items():
             free = uid not in self._overruled and not self._is_surging(uid)
             if free and len(self._drain.surges) < MOST_AT_ONCE:
@@ -152,16 +156,18 @@ class NodeSurges:
         self._drain.surges.remove(surge)
         self._run.changed()
 
-    def _is_overruled(self, surge: Surge) -> bool:
+    def _has_changed(self, surge: Surge) -> bool:
         deployment = self._cluster.deployments.get(surge.namespace, surge.name)
         # Without a newer generation, the cache is merely behind.
         seen = deployment is None or deployment.generation > surge.generation
-        if surge.raised and seen and (deployment is None or deployment.replicas != surge.surged_to):
+        return surge.raised and seen and (deployment is None or deployment.replicas != surge.surged_to)
+
+    async def _mend_or_give_way(self, surge: Surge) -> None:
+        if surge.uid not in self._overruled and not await self._scaler.mend(surge):
             self._overruled.add(surge.uid)
             self._run.warn(
                 f"Someone changed the count of Deployment {surge.namespace}/{surge.name}; theirs stands."
             )
-        return surge.uid in self._overruled
 
     def _plan(self, need: SurgeNeed) -> Surge:
         deployment = (

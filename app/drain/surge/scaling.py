@@ -12,7 +12,13 @@ from app.drain.cluster import Cluster
 from app.drain.health import is_active, is_serving
 from app.drain.models import Drain, Surge
 from app.drain.retries import is_refusal
-from app.drain.surge.ownership import Scaled, give_back, read_owners, scaled_objects
+from app.drain.surge.ownership import (
+    Scaled,
+    give_back,
+    is_count_set_by_autoscaler,
+    read_owners,
+    scaled_objects,
+)
 from app.kube.client import KubeClient
 from app.kube.errors import Conflict, ObjectMissing, Rejected
 from app.kube.managed_fields import read_object, retry_on_conflict
@@ -40,6 +46,27 @@ class Scaler:
 
     async def raise_count(self, surge: Surge) -> None:
         await self._scale_all(surge, up=True)
+
+    async def mend(self, surge: Surge) -> bool:
+        """Raise the count again if only the autoscaler has undone it, and return whether the surge stands.
+
+        Its controller works from a cache, and may enforce the old bounds for a while after they have changed.
+        """
+        if surge.autoscaler is None:
+            return False
+        bounds, count = scaled_objects(surge)
+        try:
+            deployment, autoscaler = [await read_object(self._client, each.path) for each in (count, bounds)]
+        except ObjectMissing:
+            return False
+        replicas = deployment["spec"]["replicas"]
+        if replicas == surge.surged_to:  # the cache is behind
+            return True
+        is_raised = autoscaler["spec"].get("minReplicas", 1) >= surge.surged_to
+        if not (is_raised and replicas == surge.replicas and is_count_set_by_autoscaler(deployment)):
+            return False
+        await retry_on_conflict(functools.partial(self._scale, surge, count, up=True))
+        return True
 
     async def restore(self, surge: Surge) -> None:
         await self._until_evictions_are_replaced(surge)
