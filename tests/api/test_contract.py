@@ -120,8 +120,11 @@ def connected(document):
     named = operations(document)
     for name in sorted(named.keys() - link_targets(document) - {"getStatus"}):
         links(named["getStatus"])[name] = {"operationId": name}
-        if links(named[name]):
-            links(named[name])["getStatus"] = {"operationId": "getStatus"}
+    # A scenario may begin with any of these, as the seed has it.
+    for path, methods in document["paths"].items():
+        for method, operation in methods.items():
+            if (method == "post" or "{" not in path) and links(operation) and path != "/v1/status":
+                links(operation)["getStatus"] = {"operationId": "getStatus"}
     return document
 
 
@@ -184,6 +187,6 @@ async def test_generated_requests_get_no_5xx_and_only_documented_answers(
     assert "422" in {status for _, status, _ in seen}
     steps = {(name, status) for name, status, how in seen if how == "step"}
     assert {name for name, _ in steps} == documented
-    # Only a link from a 2xx gives a step a real id. A 409 found its object too, in a state that forbids the step.
+    # A step that needs an id follows a link from a 2xx. A 409 found its object too, in a state that forbids it.
     assert {name for name, status in steps if status.startswith("2") or status == "409"} == documented
     assert not (await cluster.refresh(bystander))["spec"].get("unschedulable")
