@@ -75,6 +75,7 @@ async def throttled_watch(trial):
         await eventually(lambda: proxy.watches(**pods))
         lists = await trial.metric("caretaker_cache_lists_total", kind="pods")
         for _ in range(trial.scaled(5)):
+            await asyncio.sleep(1)  # a watch cut at once counts as a failure too, and doubles each wait
             throttled = proxy.answer(429, "Too many requests", headers={"Retry-After": "1"}, times=1, **pods)
             proxy.drop_watches(**pods)
             await throttled.reached()
