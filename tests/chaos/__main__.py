@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import os
 import shutil
 import sys
 import tempfile
@@ -22,6 +23,7 @@ def main():
     if options.faults < 10:
         parser.error("--faults must be at least 10, which is one of each quick kind")
 
+    os.environ.setdefault("GOGC", "400")  # as in the tests: the control plane then takes less CPU
     folder, began = Path(tempfile.mkdtemp(prefix="caretaker-chaos-")), time.monotonic()
     print(f"Seed {options.seed}, {options.faults} faults. A failure leaves its logs in {folder}.", flush=True)
     with (
