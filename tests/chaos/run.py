@@ -26,6 +26,7 @@ from tests.support.waiting import eventually
 SECONDS_PER_FAULT = {False: 4, True: 8}  # at most, by whether the run is whole
 # An eviction that is cut off after it has charged its budget keeps that budget closed for two minutes.
 SETTLE_SECONDS = 140
+UPGRADE_EVERY = 7  # faults; early, so that a long run tests today's code and not the first release
 LAST_NEWS_SECONDS = 45  # for the messages and statuses that follow the last of the work
 OBSERVED = ("Pod", "Node", "ConfigMap", "Deployment", "HorizontalPodAutoscaler"), ("Drain", "Cleanup")
 
@@ -66,7 +67,8 @@ async def run(sandbox, folder, *, seed, faults, whole=False):
             aims = list(AIMS)
             injector = Injector(cluster, replicas, ledger, tasks, schedule(seed, aims))
             if whole:
-                for replica, moment in zip(replicas, (faults // 10, faults // 5), strict=True):
+                step = min(faults // 10, UPGRADE_EVERY)
+                for replica, moment in zip(replicas, (step, 2 * step), strict=True):
                     await injector.run(moment, 30 + moment * SECONDS_PER_FAULT[whole])
                     await replica.upgrade(features.release(litter.config()))
                 work += await features.start(tasks)
