@@ -15,7 +15,7 @@ from app.events.notify.outbox import Message
 TEST = "test"
 _MOST_LINES = 10
 _TITLES = {
-    "drainBlocked": ("{operation} is blocked", "{operation} is no longer blocked"),
+    "drainBlocked": ("{operation} is blocked", "{operation} is no longer blocked, or has ended"),
     "nodeReady": ("{operation}: {nodes} drained and ready", "{operation}: {nodes} no longer waiting"),
     "reaperHalted": ("The reaper {reaper} is halted", "The reaper {reaper} is no longer halted"),
     "triggerFired": ("The trigger {trigger} started {operation}",),
