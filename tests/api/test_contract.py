@@ -28,7 +28,8 @@ inference.algorithms = []
 generation.mode = "positive"
 generation.max-examples = 1
 """
-WANDER = "phases.stateful.max-steps = 50"
+# Hypothesis gives up when a live service answers the same steps differently. With a time to fill, it starts again.
+WANDER = f"max-time = {LONG_RUN}\nphases.stateful.max-steps = 50"
 CHECKS = (
     "not_a_server_error",
     "status_code_conformance",
@@ -168,7 +169,7 @@ async def test_generated_requests_get_no_5xx_and_only_documented_answers(
 
     documented = operations((await api.get("/openapi.json")).json()).keys()
     runs = [("examples,fuzzing,stateful", TOUR.format(steps=3 * len(documented) - 1))]
-    runs += [("coverage,stateful", WANDER)] if LONG_RUN else []
+    runs += [("coverage", ""), ("stateful", WANDER)] if LONG_RUN else []
     api.service.services.streams.end_all()  # as a shutdown does, so that no `wait` or stream stays open
     group = ProcessGroup()
     try:
