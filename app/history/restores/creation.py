@@ -23,6 +23,7 @@ from app.kube.resources import CRDS, GROUP, NAMESPACES, SECRETS
 from app.operations.run import Run
 
 PATIENCE = 120.0  # for old objects that are still being deleted
+_COLLECTOR_PATIENCE = 20.0  # of that time, for the garbage collector to begin
 _ATTEMPTS = 5
 _VOLUME = f"{GROUP}/restored-volume"
 
@@ -174,8 +175,10 @@ class Creator:
         except Unseen:
             doubt = " This restore may have created it before it was interrupted." if self.run.resumed else ""
             return item.end("exists", f"Its name is taken.{doubt}")
-        if found is None or found.terminating or self._is_garbage(step, found, owners):
+        if found is None or found.terminating:
             raise _StillGoing
+        if self._is_garbage(step, found, owners):
+            return await self._adopt(step, found, owners)
         if (found.annotations.get(RESTORED_BY), found.annotations.get(RESTORED_FROM)) == (
             restore.id,
             item.uid,
@@ -195,6 +198,19 @@ class Creator:
                 if not restore.dry_run:
                     await self.volumes.rebind(name, item.uid, found.uid, self.run.actor)
         return item.end("exists", message)
+
+    async def _adopt(self, step: Step, found: Record, owners: list[Body]) -> None:
+        """A garbage collector that lost its watch takes a restored owner for the old one, and never comes."""
+        waited = self.clock.monotonic() - (self._deadline - PATIENCE) if self._deadline else 0
+        if waited < _COLLECTOR_PATIENCE or len(owners) < len(found.owners):
+            raise _StillGoing
+        metadata = {"uid": found.uid, "resourceVersion": found.resource_version, "ownerReferences": owners}
+        try:
+            await self.caller.patch(step.resource.path(found.namespace, found.name), {"metadata": metadata})
+        except Rejected as error:
+            raise _StillGoing from error
+        step.item.end("exists", "Kubernetes had not deleted it, so it was given to its restored owner.")
+        self._report(step.item, "adopted")
 
     async def _fill_in_default_account(self, step: Step, saved: Body) -> None:
         """Kubernetes gives a new Namespace a blank one at once, with which pods may not even pull their images."""

@@ -1,0 +1,37 @@
+"""A restore in a cluster whose garbage collector does not come."""
+
+import pytest
+
+from app.sandbox import manifests
+from app.sandbox.control_plane import Sandbox
+from tests.support.cleanups import ended, submit
+from tests.support.restores import delete_expired, expiring, items, outcomes
+
+
+@pytest.fixture(scope="module")
+def sandbox():
+    with Sandbox(scheduler=False, controllers=False, kubelets=False, audit=False) as sandbox:
+        yield sandbox
+
+
+async def test_an_owned_object_that_was_never_deleted_gets_its_restored_owner(
+    serve, cluster, clock, eventually
+):
+    owner = await cluster.create(expiring(manifests.config_map("owner")))
+    owned = await cluster.create(manifests.config_map("owned", owner=owner))
+    api = await serve(clock=clock)
+    cleanup = await delete_expired(api, cluster.namespace, "configmaps")
+    accepted = await submit(api, "/v1/restores", json={"operation": cleanup["id"], "dryRun": False})
+
+    async def waits():
+        return (await api.get(accepted.headers["location"])).json()["waitingFor"]
+
+    assert "owned is still being deleted" in await eventually(waits)
+    assert await cluster.refresh(owned) == owned
+    clock.skip(21)
+
+    restore = await ended(api, accepted)
+    assert outcomes(await items(api, restore)) == {"ConfigMap/owner": "restored", "ConfigMap/owned": "exists"}
+    new_owner, adopted = [(await cluster.refresh(each))["metadata"] for each in (owner, owned)]
+    assert adopted["uid"] == owned["metadata"]["uid"]
+    assert [each["uid"] for each in adopted["ownerReferences"]] == [new_owner["uid"]]
