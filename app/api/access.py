@@ -44,7 +44,7 @@ def needs_only_a_token() -> dict[str, Any]:
 
 
 def sets_own_deadlines(endpoint: F) -> F:
-    """For a read that may rightly take long, which must not be taken for a hanging API server."""
+    """For a read that may rightly take long, or that asks only the cache and so cannot hang with the API server."""
     _UNHURRIED.add(endpoint)
     return endpoint
 
@@ -112,7 +112,9 @@ class _GuardedRoute(APIRoute):
             check_input(request, parameters, body, takes_body=has_body)
             if verb not in ("get", "list"):
                 return await _answer_write(request, asyncio.create_task(handle(request), name="write"))
-            async with contextlib.nullcontext() if unhurried else read_deadline():
+            if unhurried:
+                return await handle(request)
+            async with read_deadline():
                 return await handle(request)
 
         return guarded

@@ -83,6 +83,7 @@ def describe_app() -> FastAPI:
         redoc_url=None,
         static_url="/docs/assets",
         redirect_slashes=False,
+        telemetry={"tracing": False, "metrics": False, "logs": False},  # or each request looks for a provider
         separate_input_output_schemas=False,
         generate_unique_id_function=lambda route: to_camel(route.name),
     )

@@ -24,8 +24,9 @@ def check_input(request: Request, parameters: Mapping[str, Any], body: bytes, *,
         if name in seen and get_origin(parameters[name]) is not list:
             raise _invalid(name, "this query parameter is given twice")
         seen.add(name)
-    for header in ("Authorization", "Idempotency-Key"):
-        if len(request.headers.getlist(header)) > 1:
+    headers = [name for name, _ in request.scope["headers"]]
+    for header, as_sent in (("Authorization", b"authorization"), ("Idempotency-Key", b"idempotency-key")):
+        if headers.count(as_sent) > 1:
             raise _invalid(header, "this header is given twice")
     if body.strip() in _NO_BODY:
         return

@@ -71,12 +71,17 @@ async def delete_config_maps(client):
     await asyncio.gather(*(work() for _ in range(IN_FLIGHT)))
 
 
-async def download(sandbox):
-    """The seconds that it takes to fetch every pod in pages, uncompressed, without decoding any."""
-    started, query = time.perf_counter(), {"limit": "500"}
-    async with open_session(sandbox.server, sandbox.ca_file, sandbox.token()) as session:
+async def download(sandbox, paths=("/api/v1/pods",)):
+    """The seconds that it takes to fetch these lists side by side, in pages, uncompressed and undecoded."""
+
+    async def fetch(path):
+        query = {"limit": "500"}
         while query:
-            async with session.get("/api/v1/pods", params=query, raise_for_status=True) as response:
+            async with session.get(path, params=query, raise_for_status=True) as response:
                 token = re.search(rb'"continue":"([^"]+)"', (await response.read())[:1000])
             query = token and {"limit": "500", "continue": token[1].decode()}
+
+    started = time.perf_counter()
+    async with open_session(sandbox.server, sandbox.ca_file, sandbox.token()) as session:
+        await asyncio.gather(*map(fetch, paths))
     return time.perf_counter() - started

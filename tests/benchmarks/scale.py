@@ -27,6 +27,8 @@ MIB = 1 << 20
 PEER = [sys.executable, "-m", "tests.benchmarks.peers"]
 SILENCE = 90  # the default of CARETAKER_WATCH_SILENCE
 CHANGES = 5000
+# The kinds that the population has, all of which the service caches.
+LISTS = ("/api/v1/pods", "/api/v1/nodes", "/apis/apps/v1/deployments", "/apis/apps/v1/replicasets")
 
 
 async def synced(api, pods):
@@ -168,14 +170,18 @@ async def measure(repeats, sizes):
             empty_scheduler = await scheduler_memory(sandbox)
             for pods in sizes:
                 await crowd.grow_to(pods)
-                await floors.download(sandbox)  # the API server fills its own cache meanwhile
+                await floors.download(sandbox, LISTS)  # the API server fills its own cache meanwhile
                 for repeat in range(repeats):
-                    cache.add(f"{pods} pods: bare download, seconds", await floors.download(sandbox))
+                    cache.add(f"{pods} pods: bare download, seconds", await floors.download(sandbox, LISTS))
                     api = await start(cache, started, pods)
                     await measure_reads(reads, api, sandbox.token(), pods)
                     await measure_empty_route(reads)
                     if pods == MEDIUM:
-                        await measure_changes(changes, api, client)
+                        # The leader also has duties by the clock, whose cost has nothing to do with events.
+                        standby = await started.spawn(ready=False)
+                        await synced(standby, pods)
+                        await measure_changes(changes, standby, client)
+                        await standby.stop()
                     elif repeat == 0:
                         await measure_relist(cache, api, pods)
                     await api.stop()
@@ -198,6 +204,7 @@ def judge(cache, changes, reads, sizes):
         return cache.median(f"{pods} pods: {figure}") - cache.median(f"0 pods: {figure}")
 
     cache.add("caretaker, kB a pod", beyond_empty(MEDIUM, "resident, MiB") * MIB / MEDIUM / 1000)
+    cache.at_most("idle MiB", cache.median("0 pods: resident, MiB"), 90)
     for pods in sizes:
         cache.at_most(f"{pods} pods: kB a pod", beyond_empty(pods, "resident, MiB") * MIB / pods / 1000, 4)
         download = cache.median(f"{pods} pods: bare download, seconds")
@@ -212,7 +219,7 @@ def judge(cache, changes, reads, sizes):
     changes.at_least("events for each second of CPU", changes.median("events for each second of CPU"), 10_000)
     if LARGE in sizes:
         cache.at_most(
-            "peak MiB, a relist included", cache.median(f"{LARGE} pods: peak with a relist, MiB"), 800
+            "peak MiB, a relist included", cache.median(f"{LARGE} pods: peak with a relist, MiB"), 400
         )
         waits = [
             max(values) for name, values in cache.figures.items() if name.startswith(f"{LARGE} pods: slowest")

@@ -9,7 +9,7 @@ from fastapi import Body, Depends, Path, Query, Request, Response
 from fastapi.sse import ServerSentEvent
 
 from app.api import streams
-from app.api.access import authorizer, caller, guarded_router, needs, refuse_if_read_only
+from app.api.access import authorizer, caller, guarded_router, needs, refuse_if_read_only, sets_own_deadlines
 from app.api.paging import DEFAULT_LIMIT, Cursor, Limit, Page, cut
 from app.api.services import services
 from app.apps import models
@@ -68,6 +68,7 @@ async def list_apps(
 
 
 @frequent_router.get(_APP, response_model=models.AppDetail, **_READ)
+@sets_own_deadlines
 async def get_app(request: Request, tenant: Tenant, id: AppId) -> Response:
     apps = _apps(request)
     return _json(apps.detail_json(await apps.find(tenant, id)))
@@ -139,6 +140,7 @@ async def list_app_scaling_records(
 
 
 @frequent_router.get("/tenants/{tenant}/resources", response_model=models.TenantResources, **_READ)
+@sets_own_deadlines
 async def get_tenant_resources(request: Request, tenant: Tenant) -> Response:
     """Exact sums over every unfinished pod's containers that have a status, sidecars included."""
     schedulable, cordoned = (

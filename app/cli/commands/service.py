@@ -1,6 +1,7 @@
 """`caretaker serve` and `caretaker check-config`. They import the service late, to keep the rest quick."""
 
 import gc
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -14,8 +15,12 @@ from app.cli.output import Format, plural
 def serve() -> None:
     """Run the service, set up by CARETAKER_* variables."""
     gc.disable()  # imports make no garbage, and looking for some takes a sixth of their time
+    # Where it finds rich, structlog loads 3 MiB for coloured tracebacks, which the service never prints.
+    hides_rich = sys.modules.setdefault("rich", None) is None  # type: ignore[arg-type]
     from app.main import serve as run_service
 
+    if hides_rich:
+        del sys.modules["rich"]
     gc.enable()
     raise typer.Exit(run_service())
 
