@@ -120,8 +120,8 @@ async def measure_empty_route(row):
         row.add("an empty FastAPI route, a second", rate)
 
 
-async def measure_changes(row, api, client):
-    """Real status updates, as fast as the API server takes them."""
+async def measure_changes(row, leader, api, client):
+    """Real status updates, as fast as the API server takes them. `api` is a standby."""
     numbers = iter(range(CHANGES))
     ready = "True" if len(row.figures["events for each second of CPU"]) % 2 else "False"
 
@@ -136,10 +136,12 @@ async def measure_changes(row, api, client):
             await client.patch_status(pod, status, "application/strategic-merge-patch+json")
 
     before, started = probes.cpu_seconds(api.pid), time.perf_counter()
+    leader_before = probes.cpu_seconds(leader.pid)
     await asyncio.gather(*(change() for _ in range(32)))
     row.add("events that the API server sends a second", CHANGES / (time.perf_counter() - started))
     await asyncio.sleep(0.5)
     row.add("events for each second of CPU", CHANGES / (probes.cpu_seconds(api.pid) - before))
+    row.add("the same on the leader", CHANGES / (probes.cpu_seconds(leader.pid) - leader_before))
     last = (CHANGES - 1) // population.REPLICAS
     seen = await api.get(f"/v1/tenants/{population.tenant(last)}/apps/{population.app_name(last)}/pods")
     assert {pod["ready"] for pod in seen.json()["items"]} == {ready == "True"}
@@ -180,7 +182,7 @@ async def measure(repeats, sizes):
                         # The leader also has duties by the clock, whose cost has nothing to do with events.
                         standby = await started.spawn(ready=False)
                         await synced(standby, pods)
-                        await measure_changes(changes, standby, client)
+                        await measure_changes(changes, api, standby, client)
                         await standby.stop()
                     elif repeat == 0:
                         await measure_relist(cache, api, pods)

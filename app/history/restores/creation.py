@@ -23,7 +23,7 @@ from app.kube.resources import CRDS, GROUP, NAMESPACES, SECRETS
 from app.operations.run import Run
 
 PATIENCE = 120.0  # for old objects that are still being deleted
-_COLLECTOR_PATIENCE = 20.0  # of that time, for the garbage collector to begin
+_COLLECTOR_PATIENCE = 20.0  # for the garbage collector to begin with one object
 _ATTEMPTS = 5
 _VOLUME = f"{GROUP}/restored-volume"
 
@@ -50,6 +50,7 @@ class Creator:
     volumes: VolumeKeeper
     clock: Clock
     _deadline: float | None = None
+    _orphaned_since: dict[str, float] = field(default_factory=dict)  # by UID, as far as this restore has seen
     _owners: dict[str, str | None] = field(default_factory=dict)  # by old UID, the UID that it has now
     _coming: set[tuple[str, str]] = field(default_factory=set)  # the resource and name of what it brings back
 
@@ -201,8 +202,9 @@ class Creator:
 
     async def _adopt(self, step: Step, found: Record, owners: list[Body]) -> None:
         """A garbage collector that lost its watch takes a restored owner for the old one, and never comes."""
-        waited = self.clock.monotonic() - (self._deadline - PATIENCE) if self._deadline else 0
-        if waited < _COLLECTOR_PATIENCE or len(owners) < len(found.owners):
+        now = self.clock.monotonic()
+        waited = now - self._orphaned_since.setdefault(found.uid, now)
+        if self.run.operation.dry_run or waited < _COLLECTOR_PATIENCE or len(owners) < len(found.owners):
             raise _StillGoing
         metadata = {"uid": found.uid, "resourceVersion": found.resource_version, "ownerReferences": owners}
         try:

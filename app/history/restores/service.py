@@ -6,6 +6,7 @@ import contextlib
 import msgspec
 
 from app.common.problems import ReadOnly
+from app.common.tasks import Signal
 from app.history.journal import Unread
 from app.history.restores.access import NO_IMPERSONATION, acting_as
 from app.history.restores.models import Identity, Restore, RestoreRequest
@@ -40,6 +41,8 @@ class RestoreService:
         self._read_only = settings.read_only
         self._checks_tokens = settings.auth != "none"
         self._missing_rights: dict[str, str] = {}
+        self._asked_at = float("-inf")
+        self._is_outdated = Signal()
 
     async def start(
         self,
@@ -72,11 +75,15 @@ class RestoreService:
         )
 
     def disabled_features(self) -> dict[str, str]:
+        """An old answer is renewed for the next caller. While nobody asks, no request is made."""
+        if self.store.clock.monotonic() - self._asked_at > _ASK_AGAIN_AFTER:
+            self._is_outdated()
         return self._missing_rights | ({"restores": self.store.off} if self.store.off else {})
 
     async def watch_rights(self) -> None:
         """So that an operator learns of a missing right before the day on which it is needed."""
         while True:
+            self._asked_at = self.store.clock.monotonic()
             with contextlib.suppress(KubeError):
                 missing = {}
                 if self._checks_tokens and not await review_own_access(self._client, _IMPERSONATE):
@@ -84,4 +91,4 @@ class RestoreService:
                 if not await self._volumes.may_patch():
                     missing["keepVolumes"] = DATA_LOSS
                 self._missing_rights = missing
-            await self.store.clock.sleep(_ASK_AGAIN_AFTER)
+            await self._is_outdated.wait()
