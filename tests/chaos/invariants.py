@@ -87,6 +87,7 @@ class Replay:
         for obj in self.all("Pod", "ConfigMap"):
             if label(obj, FATE) == "garbage":
                 yield f"the garbage {name_of(obj)} is still there"
+        self._autoscaled.clear()  # the autoscaler has had time to correct itself
         yield from self._surges()
         for check in self._checks:
             yield from check.final_problems()

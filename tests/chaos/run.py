@@ -17,15 +17,17 @@ from tests.chaos.ledger import Ledger
 from tests.chaos.observer import Observer
 from tests.chaos.replicas import Caller, Replica
 from tests.chaos.report import count_work, shortfalls
-from tests.chaos.scene import FATE, PatientCluster, add_pool, label
+from tests.chaos.scene import FATE, SIZE, PatientCluster, add_pool, label
 from tests.compatibility import first_release
+from tests.support.drains import name_of
 from tests.support.proxy import FaultProxy
 from tests.support.service import Services
 from tests.support.waiting import eventually
 
 SECONDS_PER_FAULT = {False: 4, True: 8}  # at most, by whether the run is whole
-# An eviction that is cut off after it has charged its budget keeps that budget closed for two minutes.
-SETTLE_SECONDS = 140
+# An eviction that is cut off after it has charged its budget keeps that budget closed for two minutes,
+# and a maintenance may have further nodes to roll after that.
+SETTLE_SECONDS = 200
 UPGRADE_EVERY = 7  # faults; early, so that a long run tests today's code and not the first release
 LAST_NEWS_SECONDS = 45  # for the messages and statuses that follow the last of the work
 OBSERVED = ("Pod", "Node", "ConfigMap", "Deployment", "HorizontalPodAutoscaler"), ("Drain", "Cleanup")
@@ -101,11 +103,16 @@ def _has_done_enough(ledger, observer, faults):
     return not shortfalls(so_far, faults)
 
 
+def _is_enlarged(deployment):
+    return deployment["spec"]["replicas"] > int(label(deployment, SIZE))
+
+
 async def _settle(work, replicas, observer, ledger):
     def unfinished():
         objects = observer.present("Pod") + observer.present("ConfigMap")
         return [
             *(["garbage"] if any(label(obj, FATE) == "garbage" for obj in objects) else []),
+            *(name_of(obj) for obj in observer.present("Deployment") if _is_enlarged(obj)),
             *(task.get_name() for task in work if not task.done()),
             *(replica.name for replica in replicas if not replica.up),
         ]

@@ -193,15 +193,16 @@ def test_a_surge_may_outlast_a_drain_only_while_another_drain_of_its_pool_runs()
     ("minimum", "setter", "is_breach"),
     [(1, "kube-controller-manager", False), (1, "caretaker", True), (2, "kube-controller-manager", True)],
 )
-def test_only_a_count_that_the_autoscaler_raised_outside_a_surge_may_stay(minimum, setter, is_breach):
+def test_only_a_count_that_the_autoscaler_raised_outside_a_surge_may_outlast_it(minimum, setter, is_breach):
     def autoscaler(least):
         return thing(
             "HorizontalPodAutoscaler", "web", {"pool": "p", "size": "1"}, spec={"minReplicas": least}
         )
 
     raised = edited(web(2), **{COUNT_SET_BY: [setter]})
-    found = judge([web(1), autoscaler(minimum), raised, autoscaler(1), *CANCELLED])
+    found = judge([web(1), autoscaler(minimum), raised, autoscaler(1), *CANCELLED, web(1)])
     assert bool(found) == is_breach
+    assert judge([web(1), autoscaler(minimum), raised, autoscaler(1), *CANCELLED])  # but not for good
 
 
 def test_an_orderly_surge_is_no_breach():

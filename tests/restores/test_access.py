@@ -182,3 +182,20 @@ async def test_the_service_lends_its_own_rights_only_where_it_checks_no_tokens(s
     preview = await restores.restore(api, operation=cleanup["id"], dry_run=True)
     assert preview["counts"] == {"wouldRestore": 1}
     assert await names(cluster, "ConfigMap") == set()
+
+
+async def test_the_services_own_rights_are_asked_for_again_only_when_someone_looks(
+    serve, proxy, clock, eventually
+):
+    def asked():
+        return len(proxy.seen(method="POST", path="/selfsubjectaccessreviews$"))
+
+    api = await serve(kubeconfig=proxy.kubeconfig, clock=clock)
+    await eventually(lambda: asked() == 2)
+    clock.skip(61)
+    assert (await api.get("/v1/history")).is_success
+    assert asked() == 2
+
+    await api.get("/v1/status")
+
+    await eventually(lambda: asked() == 4)
