@@ -31,7 +31,7 @@ def empty_route(port):
     import uvicorn
     from fastapi import FastAPI
 
-    app = FastAPI()
+    app = FastAPI(telemetry={"tracing": False, "metrics": False, "logs": False})  # as the service
 
     @app.get("/")
     async def nothing():

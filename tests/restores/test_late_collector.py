@@ -1,5 +1,7 @@
 """A restore in a cluster whose garbage collector does not come."""
 
+from functools import partial
+
 import pytest
 
 from app.sandbox import manifests
@@ -21,12 +23,20 @@ async def test_an_owned_object_that_was_never_deleted_gets_its_restored_owner(
     owned = await cluster.create(manifests.config_map("owned", owner=owner))
     api = await serve(clock=clock)
     cleanup = await delete_expired(api, cluster.namespace, "configmaps")
+    namesake = manifests.config_map("owner")
+    namesake["metadata"]["finalizers"] = ["example.com/hold"]
+    namesake = await cluster.create(namesake)
+    await cluster.request("DELETE", await cluster.path_of(namesake))
     accepted = await submit(api, "/v1/restores", json={"operation": cleanup["id"], "dryRun": False})
 
-    async def waits():
-        return (await api.get(accepted.headers["location"])).json()["waitingFor"]
+    async def waits_for(name):
+        why = (await api.get(accepted.headers["location"])).json()["waitingFor"]
+        return f"{name} is still being deleted" in (why or "")
 
-    assert "owned is still being deleted" in await eventually(waits)
+    await eventually(partial(waits_for, "owner"))
+    clock.skip(21)  # the wait for the owner is no part of the time that the collector gets
+    await cluster.patch(namesake, {"metadata": {"finalizers": None}})
+    await eventually(partial(waits_for, "owned"))
     assert await cluster.refresh(owned) == owned
     clock.skip(21)
 

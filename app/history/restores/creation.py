@@ -23,7 +23,7 @@ from app.kube.resources import CRDS, GROUP, NAMESPACES, SECRETS
 from app.operations.run import Run
 
 PATIENCE = 120.0  # for old objects that are still being deleted
-_COLLECTOR_PATIENCE = 20.0  # for the garbage collector to begin with one object
+_COLLECTOR_PATIENCE = 20.0  # for the garbage collector to begin, once an object's owners are back
 _ATTEMPTS = 5
 _VOLUME = f"{GROUP}/restored-volume"
 
@@ -50,8 +50,8 @@ class Creator:
     volumes: VolumeKeeper
     clock: Clock
     _deadline: float | None = None
-    _orphaned_since: dict[str, float] = field(default_factory=dict)  # by UID, as far as this restore has seen
     _owners: dict[str, str | None] = field(default_factory=dict)  # by old UID, the UID that it has now
+    _back_at: dict[str, float] = field(default_factory=dict)  # by old UID, when its first turn ended
     _coming: set[tuple[str, str]] = field(default_factory=set)  # the resource and name of what it brings back
 
     def __post_init__(self) -> None:
@@ -88,6 +88,7 @@ class Creator:
                     await self._fail(step, error)
                     break
                 await self.clock.sleep(retry_delay(error, backoff))
+        self._back_at.setdefault(item.uid, self.clock.monotonic())
         if item.outcome in ("restored", "wouldRestore"):
             self._coming.add((step.resource.name, item.name))
 
@@ -202,9 +203,11 @@ class Creator:
 
     async def _adopt(self, step: Step, found: Record, owners: list[Body]) -> None:
         """A garbage collector that lost its watch takes a restored owner for the old one, and never comes."""
+        if self.run.operation.dry_run or len(owners) < len(found.owners):
+            raise _StillGoing
+        # An old owner may have gone only just now, and a collector that is at work would race with the patch.
         now = self.clock.monotonic()
-        waited = now - self._orphaned_since.setdefault(found.uid, now)
-        if self.run.operation.dry_run or waited < _COLLECTOR_PATIENCE or len(owners) < len(found.owners):
+        if any(now - self._back_at.setdefault(old.uid, now) < _COLLECTOR_PATIENCE for old in found.owners):
             raise _StillGoing
         metadata = {"uid": found.uid, "resourceVersion": found.resource_version, "ownerReferences": owners}
         try:
