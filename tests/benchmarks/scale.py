@@ -218,7 +218,8 @@ def judge(cache, changes, reads, sizes):
         for name in ("one app", "one tenant's totals"):
             share = reads.ratio(f"{pods} pods: {name}, a second", "an empty FastAPI route, a second")
             reads.at_least(f"{pods} pods: {name}, of the empty route's rate", share, 0.5)
-    changes.at_least("events for each second of CPU", changes.median("events for each second of CPU"), 10_000)
+    for name in ("events for each second of CPU", "the same on the leader"):
+        changes.at_least(name, changes.median(name), 10_000)
     if LARGE in sizes:
         cache.at_most(
             "peak MiB, a relist included", cache.median(f"{LARGE} pods: peak with a relist, MiB"), 400
