@@ -129,8 +129,6 @@ async def unless(interruption: Awaitable[object], work: Awaitable[T]) -> T | Non
     try:
         await asyncio.wait(racers, return_when=asyncio.FIRST_COMPLETED)
     finally:
-        for racer in racers:  # if we are cancelled as it fails, nobody is left to report that to
-            racer.add_done_callback(lambda done: done.cancelled() or done.exception())
         await _cancel(racers)
     if not racers[0].cancelled():
         return cast(T, racers[0].result())
@@ -149,12 +147,14 @@ async def uninterrupted(write: Awaitable[T], patience: float = 3) -> T:
             await asyncio.wait([task], timeout=patience)
         finally:
             await _cancel([task])
-        if not task.cancelled():
-            task.exception()  # nobody is left to report it to
         raise
 
 
 async def _cancel(tasks: Collection[asyncio.Future[Any]], again_after: float = CANCEL_AGAIN_AFTER) -> None:
+    for (
+        task
+    ) in tasks:  # an owner that is itself cancelled cannot report a failure, and asyncio would log a crash
+        task.add_done_callback(lambda done: done.cancelled() or done.exception())
     # A second cancellation must not leave tasks running behind their owner's back.
     interrupted = False
     told: set[asyncio.Future[Any]] = set()
@@ -197,9 +197,6 @@ async def for_each(items: Iterable[T], work: Callable[[T], Awaitable[object]], *
         cut_short = any(task.cancelled() for task in workers)
     finally:
         await _cancel(workers)
-        for task in workers:
-            if not task.cancelled():
-                task.exception()  # only the first is raised
     if errors:
         raise errors[0]
     if cut_short:

@@ -1,9 +1,11 @@
 import asyncio
+import contextlib
+import gc
 
 import pytest
 
 from app.common.logs import report_loop_error
-from app.common.tasks import Moment, Tasks, for_each, unless
+from app.common.tasks import Moment, Tasks, for_each, uninterrupted, unless
 
 
 async def test_supervised_work_is_restarted_and_stopped_with_its_owner():
@@ -128,3 +130,38 @@ async def test_a_moment_passes_with_the_shortest_wait_and_not_before():
     await asyncio.sleep(0)
 
     assert moment.has_passed
+
+
+@pytest.mark.parametrize(
+    "own",
+    [
+        lambda work: uninterrupted(work()),
+        lambda work: unless(asyncio.Event().wait(), work()),
+        lambda work: for_each([1], lambda _: work(), at_once=1),
+    ],
+    ids=["uninterrupted", "unless", "for_each"],
+)
+async def test_work_that_fails_while_its_owner_is_cancelled_again_logs_no_crash(own):
+    crashes, begun, may_fail = [], asyncio.Event(), asyncio.Event()
+    asyncio.get_running_loop().set_exception_handler(lambda _, context: crashes.append(context["message"]))
+
+    async def work():
+        begun.set()
+        while not may_fail.is_set():
+            with contextlib.suppress(asyncio.CancelledError):
+                await may_fail.wait()
+        raise RuntimeError("refused")
+
+    owner = asyncio.create_task(own(work))
+    await begun.wait()
+    for _ in range(5):
+        owner.cancel()
+        await asyncio.sleep(0)
+    may_fail.set()
+    await asyncio.wait([owner])
+    assert owner.cancelled()
+    del owner
+    await asyncio.sleep(0)
+    gc.collect()
+
+    assert crashes == []
