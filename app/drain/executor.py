@@ -188,6 +188,11 @@ class _NodeTurns:
 
     async def take_all(self) -> None:
         nodes, waiting = self._nodes, _unfinished(self._run.operation)
+        # The last leader may have ended a turn and not its surges, behind which other pods would wait for ever.
+        surged = {surge.node for surge in self._run.operation.surges}
+        for node in nodes:
+            if node.state != "running" and node.name in surged:
+                await self._rollback.end_surges(node.name)
         for node in nodes[: self._at_once]:
             if not _is_set_aside(node):  # the drain's start is stored already, so no restart moves this
                 node.started_at = node.started_at or self._run.operation.started_at

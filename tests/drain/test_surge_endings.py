@@ -9,7 +9,7 @@ import pytest
 from app.sandbox import manifests
 from app.sandbox.client import MERGE_PATCH, ApiError
 from tests.support import drains
-from tests.support.cluster import is_ready
+from tests.support.cluster import RECORDS, is_ready
 from tests.support.surges import deploy, fewest_ready
 from tests.support.waiting import eventually
 
@@ -168,8 +168,11 @@ async def test_a_budget_that_still_counts_a_surges_pod_gets_no_eviction(cluster,
     assert fewest["web"] == 2
 
 
-async def test_a_surge_goes_on_when_the_autoscaler_enforces_its_old_bounds(cluster, serve):
+@pytest.mark.parametrize("has_owner", [True, False])
+async def test_a_surge_goes_on_when_the_autoscaler_enforces_its_old_bounds(cluster, serve, has_owner):
     app = await deploy(cluster, "web", budget=1, bounds=(1, 1), manual=True)
+    if not has_owner:
+        await cluster.patch(app.workload, {"metadata": {"managedFields": [{}]}})
     api = await serve()
     async with fewest_ready(cluster) as fewest:
         drain = await drains.start(api, app.node, surge=True)
@@ -199,3 +202,49 @@ async def test_a_surge_goes_on_when_the_autoscaler_enforces_its_old_bounds(clust
     assert not [each for each in (await drains.ended(api, drain))["warnings"] if "theirs stands" in each]
     assert fewest == {"web": 1}
     await app.assert_as_before()
+
+
+async def test_the_next_leader_ends_the_surge_of_a_node_that_is_done(cluster, serve):
+    app = await deploy(cluster, "web", budget=1, bounds=(1, 1), manual=True)
+    empty = await cluster.add_node()
+    api = await serve()
+    drain = await drains.start(api, app.node, empty, surge=True)
+    extra = await app.newcomer()
+    await api.stop()
+    # As a leader leaves it that dies after a node's turn, and before it has ended that node's surge.
+    record = await cluster.get(f"{RECORDS}/Drain", drain["id"], cluster.service_namespace)
+    status = record["status"]
+    status["surges"][0]["node"] = empty
+    next(node for node in status["nodes"] if node["name"] == empty)["state"] = "succeeded"
+    await cluster.patch(record, {"status": status})
+
+    api = await serve()
+
+    async def is_going():
+        return "deletionTimestamp" in (await cluster.refresh(extra))["metadata"]
+
+    await eventually(is_going)
+    await cluster.delete(extra, grace=0)
+    await cluster.set_pod_ready(await app.newcomer(), True)
+    await drains.ended(api, drain)
+    await app.assert_as_before()
+
+
+async def test_a_pod_that_its_controller_has_yet_to_remove_is_not_counted_on(cluster, serve, proxy):
+    app = await deploy(cluster, "web", 3, budget=2)
+    api = await serve(kubeconfig=proxy.kubeconfig)
+    current = await cluster.refresh(app.workload)
+    # As after a surge, while the controller is cut off: the count is back, and the extra pod still runs.
+    lowered = current | {"spec": current["spec"] | {"replicas": 2}}
+    lowered["metadata"]["generation"] += 1
+    await eventually(lambda: proxy.watches(path="/deployments$"))
+    await proxy.inject(json.dumps({"type": "MODIFIED", "object": lowered}).encode(), path="/deployments$")
+    (cached,) = api.service.services.cache.by_name()["deployments.apps"]
+    await eventually(lambda: cached.get(cluster.namespace, "web").replicas == 2)
+
+    drain = await drains.start(api, app.node, surge=True)
+    await drains.blocker(api, drain, "DisruptionBudget")
+    assert not proxy.seen(**app.evicting())
+
+    await cluster.patch(app.workload, {"metadata": {"labels": {"brings": "the-true-count"}}})
+    await drains.ended(api, drain)

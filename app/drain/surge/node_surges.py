@@ -5,6 +5,7 @@ from datetime import datetime
 
 from app.cache.cache import staleness
 from app.cache.records.pods import Pod
+from app.cache.records.workloads import Workload
 from app.common.tasks import for_each
 from app.drain import explain
 from app.drain.cluster import Cluster
@@ -59,7 +60,7 @@ class NodeSurges:
         if own and own.raised and deployment.replicas < own.surged_to:  # the extra pod may be about to go
             return explain.awaiting_replacement(pod, [], cluster, now)
         if need is None and not behind_another:
-            return self._budget_by_its_pods(pod)
+            return self._budget_by_its_pods(pod, deployment)
         active = [each for each in cluster.replicas(pod) if is_active(each)]
         unready = [each for each in active if not each.ready]
         if need is None or behind_another:
@@ -90,21 +91,29 @@ class NodeSurges:
             self._wanted[uid] = need
         return explain.awaiting_replacement(pod, coming, cluster, now)
 
-    def _budget_by_its_pods(self, pod: Pod) -> Blocker | None:
+    def _budget_by_its_pods(self, pod: Pod, deployment: Workload) -> Blocker | None:
         """A budget's status trails its pods. After a surge it may yet count the extra one, and allow too much."""
         cluster = self._cluster
         covering = cluster.budgets_of(pod) if pod.ready and not self._drain.request.disable_eviction else []
         if len(covering) != 1:
             return None
         (budget,) = covering
+        going = self._yet_to_remove(deployment, cluster.replicas(pod))
 
         def can_spare_one(pods: Iterable[Pod]) -> bool:
-            return sum(is_serving(each) and budget.covers(each) for each in pods) > budget.desired_healthy
+            serving = sum(is_serving(each) and budget.covers(each) for each in pods)
+            return serving - going > budget.desired_healthy
 
         # Most budgets cover one workload, so the namespace is searched only if that is not enough.
         if can_spare_one(cluster.replicas(pod)) or can_spare_one(cluster.pods.in_namespace(pod.namespace)):
             return None
         return explain.closed_budget(pod, budget)
+
+    def _yet_to_remove(self, deployment: Workload, pods: list[Pod]) -> int:
+        """How many Ready pods its controllers will still take, if they have not caught up with a lower count."""
+        replica_sets = self._cluster.replica_sets.indexed("owner", deployment.uid)
+        wanted = sum(each.replicas for each in replica_sets) if deployment.observed else deployment.replicas
+        return max(sum(map(is_serving, pods)) - wanted, 0)
 
     def _has_arrived(self, surge: Surge, active: list[Pod]) -> bool:
         """All are Ready, one of them elsewhere. If that node is cordoned by now, it surges after this one."""

@@ -28,10 +28,6 @@ class Scaled(NamedTuple):
         return any(each.manager not in self.writers | _UNNAMED for each in managers_of(obj, [field]))
 
 
-def is_count_set_by_autoscaler(deployment: Object) -> bool:
-    return [each.manager for each in managers_of(deployment, ["replicas"])] == [_AUTOSCALER_MANAGER]
-
-
 def scaled_objects(surge: Surge) -> Iterator[Scaled]:
     """The autoscaler comes first, both ways, or it would undo the change of the count."""
     if saved := surge.autoscaler:

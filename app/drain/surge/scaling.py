@@ -12,13 +12,7 @@ from app.drain.cluster import Cluster
 from app.drain.health import is_active, is_serving
 from app.drain.models import Drain, Surge
 from app.drain.retries import is_refusal
-from app.drain.surge.ownership import (
-    Scaled,
-    give_back,
-    is_count_set_by_autoscaler,
-    read_owners,
-    scaled_objects,
-)
+from app.drain.surge.ownership import Scaled, give_back, read_owners, scaled_objects
 from app.kube.client import KubeClient
 from app.kube.errors import Conflict, ObjectMissing, Rejected
 from app.kube.managed_fields import read_object, retry_on_conflict
@@ -63,7 +57,8 @@ class Scaler:
         if replicas == surge.surged_to:  # the cache is behind
             return True
         is_raised = autoscaler["spec"].get("minReplicas", 1) >= surge.surged_to
-        if not (is_raised and replicas == surge.replicas and is_count_set_by_autoscaler(deployment)):
+        # Where nobody owns the count, the API server names no one who scales it, the autoscaler included.
+        if not is_raised or replicas != surge.replicas or count.is_set_by_others(deployment, "replicas"):
             return False
         await retry_on_conflict(functools.partial(self._scale, surge, count, up=True))
         return True
