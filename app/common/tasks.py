@@ -151,9 +151,8 @@ async def uninterrupted(write: Awaitable[T], patience: float = 3) -> T:
 
 
 async def _cancel(tasks: Collection[asyncio.Future[Any]], again_after: float = CANCEL_AGAIN_AFTER) -> None:
-    for (
-        task
-    ) in tasks:  # an owner that is itself cancelled cannot report a failure, and asyncio would log a crash
+    # An owner that is itself cancelled cannot report a failure, and asyncio would log a crash.
+    for task in tasks:
         task.add_done_callback(lambda done: done.cancelled() or done.exception())
     # A second cancellation must not leave tasks running behind their owner's back.
     interrupted = False

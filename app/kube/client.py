@@ -67,7 +67,7 @@ class KubeClient:
         self.stores: dict[Resource, list[Any]] = {}
 
     def _view(self) -> Self:
-        """Each deletion makes several, and `copy.copy` takes five times as long."""
+        """Each deletion makes several, and `copy.copy` is slower."""
         view = object.__new__(type(self))
         view.__dict__ = self.__dict__.copy()
         return view
