@@ -19,6 +19,14 @@ NOTE_WHAT_A_CLICK_WOULD_HIT = """() => new MutationObserver(() => {
   const box = button?.getBoundingClientRect();
   if (box) window.wasHitAtOnce ??= document.elementFromPoint(box.x + 9, box.y + 9) === button;
 }).observe(document.body, {childList: true, subtree: true})"""
+# As with Escape and Enter in quick succession: the first dialog's `close` event comes after the second has opened.
+CLOSE_AND_ASK_AGAIN_IN_ONE_FRAME = """(button) => new Promise((resolve) => {
+  const dialog = document.querySelector("dialog");
+  dialog.addEventListener("close", resolve);
+  dialog.requestClose();
+  button.click();
+  requestAnimationFrame(() => requestAnimationFrame(resolve));
+})"""
 
 
 async def test_nodes_are_found_drained_and_maintained(cluster, sandbox, spawn, installed, open_console):
@@ -102,6 +110,7 @@ async def test_nodes_are_found_drained_and_maintained(cluster, sandbox, spawn, i
     await page.keyboard.press("Escape")
     await expect(console.button("Release")).to_be_focused()
     await page.keyboard.press("Enter")
+    await console.button("Release").evaluate(CLOSE_AND_ASK_AGAIN_IN_ONE_FRAME)
     await console.press(f"Release {first} on prod")
     await console.shows("1 of 2")
     await console.press("Resume")

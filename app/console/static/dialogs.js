@@ -56,9 +56,14 @@ export function questionDialog() {
     event.preventDefault();
     act(question.run);
   };
+  // `close` comes a frame after Escape, when another question may be open. `cancel` comes at once, but not always.
+  const onclose = (/** @type {Event} */ event) => {
+    const dialog = /** @type {HTMLDialogElement} */ (event.target);
+    if (dialog.isConnected && !dialog.open) ask(undefined);
+  };
   return h(
     "dialog",
-    { key: question.title, "aria-labelledby": "question", onclose: () => ask(undefined) },
+    { key: question.title, "aria-labelledby": "question", oncancel: () => ask(undefined), onclose },
     h(
       "form.stack",
       { onsubmit },
