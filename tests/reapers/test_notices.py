@@ -168,3 +168,14 @@ async def test_marks_follow_reapers_that_overlap_or_are_paused_changed_disarmed_
     await noticed(api, "shared", name="slow")
     assert await names(cluster, "ConfigMap") >= {*parts, "shared", "late"} - {"shortened"}
     assert DUE not in (await cluster.refresh(late))["metadata"]["annotations"]
+
+
+async def test_a_mark_is_taken_off_although_the_watch_of_the_reapers_is_behind(cluster, serve, proxy):
+    obj = await expired(cluster, "spared")
+    api = await serve(config={"reapers": [reaper(cluster)]}, kubeconfig=proxy.kubeconfig)
+    await noticed(api, "spared")
+    assert proxy.silence_watches(path="/reapers$")
+
+    await annotate(cluster, obj, {KEEP: "true"})
+
+    await mark_of(cluster, obj, lambda mark: mark is None)

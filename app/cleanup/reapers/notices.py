@@ -141,7 +141,8 @@ class Notices:
         if not planned:
             self._full_until = after(now, _REST)
             return
-        await self._store(planned)
+        if not await self._store(planned):
+            return
         marked: list[str] = []
 
         async def mark(item: Item) -> None:
@@ -205,8 +206,9 @@ class Notices:
         """A notice stops counting first, so that a mark which cannot be taken off means nothing."""
         notices = {uid: self._stored[uid] for uid in uids if uid in self._stored}
         to_unmark = {uid: notice for uid, notice in notices.items() if _may_be_marked(stores, uid, notice)}
-        if standing := {uid: each._replace(due=0, given=0) for uid, each in to_unmark.items() if each.due}:
-            await self._store(standing)
+        standing = {uid: each._replace(due=0, given=0) for uid, each in to_unmark.items() if each.due}
+        if standing and not await self._store(standing):
+            return
 
         async def unmark(uid: str) -> None:
             resource, namespace, name, *_ = notices[uid]
@@ -231,12 +233,16 @@ class Notices:
         mark = format_time(_time(due)) if due else None
         return {"metadata": {"uid": uid, "annotations": {DUE: mark}, **precondition}}
 
-    async def _store(self, changes: Mapping[str, Notice | None]) -> None:
+    async def _store(self, changes: Mapping[str, Notice | None]) -> bool:
+        """Return whether the cache shows the change. Marks are worked out from it, so they wait until it does."""
+
         def change(record: ReaperRecord | None) -> dict[str, object]:
             notices = {**(record.notices if record else {}), **changes}
             return {"notices": pack_notices({uid: each for uid, each in notices.items() if each}) or None}
 
-        await self._records.update(self._dependencies.client, self._reaper, change)
+        written = await self._records.update(self._dependencies.client, self._reaper, change)
+        cached = self._records.get(self._reaper)
+        return cached is not None and cached.revision >= written.revision
 
 
 async def withdraw_abandoned(dependencies: RuleDependencies, records: ReaperRecords) -> None:

@@ -156,17 +156,15 @@ class ReaperRecords:
 
     async def update(
         self, client: KubeClient, name: str, change: Callable[[ReaperRecord | None], dict[str, object]]
-    ) -> None:
+    ) -> ReaperRecord:
         """Change fields of the status. The write names the version that it rests on, so a late one is refused."""
         records, record = self._records.using(client), self._records.get(name)
         while True:
             if record is None:
                 with contextlib.suppress(Conflict):
-                    await records.put(name, None, status=change(None))
-                    return
+                    return await records.put(name, None, status=change(None))
             else:
                 with contextlib.suppress(Conflict, ObjectMissing):
                     metadata = {"resourceVersion": record.resource_version}
-                    await records.patch(name, {"metadata": metadata, "status": change(record)})
-                    return
+                    return await records.patch(name, {"metadata": metadata, "status": change(record)})
             record = await records.read(name)
