@@ -40,6 +40,10 @@ class Kind(Generic[R_co]):
     def within(self, own_namespace: str) -> "Kind[R_co]":
         return replace(self, namespace=own_namespace) if self.namespace == OWN_NAMESPACE else self
 
+    def as_metadata(self) -> "Kind[Any]":
+        """The same objects, for a list that only compares them with a store."""
+        return replace(self, wire=WireSecret if self.wire is WireSecret else WireObject)
+
     @property
     def metadata_only(self) -> bool:
         return self.wire in (WireObject, WireSecret)

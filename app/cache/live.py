@@ -10,7 +10,8 @@ import msgspec
 from app.cache.comparison import Comparison
 from app.cache.decoding import ODDITIES, decode, decode_record
 from app.cache.kinds import Kind
-from app.cache.records.base import R, revision_of
+from app.cache.records.base import R, Record, revision_of
+from app.cache.store import CATCH_UP, Store
 from app.kube.client import JSON, KubeClient
 from app.kube.errors import ObjectMissing, TooLarge, Unreachable
 from app.kube.resources import is_addressable
@@ -85,6 +86,19 @@ async def read_all(
                 for record in records:
                     comparison.found(record)
     return matches, revision_of(version)
+
+
+async def has_caught_up(client: KubeClient, store: Store[Any], namespace: str | None) -> bool:
+    """Whether the store shows every object that was made or changed before this call, if need be after a moment."""
+    listed, _ = await read_all(client, store.kind.as_metadata(), namespace)
+
+    def is_shown(record: Record) -> bool:
+        cached = store.get(record.namespace, record.name)
+        return cached is not None and cached.resource_version == record.resource_version
+
+    # A watch tells of changes in order, so the last one stands for all.
+    last = max((record.revision for record in listed if not is_shown(record)), default=0)
+    return await store.until(lambda: revision_of(store.version) >= last, CATCH_UP)
 
 
 async def read_pages(

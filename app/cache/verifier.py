@@ -4,14 +4,13 @@ import asyncio
 import contextlib
 import random
 import time
-from dataclasses import replace
 from typing import Any
 
 import structlog
 
 from app.cache import live
 from app.cache.comparison import Comparison
-from app.cache.records.base import WireObject, WireSecret, revision_of
+from app.cache.records.base import revision_of
 from app.cache.store import CATCH_UP, Key, Store
 from app.common.clock import Clock
 from app.common.tasks import in_slices
@@ -65,7 +64,7 @@ class Verifier:
     async def _is_wrong(self) -> bool:
         store = self._store
         store.suspects.clear()
-        metadata_only = replace(store.kind, wire=WireSecret if store.kind.wire is WireSecret else WireObject)
+        metadata_only = store.kind.as_metadata()
         async with self._one_at_a_time:
             began = time.monotonic()
             with Comparison(store, same_selection=True).during_read() as comparison:

@@ -155,6 +155,9 @@ class _Work:
             survey = await self._previewed(cleanup.preview)
             pipeline.limit(survey, {}, self._match_for)  # a person has overridden any halt
         else:
+            await (
+                pipeline.target.catch_up()
+            )  # a reaper finds a latecomer in its next pass, but this has only one
             survey = await pipeline.survey()
             if halt := pipeline.limit(survey, self._sightings.since, self._match_for):
                 if not cleanup.dry_run:

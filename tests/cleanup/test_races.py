@@ -2,8 +2,10 @@
 
 import asyncio
 
+import pytest
+
 from app.sandbox import manifests
-from tests.support.cleanups import ended, outcomes, preview, reaper_config, reaper_where, submit
+from tests.support.cleanups import clean, ended, outcomes, preview, reaper_config, reaper_where, submit
 from tests.support.idle import idle_rule, register, states_become, touch
 
 
@@ -83,3 +85,17 @@ async def test_a_cancel_and_a_pause_release_only_their_own_idle_leases(cluster, 
     await api.post("/v1/reapers/reaper/pause")
     await states_become(api, {"cleaned": "idle", "reaped": "idle"})
     assert await touch(api, "cleaned", "reaped") == []
+
+
+@pytest.mark.parametrize("suffix", ["", "*"], ids=["named", "glob"])
+async def test_a_cleanup_sees_what_a_silent_watch_has_not_shown(cluster, proxy, serve, suffix):
+    rule = {"type": "ttl", "kinds": ["configmaps"], "namespaces": [cluster.namespace + suffix]}
+    api = await serve(kubeconfig=proxy.kubeconfig, config=reaper_config(rule, armed=False))
+    await reaper_where(api, lambda view: view["lastSuccessAt"])
+    assert proxy.silence_watches(path="/configmaps$")
+    late = await cluster.create(manifests.config_map("late", annotations={"caretaker.internal/ttl": "0s"}))
+
+    cleanup = await clean(api, rule)
+
+    assert await outcomes(api, cleanup) == {"late": "deleted"}
+    await cluster.wait_gone(late)

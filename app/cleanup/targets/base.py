@@ -203,6 +203,9 @@ class Target(ABC, Generic[C]):
         for store in self.stores:
             await store.settled()
 
+    async def catch_up(self) -> None:
+        """Raise `NoEvidence` if a survey would miss what was there when the target was opened."""
+
     def require_evidence(self) -> None:
         if why := staleness(*self.stores):
             raise NoEvidence(f"Nothing is deleted while {why}.")

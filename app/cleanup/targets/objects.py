@@ -10,7 +10,7 @@ from app.cache.records.base import Record
 from app.cache.store import Store
 from app.cleanup.items import UNKNOWN, Item
 from app.cleanup.limits import Survey
-from app.cleanup.namespaces import covers
+from app.cleanup.namespaces import covers, inclusions, is_glob
 from app.cleanup.rule import KubeRule
 from app.cleanup.targets.base import NoEvidence, NotRemoved, ObjectCandidate, Observer, RuleDependencies
 from app.cleanup.targets.deletion import ClusterTarget
@@ -20,6 +20,9 @@ from app.common.tasks import in_slices
 from app.kube.errors import KubeError
 from app.kube.resources import NAMESPACES
 from app.kube.selectors import parse_selector
+
+# Beyond these, a live list would cost what the cache is there to save.
+_MOST_COMPARED_OBJECTS, _MOST_COMPARED_NAMESPACES = 2000, 10
 
 
 class ObjectTarget(ClusterTarget):
@@ -49,6 +52,7 @@ class ObjectTarget(ClusterTarget):
         self._optional = [stores[name] for name in rule.optional_evidence()]
         self.removable = {stores[name].kind.resource.name: stores[name] for name in rule.targets()}
         self._evidence_stores = [stores[name] for name in evidence]
+        self._listed_earlier = [store for store in self.removable.values() if store.lists]
         for store in self.graph.stores:
             self.listen_to(store)
         if rule.namespace_selector:
@@ -57,6 +61,29 @@ class ObjectTarget(ClusterTarget):
             self._namespaces = store
             self.stores.append(store)
             self._evidence_stores.append(store)
+
+    async def catch_up(self) -> None:
+        """A watch that has just gone silent still counts as fresh, so a live list is compared with it."""
+        self.require_evidence()
+        for store in self._listed_earlier:
+            name = store.kind.resource.name
+            try:
+                for namespace in self._namespaces_to_compare(store):
+                    if not await live.has_caught_up(self.dependencies.client, store, namespace):
+                        raise NoEvidence(
+                            f"Nothing is deleted while the watch of {name} is behind a live list."
+                        )
+            except KubeError as error:
+                raise NoEvidence(f"Nothing is deleted while {name} cannot be listed: {error}") from error
+
+    def _namespaces_to_compare(self, store: Store[Record]) -> list[str | None]:
+        """None stands for all of them."""
+        named = [own] if (own := self.dependencies.namespace) else inclusions(self.rule.namespaces)
+        is_wide = len(named) > _MOST_COMPARED_NAMESPACES or any(map(is_glob, named))
+        if is_wide or store.kind.namespace or not store.kind.resource.namespaced:
+            return [None] if len(store) <= _MOST_COMPARED_OBJECTS else []
+        size = sum(len(store.in_namespace(each)) for each in named)
+        return [*named] if size <= _MOST_COMPARED_OBJECTS else []
 
     def covers(self, namespace: str) -> bool:
         if self._namespaces is None:
