@@ -212,6 +212,15 @@ def returning(pod: Pod, owner: str) -> Blocker:
     return blocked(pod, "Returning", message, [owner], helps=False)
 
 
+def misplaced(pod: Pod, owner: str, again_at: datetime | None) -> Blocker:
+    message = f"A scheduler keeps putting pods of {owner} on this node, although it is cordoned. " + (
+        f"Its cache is probably behind, so this pod is evicted at {format_time(again_at)}."
+        if again_at
+        else "They are no longer evicted. Find out why it ignores the cordon, and drain again."
+    )
+    return blocked(pod, "Returning", message, [owner], helps=again_at is not None)
+
+
 def never_stays_drained(node: str) -> Blocker:
     message = "Each time it is checked again, it has been uncordoned or has a new pod. Find what does that."
     return Blocker(node=node, pod=None, reason="Returning", waiting_helps=False, message=message)

@@ -5,10 +5,12 @@ import asyncio
 import pytest
 
 from app.drain.models import MAX_VOLUMES
+from app.drain.node import returning
 from app.sandbox import manifests
 from app.sandbox.client import ApiError
 from tests.support import drains
 from tests.support.drains import evicted, is_cordoned, node_with_pods
+from tests.support.waiting import eventually
 
 
 async def test_a_pod_that_keeps_coming_back_is_evicted_three_times(cluster, serve, proxy):
@@ -121,3 +123,74 @@ async def test_a_cordon_or_taint_that_arrives_after_the_cancel_has_ended_is_refu
 
     alone, *pair = [await cluster.add_node() for _ in range(3)]
     await asyncio.gather(overtaken(alone), overtaken(*pair))
+
+
+async def bind_next_pod(cluster, node):
+    """Plays a scheduler that may not have seen the cordon."""
+
+    async def unbound():
+        return await cluster.list("Pod", fields="spec.nodeName=")
+
+    (pod,) = await eventually(unbound)
+    binding = manifests.manifest("v1", "Binding", drains.name_of(pod), target={"name": node})
+    await cluster.request("POST", f"{await cluster.path_of(pod)}/binding", binding)
+    return pod
+
+
+async def scheduled_by_hand(cluster, node):
+    deployment = await cluster.create(manifests.deployment("web", spec={"schedulerName": "by-hand"}))
+    pod = await bind_next_pod(cluster, node)
+    await cluster.wait_ready(deployment)
+    return pod
+
+
+@pytest.mark.parametrize("catches_up", [True, False])
+async def test_pods_from_a_scheduler_that_missed_the_cordon_get_further_tries(
+    cluster, serve, clock, monkeypatch, catches_up
+):
+    monkeypatch.setattr(returning, "RESTS", (600, 1200))  # so that none ends before the test says so
+    node, (slow,) = await node_with_pods(cluster, "slow", stop_seconds="never")
+    await scheduled_by_hand(cluster, node)
+    api = await serve(clock=clock)
+    drain = await drains.start(api, node, timeout="1h")
+    for _ in range(2):
+        await cluster.wait_gone(await bind_next_pod(cluster, node))
+
+    async def blocker_of_next_pod():
+        pod = await bind_next_pod(cluster, node)
+
+        async def listed():
+            blockers = (await drains.current(api, drain))["blockers"]
+            return [each for each in blockers if each["pod"] == drains.full_name(pod)]
+
+        return pod, (await eventually(listed))[0]
+
+    for rest in returning.RESTS:
+        pod, found = await blocker_of_next_pod()
+        assert (found["reason"], found["waitingHelps"]) == ("Returning", True)
+        clock.skip(rest)
+        await cluster.wait_gone(pod)
+    if catches_up:
+        await drains.let_stop(cluster, slow)
+        await drains.ended(api, drain)
+    else:
+        _, found = await blocker_of_next_pod()
+        assert "ignores the cordon" in found["message"] and not found["waitingHelps"]
+        await drains.cancel(api, drain)
+
+
+async def test_a_surge_goes_on_after_its_extra_pod_was_put_on_the_cordoned_node(cluster, serve, proxy):
+    node, other = await cluster.add_node(), await cluster.add_node()
+    original = await scheduled_by_hand(cluster, node)
+    api = await serve(kubeconfig=proxy.kubeconfig)
+    drain = await drains.start(api, node, surge=True)
+    first_try = proxy.answer(429, method="POST", path="/eviction$")  # so that the stray pod becomes Ready
+    stray = await bind_next_pod(cluster, node)
+    await cluster.wait_ready(stray)
+    first_try.remove()
+
+    await cluster.wait_gone(stray)
+    assert await drains.is_untouched(cluster, original)
+    await bind_next_pod(cluster, other)
+    await drains.ended(api, drain)
+    assert len(await cluster.pods_on(other)) == 1

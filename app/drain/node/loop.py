@@ -59,7 +59,7 @@ class NodeDrain:
         self._client = client
         self._clock = clock
         self._wake = pods.changed
-        self._returning = ReturningPods(cluster)
+        self._returning = ReturningPods(cluster, pods, clock)
         self._replacements = Replacements(self._run.operation, cluster, evictions.evicted)
         self._dead_ends = DeadEndDetector(self._run, self._node, cluster, clock)
         self._volumes: Volumes | None = None
@@ -240,7 +240,7 @@ class NodeDrain:
                 return asked_for.blocker
             wait = (
                 self._returning.blocker(pod)
-                or self._surges.blocker(pod, now)
+                or self._surges.blocker(pod, now, misplaced=self._pods.is_misplaced)
                 or self._replacements.blocker(pod, now)
             )
             if wait:

@@ -6,6 +6,7 @@ from app.cache import kinds, live
 from app.cache.records.pods import Pod
 from app.cache.store import Store
 from app.common.tasks import Signal
+from app.drain.scheduler import CORDON, tolerates
 from app.kube.client import KubeClient
 
 
@@ -16,6 +17,7 @@ class NodePods:
         self._node = node
         self._store = store
         self._gone: set[str] = set()
+        self._bound: set[str] = set()  # by a scheduler, while this was watching
         self._listed_at = 0
         self._cache_lists = -1
         self._has_begun = False
@@ -25,6 +27,10 @@ class NodePods:
 
     def get(self, uid: str) -> Pod | None:
         return self._pods.get(uid)
+
+    def is_misplaced(self, pod: Pod) -> bool:
+        """A scheduler put it here in spite of the cordon, as one does whose own cache is behind."""
+        return pod.uid in self._bound and not tolerates(pod.placement, CORDON)
 
     @property
     def in_doubt(self) -> bool:
@@ -42,6 +48,9 @@ class NodePods:
 
     def on_change(self, old: Pod | None, new: Pod | None) -> None:
         if new is not None and new.node == self._node:
+            if old is not None and not old.node:
+                self._bound.add(new.uid)
+                self.changed()
             known = self._pods.get(new.uid)
             if new.revision > (known.revision if known else self._listed_at):
                 self._pods[new.uid] = new
