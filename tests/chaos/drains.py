@@ -5,7 +5,8 @@ import itertools
 
 from app.sandbox import manifests
 from tests.chaos.ledger import Order
-from tests.chaos.scene import must_leave
+from tests.chaos.scene import COUNT_SET_BY, POOL, SIZE, label, must_leave
+from tests.support.drains import name_of
 
 
 async def keep_draining(pool, cluster, caller, observer, ledger, chance, stopping):
@@ -44,3 +45,19 @@ async def keep_draining(pool, cluster, caller, observer, ledger, chance, stoppin
         ledger.work[f"drains {state}"] += 1
         ledger.work["drains of several nodes"] += len(nodes) > 1
         await cluster.put_back(nodes)
+        await _reclaim_counts(pool, cluster, observer)
+
+
+async def _reclaim_counts(pool, cluster, observer):
+    """The first release takes a count from its owner. Once nobody owns it, the server no longer notes who sets it."""
+    for deployment in observer.present("Deployment"):
+        owners = set(deployment["metadata"][COUNT_SET_BY])
+        if label(deployment, POOL) == pool.name and owners <= {"caretaker"}:
+            claim = manifests.manifest("apps/v1", "Deployment", name_of(deployment))
+            await cluster.request(
+                "PATCH",
+                await cluster.path_of(deployment),
+                {**claim, "spec": {"replicas": int(label(deployment, SIZE))}},
+                content_type="application/apply-patch+yaml",
+                query={"fieldManager": "owner", "force": "true"},
+            )

@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 from app.sandbox import manifests, pod_status
 from tests.chaos.ledger import Order
+from tests.chaos.replicas import SETTINGS
 from tests.chaos.scene import EXPIRED, EXPIRES, FATE, GARBAGE, KEEP, PROTECTED
 
 
@@ -39,6 +40,9 @@ class Litter:
             rule = {"type": "ttl", "kinds": ["configmaps"], "namespaces": [self._swept]}
             body = {"rule": {**rule, "selector": f"batch=swept-{batch}"}}
             await self._cluster.add_config_map(self._swept, f"unselected-{batch}", PROTECTED, EXPIRED)
+            if ledger.whole and ledger.work["replicas upgraded"] < 2:
+                # The first release trusts a watch until it has been silent for this long.
+                await asyncio.sleep(SETTINGS["watch_silence"] + 1)
             while not await self._clean(caller, ledger, body, garbage, previewed=batch % 2):
                 ledger.work["cleanups failed, and sent again"] += 1
             await asyncio.sleep(1)
