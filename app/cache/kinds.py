@@ -42,7 +42,8 @@ class Kind(Generic[R_co]):
 
     def as_metadata(self) -> "Kind[Any]":
         """The same objects, for a list that only compares them with a store."""
-        return replace(self, wire=WireSecret if self.wire is WireSecret else WireObject)
+        wire: Any = WireSecret if self.wire is WireSecret else WireObject
+        return replace(self, wire=wire)
 
     @property
     def metadata_only(self) -> bool:
