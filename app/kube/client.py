@@ -137,7 +137,7 @@ class KubeClient:
         most_bytes: int | None = None,
     ) -> bytes:
         target = f"{path}?{urlencode(query)}" if query else path
-        return await self._request("GET", target, {"Accept": accept}, most_bytes=most_bytes)
+        return await self._read(target, accept, most_bytes)
 
     async def create(self, path: str, body: object) -> bytes:
         return await self._write("POST", path, body)
@@ -163,9 +163,7 @@ class KubeClient:
         target = f"{path}?{urlencode({'watch': 'true', **query})}"
         async with (
             asyncio.timeout(silence) as deadline,
-            self._transport.open(
-                "GET", target, {"Accept": accept}, acting_as=self._impersonation
-            ) as response,
+            self._transport.open(target, accept, self._impersonation) as response,
         ):
 
             async def batches() -> AsyncIterator[list[bytes]]:
@@ -175,33 +173,40 @@ class KubeClient:
 
             yield batches()
 
-    async def _write(self, method: str, path: str, body: object, content_type: str = JSON) -> bytes:
-        headers = {"Accept": JSON, "Content-Type": content_type}
-        return await self._request(method, path, headers, msgspec.json.encode(body))
+    async def _read(self, target: str, accept: str, most_bytes: int | None) -> bytes:
+        async def send() -> tuple[int, bytes]:
+            async with self._transport.open(target, accept, self._impersonation) as response:
+                body = await (_read_up_to(response, most_bytes) if most_bytes else response.read())
+                return response.status, body
 
-    async def _request(
-        self,
-        method: str,
-        target: str,
-        headers: dict[str, str],
-        body: bytes | None = None,
-        most_bytes: int | None = None,
-    ) -> bytes:
-        fences = () if method == "GET" else self._fences
+        return await self._request("GET", send)
+
+    async def _write(self, method: str, path: str, body: object, content_type: str = JSON) -> bytes:
+        headers, encoded = (("Accept", JSON), ("Content-Type", content_type)), msgspec.json.encode(body)
+
+        async def send() -> tuple[int, bytes]:
+            self.check_fences()  # so that a refused write opens no connection
+            answer = await self._transport.write(
+                method, path, headers, encoded, self._fences, self._impersonation
+            )
+            return answer.status, answer.body
+
+        return await self._request(method, send)
+
+    async def _request(self, method: str, send: Callable[[], Awaitable[tuple[int, bytes]]]) -> bytes:
         async with _Slot(self._lanes + self._slots):
             await self._wait_for_rate_limit()
             started, code = time.monotonic(), "none"
             try:
-                async with (
-                    asyncio.timeout(REQUEST_TIMEOUT),
-                    self._transport.open(
-                        method, target, headers, body, fences, self._impersonation
-                    ) as response,
-                ):
-                    code = str(response.status)
-                    return await (_read_up_to(response, most_bytes) if most_bytes else response.read())
+                async with asyncio.timeout(REQUEST_TIMEOUT):
+                    status, body = await send()
+                code = str(status)
+                return body
             except Rejected as error:
                 code = str(error.status)
+                raise
+            except TooLarge:
+                code = "200"
                 raise
             except TimeoutError as error:
                 raise Unreachable(f"the API server did not answer in {REQUEST_TIMEOUT:g}s") from error

@@ -6,12 +6,12 @@ from collections.abc import AsyncIterator, Callable, Sequence
 
 import aiohttp
 import aiohttp_socks
-from aiohttp.abc import AbstractStreamWriter
 from yarl import URL
 
 from app import __version__
 from app.kube.credentials import Credentials, Login
-from app.kube.errors import Rejected, Unreachable, WriteRefused, rejection
+from app.kube.errors import Rejected, Unreachable, rejection
+from app.kube.writes import Answer, Writer
 
 FIELD_MANAGER = "caretaker"  # the API server takes it from the user agent
 _USER_AGENT = f"{FIELD_MANAGER}/{__version__}"
@@ -27,26 +27,16 @@ _CONNECTION_ERRORS = (
 )
 
 
-class _FencedBody(aiohttp.BytesPayload):
-    """Checks the fences again as it is written: opening a connection can take longer than a lease has left."""
-
-    def __init__(self, body: bytes, fences: Sequence[Callable[[], None]]) -> None:
-        super().__init__(body)
-        self._fences = fences
-
-    async def write_with_length(self, writer: AbstractStreamWriter, content_length: int | None) -> None:
-        for fence in self._fences:
-            fence()
-        await super().write_with_length(writer, content_length)
-
-
 class Transport:
     def __init__(self, credentials: Credentials) -> None:
         self._credentials = credentials
         socks = (credentials.proxy or "").startswith("socks")
+        connector = _connector(credentials.proxy if socks else None)
+        proxy = None if socks else credentials.proxy
+        self._writer = Writer(connector, credentials.server, proxy, _USER_AGENT)
         self._session = aiohttp.ClientSession(
-            connector=_connector(credentials.proxy if socks else None),
-            proxy=None if socks else credentials.proxy,
+            connector=connector,
+            proxy=proxy,
             headers={"User-Agent": _USER_AGENT},
             cookie_jar=aiohttp.DummyCookieJar(),
             timeout=aiohttp.ClientTimeout(),  # callers set their own deadlines
@@ -59,41 +49,55 @@ class Transport:
 
     @contextlib.asynccontextmanager
     async def open(
-        self,
-        method: str,
-        target: str,
-        headers: dict[str, str],
-        body: bytes | None = None,
-        fences: Sequence[Callable[[], None]] = (),
-        acting_as: Sequence[tuple[str, str]] = (),
+        self, target: str, accept: str, acting_as: Sequence[tuple[str, str]] = ()
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        """Yield a successful response. Any other raises, so that an error can never pass for data."""
+        """Yield the successful response to a GET. Any other raises, so that an error can never pass for data."""
         try:
             login = self._credentials.current()
-            response = await self._send(login.acting_as(acting_as), method, target, headers, body, fences)
+            response = await self._get(login.acting_as(acting_as), target, accept)
             if response.status == 401:
                 await response.read()
                 if await self._credentials.renew(login):
-                    login = self._credentials.current()
-                    response = await self._send(
-                        login.acting_as(acting_as), method, target, headers, body, fences
+                    response = await self._get(
+                        self._credentials.current().acting_as(acting_as), target, accept
                     )
             async with response:
                 if not 200 <= response.status < 300:
                     raise rejection(
                         response.status, await response.read(), response.headers.get("Retry-After")
                     )
-                if response.content_type != "application/json":
-                    raise Unreachable(
-                        f"the answer was {response.content_type}, not JSON; is a proxy in the way?"
-                    )
+                _require_json(response.content_type)
                 yield response
         except TimeoutError:
             raise
         except _CONNECTION_ERRORS as error:
-            if isinstance(error.__cause__, WriteRefused):  # aiohttp wraps what a body raises
-                raise error.__cause__ from None
             raise _unreachable(error) from error
+
+    async def write(
+        self,
+        method: str,
+        target: str,
+        headers: Sequence[tuple[str, str]],
+        body: bytes,
+        fences: Sequence[Callable[[], None]] = (),
+        acting_as: Sequence[tuple[str, str]] = (),
+    ) -> Answer:
+        """Return the successful answer to a write. Any other raises."""
+        try:
+            for may_renew in (True, False):
+                login = self._credentials.current()
+                signed = (*headers, *login.acting_as(acting_as).headers)
+                answer = await self._writer.send(login.tls, method, target, signed, body, fences)
+                if not (answer.status == 401 and may_renew and await self._credentials.renew(login)):
+                    break
+        except TimeoutError:
+            raise
+        except _CONNECTION_ERRORS as error:
+            raise _unreachable(error) from error
+        if not 200 <= answer.status < 300:
+            raise rejection(answer.status, answer.body, answer.headers.get("retry-after"))
+        _require_json(answer.content_type)
+        return answer
 
     async def websocket(self, target: str, protocol: str) -> aiohttp.ClientWebSocketResponse:
         """The caller closes it. A refusal has its status, but aiohttp drops the explanation."""
@@ -112,36 +116,15 @@ class Transport:
             except _CONNECTION_ERRORS as error:
                 raise _unreachable(error) from error
 
-    async def _send(
-        self,
-        login: Login,
-        method: str,
-        target: str,
-        headers: dict[str, str],
-        body: bytes | None,
-        fences: Sequence[Callable[[], None]],
-    ) -> aiohttp.ClientResponse:
-        for fence in fences:
-            fence()
-        return await self._session.request(
-            method,
-            URL(self._credentials.server + target, encoded=True),
-            headers=[*headers.items(), *login.headers],
-            data=_FencedBody(body, fences) if body and fences else body,
-            middlewares=None if method == "GET" else (_send_once,),
-            allow_redirects=False,
-            ssl=login.tls,
-        )
+    async def _get(self, login: Login, target: str, accept: str) -> aiohttp.ClientResponse:
+        url = URL(self._credentials.server + target, encoded=True)
+        headers = [("Accept", accept), *login.headers]
+        return await self._session.get(url, headers=headers, allow_redirects=False, ssl=login.tls)
 
 
-async def _send_once(
-    request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
-) -> aiohttp.ClientResponse:
-    """aiohttp repeats a DELETE or PUT after these errors. The 404 or 409 would then hide that the first had worked."""
-    try:
-        return await send(request)
-    except (aiohttp.ClientOSError, aiohttp.ServerDisconnectedError) as error:
-        raise _unreachable(error) from error
+def _require_json(content_type: str) -> None:
+    if content_type != "application/json":
+        raise Unreachable(f"the answer was {content_type}, not JSON; is a proxy in the way?")
 
 
 def _unreachable(error: Exception) -> Unreachable:

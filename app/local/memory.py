@@ -11,7 +11,7 @@ import msgspec
 
 from app.cache import live
 from app.common.clock import Clock
-from app.kube.client import KubeClient
+from app.kube.client import JSON, KubeClient
 from app.kube.errors import Conflict, ObjectMissing, Rejected, WriteRefused
 from app.kube.resources import GROUP
 from app.local.cache import Union
@@ -110,20 +110,16 @@ class LocalClient(KubeClient):
         super().__init__(*client)
         self.memory = Memory()  # shared with every view
 
-    async def _request(
-        self,
-        method: str,
-        target: str,
-        headers: dict[str, str],
-        body: bytes | None = None,
-        most_bytes: int | None = None,
-    ) -> bytes:
-        if own := _OWN_PATH.match(target):
+    async def _read(self, target: str, accept: str, most_bytes: int | None) -> bytes:
+        if (own := _OWN_PATH.match(target)) and (records := self.memory.records.get(own[1])):
+            return await records.answer("GET", own[2], None)
+        return await super()._read(target, accept, most_bytes)
+
+    async def _write(self, method: str, path: str, body: object, content_type: str = JSON) -> bytes:
+        if own := _OWN_PATH.match(path):
             if records := self.memory.records.get(own[1]):
-                return await records.answer(method, own[2], body and msgspec.json.decode(body))
-            if method != "GET":
-                raise WriteRefused(f"only the service keeps {own[1]}")
-        answer = await super()._request(method, target, headers, body, most_bytes)
-        if method != "GET":
-            self.memory.on_write(target)
+                return await records.answer(method, own[2], msgspec.json.decode(msgspec.json.encode(body)))
+            raise WriteRefused(f"only the service keeps {own[1]}")
+        answer = await super()._write(method, path, body, content_type)
+        self.memory.on_write(path)
         return answer

@@ -32,12 +32,17 @@ class Installed:
 
 
 async def ask(api: Transport, path: str, body: Json | None = None, *, names_only: bool = False) -> Json:
-    headers = {"Accept": _METADATA if names_only else "application/json", "Content-Type": "application/json"}
-    method, content = ("POST", json.dumps(body).encode()) if body else ("GET", None)
+    accept = _METADATA if names_only else "application/json"
     try:
-        async with asyncio.timeout(PATIENCE), api.open(method, path, headers, content) as response:
-            answer: Json = await response.json()
-            return answer
+        async with asyncio.timeout(PATIENCE):
+            if body:
+                headers = (("Accept", accept), ("Content-Type", "application/json"))
+                content = (await api.write("POST", path, headers, json.dumps(body).encode())).body
+            else:
+                async with api.open(path, accept) as response:
+                    content = await response.read()
+        answer: Json = json.loads(content)
+        return answer
     except TimeoutError:
         raise Unreachable(f"no answer came in {PATIENCE:g}s") from None
     except ValueError as error:
