@@ -2,7 +2,7 @@
 
 import asyncio
 import functools
-from typing import Any
+from typing import Any, cast
 
 import uvicorn
 from fastapi.routing import APIRoute
@@ -39,6 +39,34 @@ def _config() -> uvicorn.Config:
     )
 
 
+class _HeadWithBody:
+    """uvicorn writes an answer's head and its body apart, which takes two system calls and two packets."""
+
+    def __init__(self, transport: asyncio.Transport) -> None:
+        self._transport = transport
+        self._call_soon = asyncio.get_running_loop().call_soon
+        self._head = b""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._transport, name)
+
+    def write(self, data: bytes) -> None:
+        if not self._head and data.startswith(b"HTTP/1.1 200 "):
+            self._head = data
+            self._call_soon(self._flush)  # in case no body follows at once
+        else:
+            head, self._head = self._head, b""
+            self._transport.write(head + data)
+
+    def close(self) -> None:
+        self._flush()
+        self._transport.close()
+
+    def _flush(self) -> None:
+        if self._head and not self._transport.is_closing():
+            self.write(b"")
+
+
 class HttpProtocol(HttpToolsProtocol):
     """uvicorn's HTTP/1.1 for one connection. Its server is not used, since that cannot bound connections."""
 
@@ -47,6 +75,10 @@ class HttpProtocol(HttpToolsProtocol):
         self.app, self.tasks, self.access_log = app, tasks, False
         self._cycles: list[RequestResponseCycle] = []
         self._arriving: RequestResponseCycle | None = None
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self.transport = cast(asyncio.Transport, _HeadWithBody(transport))
 
     def on_headers_complete(self) -> None:
         super().on_headers_complete()
