@@ -88,7 +88,9 @@ async def _serve_until_signal(settings: Settings) -> None:
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     async with running(settings) as service, Tasks() as tasks:
         gc.freeze()  # what start-up built stays for good, and would make each full collection a long pause
-        gc.set_threshold(5000)  # nearly everything is freed by its count of references, so looking often is waste
+        gc.set_threshold(
+            5000
+        )  # nearly everything is freed by its count of references, so looking often is waste
         stopped = tasks.spawn("signal", stop.wait())
         await asyncio.wait([stopped, service.started], return_when=asyncio.FIRST_COMPLETED)
         if service.started.done() and (error := service.started.result()):

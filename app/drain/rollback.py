@@ -22,7 +22,7 @@ from app.drain.retries import Retries
 from app.drain.surge.scaling import Scaler
 from app.kube.client import KubeClient
 from app.kube.errors import KubeError
-from app.operations.models import MAX_WARNINGS, State
+from app.operations.models import MAX_WARNING_TEXT, MAX_WARNINGS, State
 from app.operations.run import Run
 
 log = structlog.get_logger()
@@ -162,7 +162,7 @@ class Rollback:
         """It goes first, so that a full list of warnings cannot hide it. The log outlasts a deleted record."""
         warning, drain = f"{leftover} Caretaker was refused: {refusal}", self._drain
         log.warning("could not put something back", operation=drain.id, what=leftover, why=refusal)
-        drain.warnings.insert(0, warning[:600])
+        drain.warnings.insert(0, warning[:MAX_WARNING_TEXT])
         drain.warnings_omitted += len(drain.warnings[MAX_WARNINGS:])
         del drain.warnings[MAX_WARNINGS:]
         self.run.changed()

@@ -94,10 +94,12 @@ async def _exchange(connection: aiohttp.connector.Connection, request: bytes) ->
         transport.write(request)
         return await reader.answer
     finally:
-        if reader.is_reusable:
+        if transport.is_closing():
+            connection.close()
+        elif reader.is_reusable:
             transport.set_protocol(owner)
         else:
-            transport.abort()  # and not close, which would still send the rest of an abandoned write
+            transport.abort()  # closing alone would still send the rest of an abandoned write
             connection.close()
 
 

@@ -11,6 +11,7 @@ from app.common.times import utcnow
 State = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 ENDINGS: tuple[State, ...] = ("succeeded", "failed", "cancelled")
 MAX_WARNINGS = 100
+MAX_WARNING_TEXT = 600
 
 
 class Progress(Output):

@@ -11,7 +11,7 @@ from app.events.event import Actor, Events
 from app.kube.client import KubeClient, until_done
 from app.kube.errors import KubeError, ObjectMissing, Rejected
 from app.operations.finalizer import FINALIZER, other_finalizers
-from app.operations.models import MAX_WARNINGS, Op
+from app.operations.models import MAX_WARNING_TEXT, MAX_WARNINGS, Op
 from app.operations.store import OperationStore
 from app.operations.stored import status_of
 from app.records.documents import Document
@@ -51,7 +51,7 @@ class Run(Generic[Op]):
         if warning not in self._warned:
             self._warned.add(warning)
             if len(self.operation.warnings) < MAX_WARNINGS:
-                self.operation.warnings.append(warning[:600])
+                self.operation.warnings.append(warning[:MAX_WARNING_TEXT])
             else:
                 omitted = len(self._warned) - MAX_WARNINGS
                 self.operation.warnings_omitted = max(self.operation.warnings_omitted, omitted)

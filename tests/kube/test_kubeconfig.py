@@ -258,8 +258,11 @@ def kubectl(sandbox):
 
 async def our_request(witnesses):
     async with kube_client(None) as client:
+        await client.create("/version", {})
         await client.get("/version")
-    return witnesses.requests.pop()
+    read, write = witnesses.requests.pop(), witnesses.requests.pop()
+    assert write == read
+    return read
 
 
 async def kubectl_request(kubectl, witnesses):

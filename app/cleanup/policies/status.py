@@ -18,12 +18,12 @@ from app.common.tasks import Signal, for_each
 from app.common.times import format_time
 from app.kube.client import JSON_PATCH, KubeClient
 from app.kube.errors import KubeError, Rejected
+from app.operations.models import MAX_WARNING_TEXT
 from app.records.documents import fields_of
 
 log = structlog.get_logger()
 
 _CANDIDATES, _WARNINGS, _TEXT = 10, 5, 500
-_WARNING_TEXT = 600  # as in an operation, which long lists of kinds are split to fit
 _SHORTEST_GAP, _LONGEST_GAP = 1.0, 60.0
 _LONGEST_GAP_FOR_CONDITIONS = 5.0
 _IN_ONE_ROUND = 20  # of one namespace, so that its flood of policies delays no other's status
@@ -74,7 +74,7 @@ def status_of(applied: Applied, totals: ReaperTotals, installation: str, now: da
             each.model_copy(update={"message": each.message[:_TEXT]})
             for each in view.candidates[:_CANDIDATES]
         ]
-        status.warnings = [each[:_WARNING_TEXT] for each in view.warnings[:_WARNINGS]]
+        status.warnings = [each[:MAX_WARNING_TEXT] for each in view.warnings[:_WARNINGS]]
     return status.model_dump(mode="json", exclude_none=True) | {
         "conditions": [
             {
