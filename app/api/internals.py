@@ -53,16 +53,16 @@ class _HeadWithBody:
     def write(self, data: bytes) -> None:
         if not self._head and data.startswith(b"HTTP/1.1 200 "):
             self._head = data
-            self._call_soon(self._flush)  # in case no body follows at once
+            self._call_soon(self.flush)  # in case no body follows at once
         else:
             head, self._head = self._head, b""
             self._transport.write(head + data)
 
     def close(self) -> None:
-        self._flush()
+        self.flush()
         self._transport.close()
 
-    def _flush(self) -> None:
+    def flush(self) -> None:
         if self._head and not self._transport.is_closing():
             self.write(b"")
 
@@ -78,7 +78,8 @@ class HttpProtocol(HttpToolsProtocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
-        self.transport = cast(asyncio.Transport, _HeadWithBody(transport))
+        self._joined = _HeadWithBody(transport)
+        self.transport = cast(asyncio.Transport, self._joined)
 
     def on_headers_complete(self) -> None:
         super().on_headers_complete()
@@ -106,6 +107,7 @@ class HttpProtocol(HttpToolsProtocol):
 
     def abandon(self) -> None:
         """Tell every request that its caller is gone; uvicorn tells only the last. The transport stays open."""
+        self._joined.flush()  # a refusal may follow, and must not overtake it
         for cycle in self._cycles:
             cycle.disconnected = True
             cycle.message_event.set()

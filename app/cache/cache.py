@@ -106,6 +106,9 @@ class Cache:
             store.why_unreadable(each) for store, _ in self._running.values() for each in store.unreadable
         )
 
+    def is_watching(self, kind: Kind[Any]) -> bool:
+        return kind.key in self._running
+
     def watch(self, kind: Kind[R], into: Store[R] | None = None) -> Store[R]:
         """Watch a kind for as long as the service runs."""
         if kind.key not in self._running:

@@ -90,7 +90,10 @@ async def read_all(
 
 async def has_caught_up(client: KubeClient, store: Store[Any], namespace: str | None) -> bool:
     """Whether the store shows every object that was made or changed before this call, if need be after a moment."""
-    listed, _ = await read_all(client, store.kind.as_metadata(), namespace)
+    reached = revision_of(store.version)
+    listed, revision = await read_all(client, store.kind.as_metadata(), namespace)
+    if revision < reached:  # etcd was restored, and the store is about to be listed again
+        return False
 
     def is_shown(record: Record) -> bool:
         cached = store.get(record.namespace, record.name)

@@ -179,18 +179,18 @@ async def test_pods_from_a_scheduler_that_missed_the_cordon_get_further_tries(
         await drains.cancel(api, drain)
 
 
-async def test_a_surge_goes_on_after_its_extra_pod_was_put_on_the_cordoned_node(cluster, serve, proxy):
+async def test_a_surge_goes_on_after_its_extra_pod_was_put_on_the_cordoned_node(cluster, serve):
     node, other = await cluster.add_node(), await cluster.add_node()
-    original = await scheduled_by_hand(cluster, node)
-    api = await serve(kubeconfig=proxy.kubeconfig)
+    await scheduled_by_hand(cluster, node)
+    api = await serve()
     drain = await drains.start(api, node, surge=True)
-    first_try = proxy.answer(429, method="POST", path="/eviction$")  # so that the stray pod becomes Ready
-    stray = await bind_next_pod(cluster, node)
-    await cluster.wait_ready(stray)
-    first_try.remove()
+    await eventually(lambda: cluster.list("Pod", fields="spec.nodeName="))
+    await api.stop()  # so that the pod becomes Ready, and the next leader has not seen it arrive
+    await cluster.wait_ready(await bind_next_pod(cluster, node))
+    api = await serve()
 
-    await cluster.wait_gone(stray)
-    assert await drains.is_untouched(cluster, original)
+    await eventually(lambda: cluster.list("Pod", fields="spec.nodeName="))
+    assert sum("deletionTimestamp" not in pod["metadata"] for pod in await cluster.pods_on(node)) == 1
     await bind_next_pod(cluster, other)
     await drains.ended(api, drain)
     assert len(await cluster.pods_on(other)) == 1

@@ -25,13 +25,17 @@ async def test_a_node_uncordoned_after_its_turn_is_drained_again_before_success(
     assert any(f"{second} was uncordoned" in warning for warning in final["warnings"])
 
 
-async def test_a_surge_that_lands_on_the_same_node_is_reported_as_returning(cluster, api):
+async def test_a_surge_that_lands_on_the_same_node_is_reported_as_returning(cluster, api, eventually):
     node = await cluster.add_node()
     await cluster.run(manifests.deployment("pinned", 1, node=node))
 
     drain = await drains.start(api, node, surge=True)
 
-    assert (await drains.blocker(api, drain, "Returning"))["waitingHelps"] is False
+    async def both_are_stuck():
+        blockers = (await drains.current(api, drain))["blockers"]
+        return [(each["reason"], each["waitingHelps"]) for each in blockers] == [("Returning", False)] * 2
+
+    await eventually(both_are_stuck)
     await drains.cancel(api, drain)
 
 

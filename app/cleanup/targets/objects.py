@@ -39,10 +39,10 @@ class ObjectTarget(ClusterTarget):
         kinds = {name: await resolve_target(name, dependencies.discovery) for name in rule.targets()}
         evidence = [*rule.evidence(), *rule.optional_evidence()]
         kinds |= {name: await resolve(name, dependencies.discovery) for name in evidence}
+        kinds = {name: kind.within(dependencies.own_namespace) for name, kind in kinds.items()}
+        shared = [name for name in rule.targets() if dependencies.cache.is_watching(kinds[name])]
         stores = {
-            name: self.exit_stack.enter_context(
-                dependencies.cache.watching(kind.within(dependencies.own_namespace))
-            )
+            name: self.exit_stack.enter_context(dependencies.cache.watching(kind))
             for name, kind in kinds.items()
         }
         stores = {name: dependencies.confine(store) for name, store in stores.items()}
@@ -52,20 +52,22 @@ class ObjectTarget(ClusterTarget):
         self._optional = [stores[name] for name in rule.optional_evidence()]
         self.removable = {stores[name].kind.resource.name: stores[name] for name in rule.targets()}
         self._evidence_stores = [stores[name] for name in evidence]
-        self._listed_earlier = [store for store in self.removable.values() if store.lists]
+        self._watched_earlier = [stores[name] for name in shared]
         for store in self.graph.stores:
             self.listen_to(store)
         if rule.namespace_selector:
+            is_shared = dependencies.cache.is_watching(kind_of(NAMESPACES))
             store = self.exit_stack.enter_context(dependencies.cache.watching(kind_of(NAMESPACES)))
             self.exit_stack.enter_context(store.subscribed(self._on_namespace_change, self._on_freshness))
             self._namespaces = store
+            self._watched_earlier += [store] if is_shared else []
             self.stores.append(store)
             self._evidence_stores.append(store)
 
     async def catch_up(self) -> None:
         """A watch that has just gone silent still counts as fresh, so a live list is compared with it."""
         self.require_evidence()
-        for store in self._listed_earlier:
+        for store in self._watched_earlier:
             name = store.kind.resource.name
             try:
                 for namespace in self._namespaces_to_compare(store):

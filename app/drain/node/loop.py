@@ -240,7 +240,7 @@ class NodeDrain:
                 return asked_for.blocker
             wait = (
                 self._returning.blocker(pod)
-                or self._surges.blocker(pod, now, misplaced=self._pods.is_misplaced)
+                or self._surges.blocker(pod, now, self._returning.is_given_up)
                 or self._replacements.blocker(pod, now)
             )
             if wait:

@@ -46,6 +46,9 @@ class ReturningPods:
         rest_ends = self._rest_ends(pod)
         return rest_ends is None or self._clock.now() < rest_ends
 
+    def is_given_up(self, pod: Pod) -> bool:
+        return self.is_left_alone(pod) and self._rest_ends(pod) is None
+
     def blocker(self, pod: Pod) -> Blocker | None:
         if not self.is_left_alone(pod):
             return None

@@ -11,6 +11,7 @@ from app.drain import explain
 from app.drain.cluster import Cluster
 from app.drain.health import is_active, is_serving, is_starting
 from app.drain.models import Blocker, Drain, SavedAutoscaler, Surge
+from app.drain.scheduler import CORDON, tolerates
 from app.drain.surge.need import SurgeNeed, surge_need
 from app.drain.surge.scaling import Scaler
 from app.kube.errors import KubeError
@@ -43,7 +44,7 @@ class NodeSurges:
     def own(self) -> dict[str, Surge]:
         return {surge.uid: surge for surge in self._drain.surges if surge.node == self._node}
 
-    def blocker(self, pod: Pod, now: datetime, misplaced: Callable[[Pod], bool]) -> Blocker | None:
+    def blocker(self, pod: Pod, now: datetime, is_given_up: Callable[[Pod], bool]) -> Blocker | None:
         """Why the pod must not go yet. This also notes the surges that `reconcile` then starts."""
         request, cluster = self._drain.request, self._cluster
         if not request.surge or pod.controller is None:
@@ -68,14 +69,15 @@ class NodeSurges:
         if need.obstacle:
             self._run.warn(need.refusal)
             return None
-        if own and len(active) >= own.surged_to and (strays := list(filter(misplaced, active))):
-            # The extra pod has landed on this node by mistake. One such can go, while all the others serve.
-            others_stay = not unready and not any(each.uid in self._evicted for each in active if each != pod)
-            if others_stay and pod.uid == min(each.uid for each in strays):
-                return None
-            return explain.awaiting_replacement(pod, unready, cluster, now)
         if own and len(active) >= own.surged_to and all(each.node == self._node for each in active):
-            return explain.returning(pod, cluster.workload_name(pod))
+            if tolerates(pod.placement, CORDON) or any(map(is_given_up, active)):
+                return explain.returning(pod, cluster.workload_name(pod))
+            # The extra pod may have landed here by mistake. It can go, while all the others serve.
+            others_stay = not unready and not any(each.uid in self._evicted for each in active if each != pod)
+            is_extra = pod.uid == max(active, key=lambda each: (each.created_at, each.uid)).uid
+            return (
+                None if is_extra and others_stay else explain.awaiting_replacement(pod, unready, cluster, now)
+            )
         if own:
             return (
                 None
