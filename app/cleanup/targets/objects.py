@@ -76,7 +76,8 @@ class ObjectTarget(ClusterTarget):
                             f"Nothing is deleted while the watch of {name} is behind a live list."
                         )
             except KubeError as error:
-                raise NoEvidence(f"Nothing is deleted while {name} cannot be listed: {error}") from error
+                if error.passing:  # a list that is refused for good says nothing against a running watch
+                    raise NoEvidence(f"Nothing is deleted while {name} cannot be listed: {error}") from error
 
     def _namespaces_to_compare(self, store: Store[Record]) -> list[str | None]:
         """None stands for all of them."""
