@@ -4,7 +4,7 @@ import re
 from datetime import datetime
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import Field, StrictBool, StrictInt, field_validator, model_validator
+from pydantic import AwareDatetime, Field, StrictBool, StrictInt, field_validator, model_validator
 
 from app.common.durations import Duration, PositiveDuration, format_duration
 from app.common.models import DNS_SUBDOMAIN, Input, Line, Name, Output
@@ -163,6 +163,9 @@ class SavedAutoscaler(Output):
     uid: str
     min_replicas: int
     max_replicas: int
+    raised_at: AwareDatetime | None = None
+    raised_revision: int = 0
+    """Its resource version once the bounds were raised. A later one shows that its controller has seen them."""
 
 
 class Surge(Output):

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from datetime import datetime
 from typing import Generic
 
 import structlog
@@ -46,6 +47,9 @@ class Run(Generic[Op]):
         self._warned = set(operation.warnings)
         self._writing = asyncio.Lock()
         self._written: tuple[object, str | None] = (None, None)
+
+    def now(self) -> datetime:
+        return self._store.clock.now()
 
     def warn(self, warning: str) -> None:
         if warning not in self._warned:

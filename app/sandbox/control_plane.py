@@ -42,7 +42,9 @@ class Sandbox:
         controllers: bool = True,
         kubelets: bool = True,
         audit: bool = True,
+        autoscaler_seconds: float = 15,
     ) -> None:
+        self._autoscaler_seconds = autoscaler_seconds
         self.start_seconds = start_seconds
         self.stop_seconds = stop_seconds
         self._with_kubelets = kubelets
@@ -161,7 +163,9 @@ class Sandbox:
         self.start_api_server()
         if "kube-controller-manager" in self._programs:
             kubeconfig = self.kubeconfig_for("sandbox-controllers")
-            self._run("kube-controller-manager", flags.controller_manager(kubeconfig))
+            self._run(
+                "kube-controller-manager", flags.controller_manager(kubeconfig, self._autoscaler_seconds)
+            )
         if "kube-scheduler" in self._programs:
             self._run("kube-scheduler", flags.scheduler(self.kubeconfig_for("sandbox-scheduler")))
         if self._with_kubelets:

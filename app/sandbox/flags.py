@@ -67,5 +67,9 @@ def scheduler(kubeconfig: Path) -> list[str]:
     ]
 
 
-def controller_manager(kubeconfig: Path) -> list[str]:
-    return [*scheduler(kubeconfig), f"--controllers={','.join(CONTROLLERS)}"]
+def controller_manager(kubeconfig: Path, autoscaler_seconds: float) -> list[str]:
+    return [
+        *scheduler(kubeconfig),
+        f"--controllers={','.join(CONTROLLERS)}",
+        f"--horizontal-pod-autoscaler-sync-period={autoscaler_seconds:g}s",
+    ]

@@ -27,7 +27,7 @@ def main():
     folder, began = Path(tempfile.mkdtemp(prefix="caretaker-chaos-")), time.monotonic()
     print(f"Seed {options.seed}, {options.faults} faults. A failure leaves its logs in {folder}.", flush=True)
     with (
-        Sandbox(start_seconds=0.05, stop_seconds=0.05) as sandbox,
+        Sandbox(start_seconds=0.05, stop_seconds=0.05, autoscaler_seconds=2) as sandbox,
         (folder / "services.log").open("w") as log,
         redirect_stdout(log),
     ):

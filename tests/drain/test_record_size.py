@@ -64,7 +64,14 @@ def fullest_drain(node_count):
         drain.note_end_of_turn(node, utcnow())
     drain.deleted_at_deadline = [pod] * (MAX_DELETION_BYTES // len(pod))
     drain.error = NodesFailed(names, cause).problem
-    autoscaler = SavedAutoscaler(name=names[0], uid=uid, min_replicas=1000, max_replicas=1000)
+    autoscaler = SavedAutoscaler(
+        name=names[0],
+        uid=uid,
+        min_replicas=1000,
+        max_replicas=1000,
+        raised_at=utcnow(),
+        raised_revision=10**12,
+    )
     counts = {"generation": 10**6, "replicas": 1000, "surged_to": 1001}
     surge = Surge(node=names[0], namespace=namespace, name=names[0], uid=uid, autoscaler=autoscaler, **counts)
     owner = FieldManager(

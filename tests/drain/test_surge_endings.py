@@ -6,6 +6,7 @@ from contextlib import suppress
 
 import pytest
 
+from app.drain.surge import node_surges
 from app.sandbox import manifests
 from app.sandbox.client import MERGE_PATCH, ApiError
 from tests.support import drains
@@ -202,6 +203,32 @@ async def test_a_surge_goes_on_when_the_autoscaler_enforces_its_old_bounds(clust
     assert not [each for each in (await drains.ended(api, drain))["warnings"] if "theirs stands" in each]
     assert fewest == {"web": 1}
     await app.assert_as_before()
+
+
+@pytest.mark.parametrize("sign", ["status", "time"])
+async def test_nothing_is_evicted_until_the_autoscaler_has_seen_the_surge(
+    cluster, serve, proxy, clock, monkeypatch, sign
+):
+    monkeypatch.setattr(node_surges, "AUTOSCALER_PATIENCE", 600)
+    app = await deploy(cluster, "web", budget=1, bounds=(1, 1), manual=True)
+    api = await serve(kubeconfig=proxy.kubeconfig, clock=clock, watch_silence="10m")
+    # The real controller writes the status when it likes, so the service hears nothing of that.
+    await eventually(lambda: proxy.silence_watches(path="/horizontalpodautoscalers$"))
+    drain = await drains.start(api, app.node, surge=True)
+    await cluster.set_pod_ready(await app.newcomer(), True)
+
+    async def waits_for_the_autoscaler():
+        return "may not have seen the surge" in str((await drains.current(api, drain))["blockers"])
+
+    await eventually(waits_for_the_autoscaler)
+    assert not proxy.seen(**app.evicting())
+    if sign == "time":
+        clock.skip(600)
+    else:
+        await cluster.patch_status(app.autoscaler, {"currentReplicas": 2, "desiredReplicas": 2})
+        proxy.heal()
+    await eventually(lambda: proxy.seen(**app.evicting()))
+    await drains.cancel(api, drain)
 
 
 async def test_the_next_leader_ends_the_surge_of_a_node_that_is_done(cluster, serve):

@@ -7,6 +7,7 @@ from app.cache.cache import staleness
 from app.cache.records.pods import Pod
 from app.cache.records.workloads import Workload
 from app.common.tasks import for_each
+from app.common.times import after
 from app.drain import explain
 from app.drain.cluster import Cluster
 from app.drain.health import is_active, is_serving, is_starting
@@ -19,6 +20,8 @@ from app.operations.run import Run
 
 MOST_AT_ONCE = 200  # keeps the drain's record small
 _WRITERS = 8
+# Kubernetes looks at each autoscaler every 15 s, and writes its status only if that has changed.
+AUTOSCALER_PATIENCE = 20.0
 
 
 class NodeSurges:
@@ -46,6 +49,28 @@ class NodeSurges:
 
     def blocker(self, pod: Pod, now: datetime, is_given_up: Callable[[Pod], bool]) -> Blocker | None:
         """Why the pod must not go yet. This also notes the surges that `reconcile` then starts."""
+        return self._lack_of_replacement(pod, now, is_given_up) or self._unaware_autoscaler(pod, now)
+
+    def _unaware_autoscaler(self, pod: Pod, now: datetime) -> Blocker | None:
+        """Going by its old bounds, it could remove the extra pod while the eviction is on its way."""
+        deployment = self._cluster.deployment_of(pod) if self._drain.surges and pod.ready else None
+        surge = self.own().get(deployment.uid) if deployment else None
+        if not (surge and (saved := surge.autoscaler) and saved.raised_at):
+            return None
+        cached = self._cluster.autoscalers.get(surge.namespace, saved.name)
+        has_answered = cached is None or cached.revision > saved.raised_revision
+        if has_answered or now >= after(saved.raised_at, AUTOSCALER_PATIENCE):
+            return None
+        name = f"HorizontalPodAutoscaler {surge.namespace}/{saved.name}"
+        message = (
+            f"Its replacement is there, but {name} may not have seen the surge yet, and could undo it. "
+            f"That takes at most {AUTOSCALER_PATIENCE:g} seconds."
+        )
+        return explain.blocked(pod, "ReplacementNotReady", message, [name], helps=True)
+
+    def _lack_of_replacement(
+        self, pod: Pod, now: datetime, is_given_up: Callable[[Pod], bool]
+    ) -> Blocker | None:
         request, cluster = self._drain.request, self._cluster
         if not request.surge or pod.controller is None:
             return None

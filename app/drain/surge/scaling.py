@@ -4,7 +4,7 @@ import contextlib
 import functools
 
 from app.cache import kinds, live
-from app.cache.records.base import revision_of
+from app.cache.records.base import WireObject, revision_of
 from app.cache.records.pods import Pod
 from app.cache.store import CATCH_UP
 from app.common.tasks import uninterrupted
@@ -13,7 +13,7 @@ from app.drain.health import is_active, is_serving
 from app.drain.models import Drain, Surge
 from app.drain.retries import is_refusal
 from app.drain.surge.ownership import Scaled, give_back, read_owners, scaled_objects
-from app.kube.client import KubeClient
+from app.kube.client import KubeClient, decode
 from app.kube.errors import Conflict, ObjectMissing, Rejected
 from app.kube.managed_fields import read_object, retry_on_conflict
 from app.kube.resources import DEPLOYMENTS
@@ -83,14 +83,22 @@ class Scaler:
             if spec.get(field) == before and (up or not scaled.is_set_by_others(obj, field)):
                 changes[field] = after
         wanted = spec | changes
-        bounds_cross = wanted.get("maxReplicas", 0) < wanted.get("minReplicas", 0)  # someone moved the other
-        if metadata["uid"] != scaled.uid or not changes or bounds_cross:
-            return
         is_deployment = scaled.resource == DEPLOYMENTS
+        bounds_cross = wanted.get("maxReplicas", 0) < wanted.get("minReplicas", 0)  # someone moved the other
+
+        def note_raised(resource_version: str) -> None:
+            if up and not is_deployment and scaled.original and surge.autoscaler:
+                surge.autoscaler.raised_at = self._run.now()
+                surge.autoscaler.raised_revision = revision_of(resource_version)
+
+        if metadata["uid"] != scaled.uid or not changes or bounds_cross:
+            note_raised(metadata["resourceVersion"])  # an earlier try may have lost its answer
+            return
 
         async def write() -> None:
             patch = {"metadata": {"resourceVersion": metadata["resourceVersion"]}, "spec": changes}
-            await self._client.patch(f"{scaled.path}/scale" if is_deployment else scaled.path, patch)
+            answer = await self._client.patch(f"{scaled.path}/scale" if is_deployment else scaled.path, patch)
+            note_raised(decode(answer, WireObject).metadata.resource_version)
             self._run.actor.report(
                 "scale",
                 kind=scaled.resource.kind,
