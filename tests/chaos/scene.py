@@ -120,6 +120,9 @@ async def add_pool(cluster, name, *, surge, stateful=False, size=4, node_labels=
         app, marks = f"{name}-{stem}", {POOL: name, SIZE: str(replicas)}
         fate = {} if selector is labels else PROTECTED
         options = {"spec": {"nodeSelector": dict(selector)}, "start_seconds": 0.3}
+        if make is manifests.statefulset:
+            # A budget knows evicted pods by name. If it misses the end of one, the namesake closes it for two minutes.
+            options["stop_seconds"] = 1.5
         await cluster.run(make(app, replicas, labels={**marks, **fate, FLOOR: str(floor)}, **options))
         await cluster.run(manifests.pdb(app, min_available=floor))
         if autoscaled:
