@@ -164,6 +164,7 @@ class SavedAutoscaler(Output):
     min_replicas: int
     max_replicas: int
     raised_at: AwareDatetime | None = None
+    """When its bounds were raised, or its controller last went by the old ones."""
     raised_revision: int = 0
     """Its resource version once the bounds were raised. A later one shows that its controller has seen them."""
 

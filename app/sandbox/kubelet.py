@@ -20,6 +20,7 @@ from app.sandbox.manifests import MANUAL, START_SECONDS, STOP_SECONDS, Object
 from app.sandbox.mirror import RETRY_SECONDS, Mirror, Record
 
 CONCURRENT_WRITES = 32
+DELETE_AGAIN_AFTER = 5.0
 
 
 @dataclass
@@ -90,9 +91,11 @@ class Kubelets:
             return None
         grace = pod.metadata.deletion_grace_period_seconds
         if grace is not None:
+            if grace == 0:  # only a finalizer holds it, unless the last delete was cut off halfway
+                return None if pod.metadata.finalizers or _manual(pod) else DELETE_AGAIN_AFTER
             seconds = self._seconds(pod, STOP_SECONDS)
-            # At grace 0 only a finalizer holds it. A real kubelet kills at the end of the grace period.
-            return None if seconds is None or grace == 0 else min(seconds, grace)
+            # A real kubelet kills at the end of the grace period.
+            return None if seconds is None else min(seconds, grace)
         if pod.status.phase == "Pending" and not _manual(pod):
             return self._seconds(pod, START_SECONDS)
         return None

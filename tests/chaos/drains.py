@@ -9,7 +9,7 @@ from tests.chaos.scene import COUNT_SET_BY, POOL, SIZE, label, must_leave
 from tests.support.drains import name_of
 
 
-async def keep_draining(pool, cluster, caller, observer, ledger, chance, stopping):
+async def keep_draining(pool, cluster, caller, observer, ledger, chance, stopping, *, is_alone=False):
     for round_number in itertools.count(chance.randrange(12)):
         if stopping.is_set():
             return
@@ -45,7 +45,8 @@ async def keep_draining(pool, cluster, caller, observer, ledger, chance, stoppin
         ledger.work[f"drains {state}"] += 1
         ledger.work["drains of several nodes"] += len(nodes) > 1
         await cluster.put_back(nodes)
-        await _reclaim_counts(pool, cluster, observer)
+        if is_alone:  # or this could lower the count in another drain's surge
+            await _reclaim_counts(pool, cluster, observer)
 
 
 async def _reclaim_counts(pool, cluster, observer):

@@ -40,6 +40,7 @@ class Replay:
         self._objects = defaultdict(dict)  # by kind, then by namespace and name
         self.ended = {}  # states, by operation id
         self._autoscaled = {}  # counts that an autoscaler raised outside a surge, by Deployment
+        self._empty_since_cordon = set()  # cordoned nodes that have had no pod that must leave
         self._checks = [check(self) for check in CHECKS]
 
     def apply(self, change):
@@ -56,6 +57,7 @@ class Replay:
             yield f"the protected {change.kind} {name_of(obj)} was deleted"
         elif before and label(before, FATE) == "protected" and before.get("data") != obj.get("data"):
             yield f"the protected {change.kind} {name_of(obj)} was overwritten"
+        self._note_emptiness(change)
         for check in self._checks:
             yield from check.apply(change, before)
         if change.kind == "Pod" and before and label(obj, FLOOR) and is_ready(before):
@@ -98,7 +100,22 @@ class Replay:
     def why_not_drained(self, node):
         if not is_cordoned(self.node(node)):
             yield f"{node} is not cordoned"
-        yield from (f"{name_of(pod)} is on {node}" for pod in self.all("Pod") if must_leave(pod, node))
+        if node not in self._empty_since_cordon:
+            yield from (f"{name_of(pod)} is on {node}" for pod in self.all("Pod") if must_leave(pod, node))
+
+    def _note_emptiness(self, change):
+        """A scheduler that has missed the cordon can bind a pod at any moment, also just after the last check."""
+        if change.kind == "Node":
+            name = name_of(change.obj)
+        elif change.kind == "Pod" and change.gone:
+            name = change.obj["spec"].get("nodeName")
+        else:
+            return
+        node = self._objects["Node"].get((None, name))
+        if node is None or not is_cordoned(node):
+            self._empty_since_cordon.discard(name)
+        elif not any(must_leave(pod, name) for pod in self.all("Pod")):
+            self._empty_since_cordon.add(name)
 
     def _order_of(self, obj):
         """What the service starts by itself has no caller."""

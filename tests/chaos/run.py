@@ -64,7 +64,9 @@ async def run(sandbox, folder, *, seed, faults, whole=False):
             }
             for pool in pools:
                 chance = random.Random(f"{seed} {pool.name}")
-                streams[pool.name] = keep_draining(pool, cluster, caller, observer, ledger, chance, stopping)
+                streams[pool.name] = keep_draining(
+                    pool, cluster, caller, observer, ledger, chance, stopping, is_alone=True
+                )
             work = [tasks.create_task(stream, name=name) for name, stream in streams.items()]
             aims = list(AIMS)
             injector = Injector(cluster, replicas, ledger, tasks, schedule(seed, aims))

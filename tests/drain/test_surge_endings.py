@@ -179,6 +179,11 @@ async def test_a_surge_goes_on_when_the_autoscaler_enforces_its_old_bounds(clust
         drain = await drains.start(api, app.node, surge=True)
         await app.newcomer()
 
+        async def waiting_since():
+            (surge,) = (await drains.current(api, drain))["surges"]
+            return surge["autoscaler"]["raisedAt"]
+
+        first_raised = await eventually(waiting_since)
         scale, query = (
             f"{await cluster.path_of(app.workload)}/scale",
             {"fieldManager": "kube-controller-manager"},
@@ -191,6 +196,11 @@ async def test_a_surge_goes_on_when_the_autoscaler_enforces_its_old_bounds(clust
             return await app.count() == 2
 
         await eventually(is_surged_again)
+
+        async def waits_anew():
+            return await waiting_since() != first_raised
+
+        await eventually(waits_anew)
 
         async def has_ended():
             for pod in await app.pods():

@@ -64,7 +64,7 @@ class NodeSurges:
         name = f"HorizontalPodAutoscaler {surge.namespace}/{saved.name}"
         message = (
             f"Its replacement is there, but {name} may not have seen the surge yet, and could undo it. "
-            f"That takes at most {AUTOSCALER_PATIENCE:g} seconds."
+            f"This pod goes once it has, or has left the count alone for {AUTOSCALER_PATIENCE:g} seconds."
         )
         return explain.blocked(pod, "ReplacementNotReady", message, [name], helps=True)
 

@@ -60,6 +60,9 @@ class Scaler:
         # Where nobody owns the count, the API server names no one who scales it, the autoscaler included.
         if not is_raised or replicas != surge.replicas or count.is_set_by_others(deployment, "replicas"):
             return False
+        if surge.autoscaler.raised_at:  # it is still unaware, so the wait for it begins again
+            surge.autoscaler.raised_at = self._run.now()
+            await self._run.flush()
         await retry_on_conflict(functools.partial(self._scale, surge, count, up=True))
         return True
 
