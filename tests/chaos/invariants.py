@@ -1,5 +1,6 @@
 """Replays the observer's history in etcd's order, and says which promise was broken at which revision."""
 
+import math
 from collections import defaultdict
 
 from tests.chaos.features.invariants import CHECKS
@@ -22,6 +23,7 @@ from tests.support.cluster import is_ready
 from tests.support.drains import name_of
 
 OPERATIONS = ("Drain", "Cleanup", "Maintenance", "Restore")
+TOO_LATE_TO_NOTICE = 2  # seconds
 
 
 def violations(history, orders):
@@ -40,7 +42,8 @@ class Replay:
         self._objects = defaultdict(dict)  # by kind, then by namespace and name
         self.ended = {}  # states, by operation id
         self._autoscaled = {}  # counts that an autoscaler raised outside a surge, by Deployment
-        self._empty_since_cordon = set()  # cordoned nodes that have had no pod that must leave
+        self._misplaced_at = {}  # when a scheduler put each of these pods on a cordoned node
+        self._now = 0
         self._checks = [check(self) for check in CHECKS]
 
     def apply(self, change):
@@ -57,7 +60,9 @@ class Replay:
             yield f"the protected {change.kind} {name_of(obj)} was deleted"
         elif before and label(before, FATE) == "protected" and before.get("data") != obj.get("data"):
             yield f"the protected {change.kind} {name_of(obj)} was overwritten"
-        self._note_emptiness(change)
+        self._now = max(self._now, change.seen_at)
+        if change.kind == "Pod" and before:
+            self._note_binding(before, obj)
         for check in self._checks:
             yield from check.apply(change, before)
         if change.kind == "Pod" and before and label(obj, FLOOR) and is_ready(before):
@@ -100,22 +105,16 @@ class Replay:
     def why_not_drained(self, node):
         if not is_cordoned(self.node(node)):
             yield f"{node} is not cordoned"
-        if node not in self._empty_since_cordon:
-            yield from (f"{name_of(pod)} is on {node}" for pod in self.all("Pod") if must_leave(pod, node))
+        for pod in self.all("Pod"):
+            is_late = self._now - self._misplaced_at.get(_identity(pod), -math.inf) < TOO_LATE_TO_NOTICE
+            if must_leave(pod, node) and not is_late:
+                yield f"{name_of(pod)} is on {node}"
 
-    def _note_emptiness(self, change):
-        """A scheduler that has missed the cordon can bind a pod at any moment, also just after the last check."""
-        if change.kind == "Node":
-            name = name_of(change.obj)
-        elif change.kind == "Pod" and change.gone:
-            name = change.obj["spec"].get("nodeName")
-        else:
-            return
-        node = self._objects["Node"].get((None, name))
-        if node is None or not is_cordoned(node):
-            self._empty_since_cordon.discard(name)
-        elif not any(must_leave(pod, name) for pod in self.all("Pod")):
-            self._empty_since_cordon.add(name)
+    def _note_binding(self, before, pod):
+        """A scheduler that has missed the cordon can bind a pod between the last live list and the ending."""
+        node = self._objects["Node"].get((None, pod["spec"].get("nodeName")))
+        if node and is_cordoned(node) and not before["spec"].get("nodeName"):
+            self._misplaced_at[_identity(pod)] = self._now
 
     def _order_of(self, obj):
         """What the service starts by itself has no caller."""
@@ -230,6 +229,10 @@ class Replay:
                     autoscaled,
                 ):
                     yield f"{name_of(obj)} has {field} {count}, not {label(obj, SIZE)}"
+
+
+def _identity(pod):
+    return name_of(pod), pod["metadata"].get("uid")
 
 
 def _is_half_stored(record):

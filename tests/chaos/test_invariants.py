@@ -65,6 +65,14 @@ def test_a_breach_is_found_even_if_it_was_mended_later(breach):
     assert breach in found
 
 
+@pytest.mark.parametrize(("seconds_before", "found"), [(1, 0), (3, 1)])
+def test_a_pod_bound_to_the_cordoned_node_is_excused_only_just_before_the_ending(seconds_before, found):
+    changes = [CORDONED, pod("a", None), pod("a", "n"), drain("succeeded"), node()]
+    times = [1, 1, 1, 1 + seconds_before, 9]
+    history = [Change(revision, *change, times[revision]) for revision, change in enumerate(changes)]
+    assert len(violations(history, {"d": Order({"succeeded"}, "p")})) == found
+
+
 def edited(change, **metadata):
     change[1]["metadata"] |= metadata
     return change
