@@ -166,7 +166,7 @@ class SavedAutoscaler(Output):
     raised_at: AwareDatetime | None = None
     """When its bounds were raised, or its controller last went by the old ones."""
     raised_revision: int = 0
-    """Its resource version once the bounds were raised. A later one shows that its controller has seen them."""
+    """Its resource version at `raisedAt`. Only a later status can show that its controller has seen the surge."""
 
 
 class Surge(Output):

@@ -24,15 +24,19 @@ from tests.support.drains import name_of
 
 OPERATIONS = ("Drain", "Cleanup", "Maintenance", "Restore")
 TOO_LATE_TO_NOTICE = 2  # seconds
+EXCUSED = "pods excused, because they were bound to a cordoned node at the last moment"
 
 
-def violations(history, orders):
+def violations(history, orders, counts=None):
+    """`counts` is told how many pods were excused."""
     replay = Replay(orders)
     found = [
         f"revision {change.revision}: {problem}"
         for change in sorted(history, key=lambda change: change.revision)
         for problem in replay.apply(change)
     ]
+    if counts is not None:
+        counts[EXCUSED] = len(replay.excused)
     return found + [f"at the end: {problem}" for problem in replay.final_problems()]
 
 
@@ -43,7 +47,8 @@ class Replay:
         self.ended = {}  # states, by operation id
         self._autoscaled = {}  # counts that an autoscaler raised outside a surge, by Deployment
         self._misplaced_at = {}  # when a scheduler put each of these pods on a cordoned node
-        self._now = 0
+        self._now = 0  # when the change in hand was seen
+        self.excused = set()  # those of them that came too late to be noticed
         self._checks = [check(self) for check in CHECKS]
 
     def apply(self, change):
@@ -60,7 +65,7 @@ class Replay:
             yield f"the protected {change.kind} {name_of(obj)} was deleted"
         elif before and label(before, FATE) == "protected" and before.get("data") != obj.get("data"):
             yield f"the protected {change.kind} {name_of(obj)} was overwritten"
-        self._now = max(self._now, change.seen_at)
+        self._now = change.seen_at
         if change.kind == "Pod" and before:
             self._note_binding(before, obj)
         for check in self._checks:
@@ -106,8 +111,11 @@ class Replay:
         if not is_cordoned(self.node(node)):
             yield f"{node} is not cordoned"
         for pod in self.all("Pod"):
-            is_late = self._now - self._misplaced_at.get(_identity(pod), -math.inf) < TOO_LATE_TO_NOTICE
-            if must_leave(pod, node) and not is_late:
+            if not must_leave(pod, node):
+                continue
+            if self._now - self._misplaced_at.get(_identity(pod), -math.inf) < TOO_LATE_TO_NOTICE:
+                self.excused.add(_identity(pod))
+            else:
                 yield f"{name_of(pod)} is on {node}"
 
     def _note_binding(self, before, pod):

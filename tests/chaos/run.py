@@ -94,7 +94,7 @@ async def run(sandbox, folder, *, seed, faults, whole=False):
 
     history = sorted(observer.history, key=lambda change: change.revision)
     (folder / "history.jsonl").write_text("".join(f"{json.dumps(change)}\n" for change in history))
-    ledger.violations += invariants.violations(history, ledger.orders)
+    ledger.violations += invariants.violations(history, ledger.orders, ledger.work)
     count_work(history, ledger.work)
     return ledger
 

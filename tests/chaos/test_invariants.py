@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.chaos.invariants import violations
+from tests.chaos.invariants import EXCUSED, violations
 from tests.chaos.ledger import Ledger, Order
 from tests.chaos.observer import Change
 from tests.chaos.report import shortfalls
@@ -70,7 +70,9 @@ def test_a_pod_bound_to_the_cordoned_node_is_excused_only_just_before_the_ending
     changes = [CORDONED, pod("a", None), pod("a", "n"), drain("succeeded"), node()]
     times = [1, 1, 1, 1 + seconds_before, 9]
     history = [Change(revision, *change, times[revision]) for revision, change in enumerate(changes)]
-    assert len(violations(history, {"d": Order({"succeeded"}, "p")})) == found
+    counts = {}
+    assert len(violations(history, {"d": Order({"succeeded"}, "p")}, counts)) == found
+    assert counts == {EXCUSED: 1 - found}
 
 
 def edited(change, **metadata):

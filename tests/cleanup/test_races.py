@@ -87,6 +87,18 @@ async def test_a_cancel_and_a_pause_release_only_their_own_idle_leases(cluster, 
     assert await touch(api, "cleaned", "reaped") == []
 
 
+async def test_a_forbidden_list_excuses_only_its_own_namespace_from_the_comparison(cluster, proxy, serve):
+    rule = {"type": "ttl", "kinds": ["configmaps"], "namespaces": ["a-closed-one", cluster.namespace]}
+    api = await serve(kubeconfig=proxy.kubeconfig, config=reaper_config(rule, armed=False))
+    await reaper_where(api, lambda view: view["lastSuccessAt"])
+    proxy.answer(403, method="GET", path="/a-closed-one/configmaps$", times=None)
+    assert proxy.silence_watches(path="/configmaps$")
+    await cluster.create(manifests.config_map("late", annotations={"caretaker.internal/ttl": "0s"}))
+
+    assert await outcomes(api, await clean(api, rule)) == {"late": "deleted"}
+    assert proxy.seen(method="GET", path="/a-closed-one/configmaps$")
+
+
 @pytest.mark.parametrize("suffix", ["", "*"], ids=["named", "glob"])
 async def test_a_cleanup_sees_what_a_silent_watch_has_not_shown(cluster, proxy, serve, suffix):
     rule = {"type": "ttl", "kinds": ["configmaps"], "namespaces": [cluster.namespace + suffix]}

@@ -241,6 +241,40 @@ async def test_nothing_is_evicted_until_the_autoscaler_has_seen_the_surge(
     await drains.cancel(api, drain)
 
 
+async def test_another_writers_change_of_the_autoscaler_does_not_end_the_wait_for_it(
+    cluster, serve, proxy, monkeypatch
+):
+    monkeypatch.setattr(node_surges, "AUTOSCALER_PATIENCE", 600)
+    app = await deploy(cluster, "web", budget=1, bounds=(1, 1), manual=True)
+    api = await serve(kubeconfig=proxy.kubeconfig, watch_silence="10m")
+    path = "/horizontalpodautoscalers$"
+    (cached,) = api.service.services.cache.by_name()["horizontalpodautoscalers.autoscaling"]
+    await eventually(lambda: proxy.silence_watches(path=path))
+    drain = await drains.start(api, app.node, surge=True)
+    await cluster.set_pod_ready(await app.newcomer(), True)
+
+    async def says(words):
+        return words in str((await drains.current(api, drain))["blockers"])
+
+    async def tell_of(change, **fields):
+        """The real controller may have written the status meanwhile, which the service must not hear."""
+        changed = await cluster.patch(app.autoscaler, change)
+        await proxy.inject(json.dumps({"type": "MODIFIED", "object": changed | fields}).encode(), path=path)
+        version = changed["metadata"]["resourceVersion"]
+        await eventually(lambda: cached.get(cluster.namespace, "web").resource_version == version)
+
+    await eventually(lambda: says("may not have seen the surge"))
+    await tell_of({"metadata": {"labels": {"synced": "again"}}}, status={"currentReplicas": 1})
+    old_bounds = app.autoscaler["spec"]
+    await tell_of(
+        {"metadata": {"labels": {"synced": "anew"}}}, spec=old_bounds, status={"currentReplicas": 2}
+    )
+    await eventually(lambda: says("Someone lowered the maximum"))
+    assert not proxy.seen(**app.evicting())
+    proxy.heal()
+    await drains.cancel(api, drain)
+
+
 async def test_the_next_leader_ends_the_surge_of_a_node_that_is_done(cluster, serve):
     app = await deploy(cluster, "web", budget=1, bounds=(1, 1), manual=True)
     empty = await cluster.add_node()

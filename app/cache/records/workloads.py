@@ -115,6 +115,7 @@ class Autoscaler(Record, frozen=True):
     target: tuple[str, str]  # kind and name
     minimum: int
     maximum: int
+    seen_count: int = 0  # the higher of the counts in its status: the one it found, and the one it asked for
 
 
 class _Target(Wire, frozen=True):
@@ -128,11 +129,21 @@ class _AutoscalerSpec(Wire, frozen=True):
     max_replicas: int = 1
 
 
+class _AutoscalerStatus(Wire, frozen=True):
+    current_replicas: int = 0
+    desired_replicas: int = 0
+
+
 class WireAutoscaler(WireObject[Autoscaler], frozen=True):
     spec: _AutoscalerSpec = _AutoscalerSpec()
+    status: _AutoscalerStatus = _AutoscalerStatus()
 
     def compact(self) -> Autoscaler:
         spec, target = self.spec, self.spec.scale_target_ref
         return Autoscaler(
-            *self.common(), (share(target.kind), target.name), spec.min_replicas, spec.max_replicas
+            *self.common(),
+            (share(target.kind), target.name),
+            spec.min_replicas,
+            spec.max_replicas,
+            max(self.status.current_replicas, self.status.desired_replicas),
         )

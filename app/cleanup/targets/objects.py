@@ -17,7 +17,7 @@ from app.cleanup.targets.deletion import ClusterTarget
 from app.cleanup.verdicts import Witness
 from app.cleanup.view import View, resolve, resolve_target
 from app.common.tasks import in_slices
-from app.kube.errors import KubeError
+from app.kube.errors import KubeError, Rejected
 from app.kube.resources import NAMESPACES
 from app.kube.selectors import parse_selector
 
@@ -68,16 +68,19 @@ class ObjectTarget(ClusterTarget):
         """A watch that has just gone silent still counts as fresh, so a live list is compared with it."""
         self.require_evidence()
         for store in self._watched_earlier:
-            name = store.kind.resource.name
-            try:
-                for namespace in self._namespaces_to_compare(store):
-                    if not await live.has_caught_up(self.dependencies.client, store, namespace):
-                        raise NoEvidence(
-                            f"Nothing is deleted while the watch of {name} is behind a live list."
-                        )
-            except KubeError as error:
-                if error.passing:  # a list that is refused for good says nothing against a running watch
-                    raise NoEvidence(f"Nothing is deleted while {name} cannot be listed: {error}") from error
+            for namespace in self._namespaces_to_compare(store):
+                await self._compare(store, namespace)
+
+    async def _compare(self, store: Store[Record], namespace: str | None) -> None:
+        name = store.kind.resource.name
+        try:
+            has_caught_up = await live.has_caught_up(self.dependencies.client, store, namespace)
+        except KubeError as error:
+            if isinstance(error, Rejected) and error.status == 403:
+                return  # a list that is forbidden says nothing against a running watch
+            raise NoEvidence(f"Nothing is deleted while {name} cannot be listed: {error}") from error
+        if not has_caught_up:
+            raise NoEvidence(f"Nothing is deleted while the watch of {name} is behind a live list.")
 
     def _namespaces_to_compare(self, store: Store[Record]) -> list[str | None]:
         """None stands for all of them."""

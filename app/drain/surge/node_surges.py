@@ -58,12 +58,20 @@ class NodeSurges:
         if not (surge and (saved := surge.autoscaler) and saved.raised_at):
             return None
         cached = self._cluster.autoscalers.get(surge.namespace, saved.name)
-        has_answered = cached is None or cached.revision > saved.raised_revision
-        if has_answered or now >= after(saved.raised_at, AUTOSCALER_PATIENCE):
+        if cached is None:
             return None
         name = f"HorizontalPodAutoscaler {surge.namespace}/{saved.name}"
+        if cached.revision >= saved.raised_revision and cached.maximum < surge.surged_to:
+            message = (
+                f"Someone lowered the maximum of {name} to {cached.maximum}, so it will undo the surge. "
+                "If a GitOps tool did it, have the tool ignore the bounds, or suspend it, and drain again."
+            )
+            return explain.blocked(pod, "ReplacementNotReady", message, [name], helps=False)
+        has_answered = cached.revision > saved.raised_revision and cached.seen_count >= surge.surged_to
+        if has_answered or now >= after(saved.raised_at, AUTOSCALER_PATIENCE):
+            return None
         message = (
-            f"Its replacement is there, but {name} may not have seen the surge yet, and could undo it. "
+            f"{name} may not have seen the surge yet, and could undo it. "
             f"This pod goes once it has, or has left the count alone for {AUTOSCALER_PATIENCE:g} seconds."
         )
         return explain.blocked(pod, "ReplacementNotReady", message, [name], helps=True)

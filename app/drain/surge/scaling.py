@@ -62,6 +62,7 @@ class Scaler:
             return False
         if surge.autoscaler.raised_at:  # it is still unaware, so the wait for it begins again
             surge.autoscaler.raised_at = self._run.now()
+            surge.autoscaler.raised_revision = revision_of(autoscaler["metadata"]["resourceVersion"])
             await self._run.flush()
         await retry_on_conflict(functools.partial(self._scale, surge, count, up=True))
         return True
