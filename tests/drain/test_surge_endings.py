@@ -250,7 +250,7 @@ async def test_another_writers_change_of_the_autoscaler_does_not_end_the_wait_fo
     path = "/horizontalpodautoscalers$"
     (cached,) = api.service.services.cache.by_name()["horizontalpodautoscalers.autoscaling"]
     await eventually(lambda: proxy.silence_watches(path=path))
-    drain = await drains.start(api, app.node, surge=True)
+    drain = await drains.start(api, app.node, surge=True, force=True)
     await cluster.set_pod_ready(await app.newcomer(), True)
 
     async def says(words):
@@ -262,6 +262,9 @@ async def test_another_writers_change_of_the_autoscaler_does_not_end_the_wait_fo
         await proxy.inject(json.dumps({"type": "MODIFIED", "object": changed | fields}).encode(), path=path)
         version = changed["metadata"]["resourceVersion"]
         await eventually(lambda: cached.get(cluster.namespace, "web").resource_version == version)
+        # Its going shows that the drain has looked at the node again since.
+        await cluster.wait_gone(await cluster.create(manifests.pod(f"after-{version}", node=app.node)))
+        assert not proxy.seen(**app.evicting())
 
     await eventually(lambda: says("may not have seen the surge"))
     await tell_of({"metadata": {"labels": {"synced": "again"}}}, status={"currentReplicas": 1})
@@ -270,7 +273,6 @@ async def test_another_writers_change_of_the_autoscaler_does_not_end_the_wait_fo
         {"metadata": {"labels": {"synced": "anew"}}}, spec=old_bounds, status={"currentReplicas": 2}
     )
     await eventually(lambda: says("Someone lowered the maximum"))
-    assert not proxy.seen(**app.evicting())
     proxy.heal()
     await drains.cancel(api, drain)
 
