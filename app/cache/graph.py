@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from app.cache.records.base import Owner, Record
 from app.cache.store import Store
-from app.kube.resources import NAMESPACES, Resource
+from app.kube.resources import CRDS, NAMESPACES, Resource
 
 
 class Entry(NamedTuple):
@@ -49,6 +49,13 @@ class OwnerGraph:
                 found[record.uid, record.resource_version] = entry
                 waiting += [*self.children(record), *self._contents(record)]
         return list(found.values())
+
+    def taken_by_crds(self, going: list[Entry]) -> list[Entry]:
+        """A CRD takes every object of its kind along, in all namespaces, and each of those its own dependents."""
+        names = {each.record.name for each in going if each.resource.name == CRDS.name}
+        stores = [store for store in self._all() if store.kind.resource.name in names] if names else []
+        objects = [Entry(store, record) for store in stores for record in store]
+        return objects + [each for entry in objects for each in self.dependents(entry.record)]
 
     def is_namespace(self, record: Record) -> bool:
         if record.namespace:

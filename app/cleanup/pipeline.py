@@ -196,6 +196,8 @@ class Pipeline:
         dependents = (
             graph.dependents(candidate.subject, orphan=verdict.orphan) if isinstance(verdict, Remove) else []
         )
+        if not candidate.subject.namespace:  # nothing else can own a CRD
+            dependents += graph.taken_by_crds(dependents)
         found = protection.of_dependents(dependents, now, graph, prune_marks=marks)
         if found and self._dependencies.namespace:
             named = [each for each in dependents if may_name(self.target, each.resource)]

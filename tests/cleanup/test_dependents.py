@@ -51,6 +51,32 @@ async def test_lists_are_tried_unless_the_review_of_own_rights_rules_them_out(cl
         assert ("serviceaccounts" in str(previewed["warnings"])) != tried, status
 
 
+async def test_a_namespace_stays_for_what_its_crd_would_take_along_elsewhere(cluster, api):
+    group, namespaces, objects = f"{cluster.id}.example.com", {}, {}
+    for kind in ("Marked", "Owning", "Plain"):
+        namespaces[kind] = await cluster.add_namespace(annotations=EXPIRED)
+        crd = manifests.crd(group, kind)
+        owner = await cluster.get("Namespace", namespaces[kind])
+        crd["metadata"]["ownerReferences"] = [manifests.owner_reference(owner)]
+        await cluster.run(crd)
+    for kind in namespaces:
+        marks = KEPT if kind == "Marked" else {}
+        objects[kind] = await cluster.create(
+            manifests.manifest(f"{group}/v1", kind, "one", annotations=marks)
+        )
+    precious = await cluster.create(account("precious", owner=objects["Owning"], annotations=KEPT))
+
+    previewed = await preview(api, ttl("ns", *namespaces.values()))
+    cleanup = await clean(api, ttl("ns", namespaces["Marked"], namespaces["Owning"]))
+
+    assert (await outcomes(api, previewed))[namespaces["Plain"]] == "wouldDelete"
+    assert cleanup["counts"] == {"kept": 2}
+    listed = await items(api, cleanup)
+    assert "Marked one would go with it" in listed[namespaces["Marked"]]["message"]
+    assert "ServiceAccount precious would go with it" in listed[namespaces["Owning"]]["message"]
+    assert await cluster.exists(precious) and await cluster.exists(objects["Marked"])
+
+
 async def test_a_namespace_stays_for_what_it_holds_and_its_claims_are_counted(cluster, proxy, serve):
     kept, helm, late, doomed, excluded = [await cluster.add_namespace(annotations=EXPIRED) for _ in range(5)]
     await cluster.create(claim("data", namespace=kept, annotations=KEPT))

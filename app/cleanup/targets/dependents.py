@@ -28,7 +28,7 @@ from app.common.tasks import for_each, in_slices
 from app.common.times import after
 from app.kube.client import KubeClient
 from app.kube.errors import KubeError, Rejected
-from app.kube.resources import CLAIMS, GROUP, NAMESPACES, Resource
+from app.kube.resources import CLAIMS, CRDS, GROUP, NAMESPACES, Resource
 
 _FEW_NAMESPACES = 3  # beyond this, one list of the whole cluster is cheaper than one of each
 _GOOD_FOR = 5.0  # or five times as long as the lists took, so that a large cluster is not listed without end
@@ -46,6 +46,7 @@ class _Listing:
     cached: list[Store[Any]] = field(default_factory=list)
     listed: dict[Resource, Store[Any]] = field(default_factory=dict)
     thinned: set[Resource] = field(default_factory=set)  # the kinds of which owned objects were left out
+    owned_crds: set[str] = field(default_factory=set)  # their objects go with them, and so count as owned
     forbidden: set[str] = field(default_factory=set)
     doubts: dict[str, str] = field(default_factory=dict)  # by place, the list that failed there
     by_namespace: bool = False  # some kind was listed only in `places`
@@ -188,6 +189,12 @@ class Dependents:
             work = functools.partial(self._list_kind, client, listing, matters)
             await for_each(resources, work, at_once=at_once)
 
+        crds = [resource for resource in missing if resource.name == CRDS.name]
+        await read(crds, lambda _: True)
+        for store in (*listing.cached, *listing.listed.values()):
+            if store.kind.resource.name == CRDS.name:
+                listing.owned_crds.update(crd.name for crd in store if crd.owners)
+        missing = [resource for resource in missing if resource not in crds]
         await read(missing, lambda record: self._heeds(record) or any(watched.children(record)))
         while owning := await _kinds_of_missing_owners(listing):
             await read(owning, lambda _: True)  # whole, so that no kind is listed a third time
@@ -204,6 +211,7 @@ class Dependents:
             kind = Kind(resource, WireObject, {"owner": by_owner})
         store: Store[Record] = listing.listed.get(resource) or Store(kind, 0)
         always = resource in (CLAIMS, NAMESPACES)
+        has_owned_crd = resource.name in listing.owned_crds
         waiting = listing.namespaces
         for namespace in waiting:
             if (resource.name, namespace) in self._forbidden:
@@ -213,10 +221,11 @@ class Dependents:
                 async for records, _ in live.read_pages(client, kind, namespace):
                     for record in records:
                         may_protect = record.unreadable or is_marked(record)
-                        if always or may_protect or (record.owners and matters(record)):
+                        is_owned = record.owners or has_owned_crd
+                        if always or may_protect or (is_owned and matters(record)):
                             store.table.put(record)
                             listing.listed[resource] = store
-                        elif record.owners:
+                        elif is_owned:
                             listing.thinned.add(resource)
             except KubeError as error:
                 status = error.status if isinstance(error, Rejected) else None
