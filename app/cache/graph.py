@@ -47,15 +47,15 @@ class OwnerGraph:
             record = entry.record
             if record.uid != top.uid and (record.uid, record.resource_version) not in found:
                 found[record.uid, record.resource_version] = entry
-                waiting += [*self.children(record), *self._contents(record)]
+                waiting += [*self.children(record), *self._contents(record), *self._defined_by(entry)]
         return list(found.values())
 
-    def taken_by_crds(self, going: list[Entry]) -> list[Entry]:
-        """A CRD takes every object of its kind along, in all namespaces, and each of those its own dependents."""
-        names = {each.record.name for each in going if each.resource.name == CRDS.name}
-        stores = [store for store in self._all() if store.kind.resource.name in names] if names else []
-        objects = [Entry(store, record) for store in stores for record in store]
-        return objects + [each for entry in objects for each in self.dependents(entry.record)]
+    def _defined_by(self, entry: Entry) -> list[Entry]:
+        """A CRD takes every object of its kind along, in all namespaces."""
+        if entry.resource.name != CRDS.name:
+            return []
+        stores = [store for store in self._all() if store.kind.resource.name == entry.record.name]
+        return [Entry(store, record) for store in stores for record in store]
 
     def is_namespace(self, record: Record) -> bool:
         if record.namespace:

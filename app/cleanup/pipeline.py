@@ -196,15 +196,13 @@ class Pipeline:
         dependents = (
             graph.dependents(candidate.subject, orphan=verdict.orphan) if isinstance(verdict, Remove) else []
         )
-        if not candidate.subject.namespace:  # nothing else can own a CRD
-            dependents += graph.taken_by_crds(dependents)
         found = protection.of_dependents(dependents, now, graph, prune_marks=marks)
         if found and self._dependencies.namespace:
             named = [each for each in dependents if may_name(self.target, each.resource)]
             found = protection.of_dependents(named, now, graph, prune_marks=marks) or Protected(
                 "A protected object would go with it. That object's kind is not shown to this account."
             )
-        return found or self._dependents.doubt_about(candidate.item)
+        return found or self._dependents.doubt_about(candidate.item, dependents)
 
     # Limit
 

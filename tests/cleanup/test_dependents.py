@@ -51,30 +51,44 @@ async def test_lists_are_tried_unless_the_review_of_own_rights_rules_them_out(cl
         assert ("serviceaccounts" in str(previewed["warnings"])) != tried, status
 
 
-async def test_a_namespace_stays_for_what_its_crd_would_take_along_elsewhere(cluster, api):
-    group, namespaces, objects = f"{cluster.id}.example.com", {}, {}
-    for kind in ("Marked", "Owning", "Plain"):
-        namespaces[kind] = await cluster.add_namespace(annotations=EXPIRED)
-        crd = manifests.crd(group, kind)
-        owner = await cluster.get("Namespace", namespaces[kind])
+async def test_a_namespace_stays_for_what_its_crd_would_take_along_elsewhere(cluster, proxy, serve):
+    group = f"{cluster.id}.example.com"
+
+    async def define(kind, owner, *, namespaced=True, **metadata):
+        crd = manifests.crd(group, kind, namespaced=namespaced)
         crd["metadata"]["ownerReferences"] = [manifests.owner_reference(owner)]
         await cluster.run(crd)
-    for kind in namespaces:
-        marks = KEPT if kind == "Marked" else {}
-        objects[kind] = await cluster.create(
-            manifests.manifest(f"{group}/v1", kind, "one", annotations=marks)
-        )
-    precious = await cluster.create(account("precious", owner=objects["Owning"], annotations=KEPT))
+        return await cluster.create(manifests.manifest(f"{group}/v1", kind, "one", **metadata))
 
-    previewed = await preview(api, ttl("ns", *namespaces.values()))
-    cleanup = await clean(api, ttl("ns", namespaces["Marked"], namespaces["Owning"]))
+    names = [await cluster.add_namespace(annotations=EXPIRED) for _ in range(5)]
+    marked, owning, nested, plain, bare = names
+    owners = {name: await cluster.get("Namespace", name) for name in names}
+    guarded = [
+        await define("Marked", owners[marked], annotations=KEPT),
+        await cluster.create(
+            account("precious", owner=await define("Owning", owners[owning]), annotations=KEPT)
+        ),
+        await define("Inner", await define("Outer", owners[nested], namespaced=False), annotations=KEPT),
+    ]
+    await cluster.create(claim("data", owner=await define("Plain", owners[plain])))
+    api = await serve(kubeconfig=proxy.kubeconfig)
 
-    assert (await outcomes(api, previewed))[namespaces["Plain"]] == "wouldDelete"
-    assert cleanup["counts"] == {"kept": 2}
-    listed = await items(api, cleanup)
-    assert "Marked one would go with it" in listed[namespaces["Marked"]]["message"]
-    assert "ServiceAccount precious would go with it" in listed[namespaces["Owning"]]["message"]
-    assert await cluster.exists(precious) and await cluster.exists(objects["Marked"])
+    previewed = await preview(api, ttl("ns", plain))
+    assert previewed["counts"] == {"wouldDelete": 1}
+    assert "1 PersistentVolumeClaim would go" in str(previewed["warnings"])
+
+    listed = await items(api, await clean(api, ttl("ns", marked, owning, nested)))
+    for name, cause in ((marked, "Marked one"), (owning, "ServiceAccount precious"), (nested, "Inner one")):
+        assert listed[name]["outcome"] == "kept"
+        assert f"{cause} would go with it" in listed[name]["message"]
+
+    # The kind can still be listed in the due namespaces, but its objects are not there.
+    proxy.answer(500, method="GET", path="/v1/markeds$", times=None)
+    listed = await items(api, await clean(api, ttl("ns", marked, bare)))
+    assert (listed[marked]["outcome"], listed[marked]["reason"]) == ("kept", "Unknown")
+    assert f"markeds.{group} might go too" in listed[marked]["message"]
+    assert listed[bare]["outcome"] == "deleted"
+    assert all([await cluster.exists(each) for each in guarded])
 
 
 async def test_a_namespace_stays_for_what_it_holds_and_its_claims_are_counted(cluster, proxy, serve):

@@ -112,9 +112,9 @@ async def test_a_namespace_comes_back_with_the_namespace_and_the_crd_that_it_own
     definition["metadata"]["ownerReferences"] = [manifests.owner_reference(top)]
     definition = await cluster.run(definition)
     settings = {"imagePullSecrets": [{"name": "registry"}], "annotations": {"example.com/role": "web"}}
-    stranger, *contents = await cluster.create_all(
+    contents = await cluster.create_all(
         [
-            manifests.manifest(f"{group}/v1", "Widget", "stranger"),
+            manifests.manifest(f"{group}/v1", "Widget", "elsewhere", spec={"size": 2}),
             manifests.manifest(f"{group}/v1", "Widget", "own", namespace=here, spec={"size": 3}),
             manifests.config_map("settings", {"a": "1"}, namespace=below),
             manifests.manifest("v1", "ServiceAccount", "default", namespace=here, **settings),
@@ -122,6 +122,9 @@ async def test_a_namespace_comes_back_with_the_namespace_and_the_crd_that_it_own
     )
     api = await serve(kubeconfig=proxy.kubeconfig)
 
+    # It comes after the lists of what goes along, while the Namespace is being saved.
+    stranger = manifests.manifest(f"{group}/v1", "Widget", "stranger", namespace=cluster.namespace)
+    proxy.before(lambda _: cluster.create(stranger), method="GET", path=f"/{below}/widgets$", times=1)
     refused = await clean(api, restores.ttl(here, "namespaces"))
     (item,) = (await api.get(f"/v1/cleanups/{refused['id']}/items")).json()["items"]
     assert f"Widget {cluster.namespace}/stranger would go without a copy" in item["message"]
@@ -129,11 +132,11 @@ async def test_a_namespace_comes_back_with_the_namespace_and_the_crd_that_it_own
     cleanup = await delete_expired(api, here, "namespaces")
     await cluster.wait_gone(definition, manifests.namespace(below))
 
-    assert (await restore(api, operation=cleanup["id"], dry_run=True))["counts"] == {"wouldRestore": 6}
+    assert (await restore(api, operation=cleanup["id"], dry_run=True))["counts"] == {"wouldRestore": 7}
     # Kubernetes' own controller, which the sandbox does not run, always makes this account first.
     blank = manifests.manifest("v1", "ServiceAccount", "default", namespace=here)
     proxy.before(lambda _: cluster.create(blank), method="POST", path="/serviceaccounts$", times=1)
-    assert (await restore(api, operation=cleanup["id"]))["counts"] == {"restored": 6}
+    assert (await restore(api, operation=cleanup["id"]))["counts"] == {"restored": 7}
     parts = ("spec", "data", "imagePullSecrets")
     for old in contents:
         new = await cluster.refresh(old)

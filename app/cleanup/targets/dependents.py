@@ -49,7 +49,7 @@ class _Listing:
     owned_crds: set[str] = field(default_factory=set)  # their objects go with them, and so count as owned
     forbidden: set[str] = field(default_factory=set)
     doubts: dict[str, str] = field(default_factory=dict)  # by place, the list that failed there
-    by_namespace: bool = False  # some kind was listed only in `places`
+    doubt_elsewhere: str | None = None  # why some kind was listed only in `places`
 
     @property
     def everywhere(self) -> bool:
@@ -61,11 +61,18 @@ class _Listing:
         return [""] if self.everywhere else list(self.places)
 
     def covers(self, other: "_Listing") -> bool:
-        complete = self.everywhere and not self.by_namespace
+        complete = self.everywhere and not self.doubt_elsewhere
         return (complete or other.places <= self.places) and self.cluster_scoped >= other.cluster_scoped
 
     def doubt_about(self, place: str) -> str | None:
         return self.doubts.get(place) or self.doubts.get("")
+
+    def doubt_beyond(self, place: str, dependents: list[Entry]) -> str | None:
+        """What a Namespace owns outside itself can take further objects along there."""
+        for other in sorted({each.record.namespace for each in dependents} - {place}):
+            if why := self.doubt_about(other) if other in self.places else self.doubt_elsewhere:
+                return why
+        return None
 
 
 class Dependents:
@@ -137,9 +144,13 @@ class Dependents:
         if found := of_dependents(contents, self._clock.now(), graph):
             raise NotRemoved("kept", found.why, found.reason)
 
-    def doubt_about(self, describe: Callable[[], Item]) -> Unknown | None:
-        """Why it is unknown what would go with an object."""
-        if self._in_use.doubts and (why := self._in_use.doubt_about(_place_of(describe()))):
+    def doubt_about(self, describe: Callable[[], Item], dependents: list[Entry]) -> Unknown | None:
+        """Why it is unknown what else would go with an object."""
+        listing = self._in_use
+        if not (listing.doubts or listing.doubt_elsewhere):
+            return None
+        place = _place_of(describe())
+        if why := listing.doubt_about(place) or listing.doubt_beyond(place, dependents):
             return Unknown(f"It stays, because {why}", after(self._clock.now(), _ASK_AGAIN_AFTER))
         return None
 
@@ -241,7 +252,7 @@ class Dependents:
                     listing.doubts.setdefault(namespace, why)
                 else:  # one object that the server cannot convert fails every list that includes it
                     waiting += listing.places
-                    listing.by_namespace = True
+                    listing.doubt_elsewhere = why
 
 
 async def _kinds_of_missing_owners(listing: _Listing) -> list[Resource]:
