@@ -216,7 +216,7 @@ class Saver:
                     continue
                 if other := await first_unread(client, resource, reader.found):
                     why = f"It owns the CRD {what}, so the {resource.kind} {other} would go without a copy."
-                    raise NotRemoved("failed", f"{why} Delete that, or name its kind in history.skipKinds.")
+                    raise NotRemoved("failed", f"{why} Try again, or name its kind in history.skipKinds.")
         except KubeError as error:
             cure = f". {_CURE}." if isinstance(error, Rejected) and error.status == 403 else ""
             raise NotSaved(f"Nothing is deleted, because {what} cannot be saved: {error}{cure}") from error
