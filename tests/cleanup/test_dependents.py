@@ -68,7 +68,8 @@ async def test_a_namespace_stays_for_what_its_crd_would_take_along_elsewhere(clu
         await cluster.create(
             account("precious", owner=await define("Owning", owners[owning]), annotations=KEPT)
         ),
-        await define("Inner", await define("Outer", owners[nested], namespaced=False), annotations=KEPT),
+        # Kubernetes' own Events are never listed, but these only share their plural.
+        await define("Event", await define("Outer", owners[nested], namespaced=False), annotations=KEPT),
     ]
     await cluster.create(claim("data", owner=await define("Plain", owners[plain])))
     api = await serve(kubeconfig=proxy.kubeconfig)
@@ -78,7 +79,7 @@ async def test_a_namespace_stays_for_what_its_crd_would_take_along_elsewhere(clu
     assert "1 PersistentVolumeClaim would go" in str(previewed["warnings"])
 
     listed = await items(api, await clean(api, ttl("ns", marked, owning, nested)))
-    for name, cause in ((marked, "Marked one"), (owning, "ServiceAccount precious"), (nested, "Inner one")):
+    for name, cause in ((marked, "Marked one"), (owning, "ServiceAccount precious"), (nested, "Event one")):
         assert listed[name]["outcome"] == "kept"
         assert f"{cause} would go with it" in listed[name]["message"]
 

@@ -133,6 +133,10 @@ async def test_a_namespace_comes_back_with_the_namespace_and_the_crd_that_it_own
     await cluster.wait_gone(definition, manifests.namespace(below))
 
     assert (await restore(api, operation=cleanup["id"], dry_run=True))["counts"] == {"wouldRestore": 7}
+    request = {"operation": cleanup["id"], "dryRun": True}
+    confined = await ended(api, await submit(api, f"/v1/restores?namespace={here}", json=request))
+    assert confined["counts"] == {"wouldRestore": 5}
+    assert len([each for each in confined["warnings"] if "other namespaces" in each]) == 1
     # Kubernetes' own controller, which the sandbox does not run, always makes this account first.
     blank = manifests.manifest("v1", "ServiceAccount", "default", namespace=here)
     proxy.before(lambda _: cluster.create(blank), method="POST", path="/serviceaccounts$", times=1)

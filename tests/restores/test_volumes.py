@@ -1,9 +1,22 @@
 """A volume outlasts its claim for as long as the undo does, and no longer."""
 
+import json
+
 from app.sandbox import manifests
 from tests.support import restores
-from tests.support.cleanups import clean
-from tests.support.restores import add_volume, bound, claim, expiring, items, outcomes, restore, volume_is
+from tests.support.cleanups import clean, submit
+from tests.support.restores import (
+    RETAINED,
+    add_volume,
+    bound,
+    claim,
+    expiring,
+    items,
+    outcomes,
+    restore,
+    volume_is,
+)
+from tests.support.waiting import eventually
 
 
 async def test_each_volume_gets_its_policy_back_at_the_right_time(serve, cluster, proxy, clock):
@@ -65,6 +78,46 @@ async def test_each_volume_gets_its_policy_back_at_the_right_time(serve, cluster
     await volume_is(cluster, volumes["replaced"], "Released", "Delete")
     late = await items(api, await restore(api, operation=cleanup["id"], dry_run=True))
     assert set(outcomes(late).values()) == {"failed"}
+
+
+async def test_a_volume_is_kept_while_a_namespace_may_still_take_its_claim_through_a_crd(
+    serve, cluster, clock
+):
+    slow = await cluster.create(expiring(manifests.namespace(cluster.unique("slow"))))
+    slow = await cluster.patch(slow, {"metadata": {"finalizers": ["example.com/slow"]}})
+    group, volumes = f"{cluster.id}.example.com", {}
+    for kind, owners in (("Doomed", [manifests.owner_reference(slow)]), ("Spared", [])):
+        definition, name = manifests.crd(group, kind), kind.lower()
+        definition["metadata"]["ownerReferences"] = owners
+        await cluster.run(definition)
+        owner = await cluster.create(manifests.manifest(f"{group}/v1", kind, "db"))
+        volumes[name] = await add_volume(cluster, name)
+        await cluster.create(claim(cluster, name, owner=owner))
+        await bound(cluster, name)
+    api = await serve(clock=clock)
+    rule = restores.ttl(slow["metadata"]["name"], "namespaces")
+    await submit(api, "/v1/cleanups", json={"rule": rule, "dryRun": False})
+
+    async def is_terminating():
+        assert "deletionTimestamp" in (await cluster.refresh(slow))["metadata"]
+
+    await eventually(is_terminating)
+    doomed = await volume_is(cluster, volumes["doomed"], "Bound", "Retain", marked=True)
+
+    # The other gets such a mark too, and later, so its return shows that both have been looked at.
+    spared = await bound(cluster, "spared")
+    mark = json.loads(doomed["metadata"]["annotations"][RETAINED]) | {"claim": spared["metadata"]["uid"]}
+    clock.skip(301)
+    await cluster.patch(
+        volumes["spared"],
+        {
+            "metadata": {"labels": {RETAINED: "true"}, "annotations": {RETAINED: json.dumps(mark)}},
+            "spec": {"persistentVolumeReclaimPolicy": "Retain"},
+        },
+    )
+    await volume_is(cluster, volumes["spared"], "Bound", "Delete")
+    assert (await cluster.refresh(doomed))["spec"]["persistentVolumeReclaimPolicy"] == "Retain"
+    await cluster.patch(slow, {"metadata": {"finalizers": None}})
 
 
 async def test_a_claim_stays_while_its_volume_cannot_be_kept(serve, cluster, proxy):

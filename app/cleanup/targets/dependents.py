@@ -28,7 +28,7 @@ from app.common.tasks import for_each, in_slices
 from app.common.times import after
 from app.kube.client import KubeClient
 from app.kube.errors import KubeError, Rejected
-from app.kube.resources import CLAIMS, CRDS, GROUP, NAMESPACES, Resource
+from app.kube.resources import CLAIMS, CRDS, EVENT_NAMES, GROUP, NAMESPACES, Resource
 
 _FEW_NAMESPACES = 3  # beyond this, one list of the whole cluster is cheaper than one of each
 _GOOD_FOR = 5.0  # or five times as long as the lists took, so that a large cluster is not listed without end
@@ -106,7 +106,9 @@ class Dependents:
                 served, self._unavailable = await self._dependencies.discovery.deletable()
             except KubeError as error:
                 raise NoEvidence(f"Nothing is deleted while the kinds cannot be listed: {error}") from error
-            self._resources = [each for each in served if each.plural != "events" and each.group != GROUP]
+            self._resources = [
+                each for each in served if each.name not in EVENT_NAMES and each.group != GROUP
+            ]
             for namespace in wanted.namespaces:  # or each of them would leave a 403 in the audit log
                 for resource in await self._dependencies.discovery.forbidden(self._resources, namespace):
                     self._forbidden[resource.name, namespace] = True

@@ -19,14 +19,14 @@ from app.common.tasks import for_each
 from app.kube.client import KubeClient
 from app.kube.discovery import UnknownKind, is_built_in
 from app.kube.errors import KubeError, Rejected
-from app.kube.resources import GROUP, PODS, SECRETS, Resource
+from app.kube.resources import EVENT_NAMES, GROUP, PODS, SECRETS, Resource
 
 log = structlog.get_logger()
 
 _AT_ONCE = 4
 _MOST_NAMED = 12
 # They are many, and people write no annotations on them that name objects.
-_NEVER_REFER = {"events", "events.events.k8s.io", "nodes", "csinodes.storage.k8s.io", "componentstatuses"}
+_NEVER_REFER = {*EVENT_NAMES, "nodes", "csinodes.storage.k8s.io", "componentstatuses"}
 _ONLY_MEASURE = ("metrics.k8s.io", "custom.metrics.k8s.io", "external.metrics.k8s.io")
 _SPECIAL_TYPES = {"fieldSelector": ",".join(f"type!={each}" for each in PLAIN_SECRET_TYPES)}
 

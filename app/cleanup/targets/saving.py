@@ -37,7 +37,7 @@ from app.history.restores.manifests import is_custom
 from app.kube.client import KubeClient
 from app.kube.discovery import Discovery
 from app.kube.errors import Conflict, KubeError, Rejected, WriteRefused
-from app.kube.resources import CRDS, GROUP, NAMESPACES, SERVICES, Resource
+from app.kube.resources import CRDS, EVENT_NAMES, GROUP, NAMESPACES, SERVICES, Resource
 
 log = structlog.get_logger()
 
@@ -179,7 +179,8 @@ class Saver:
                 f"Nothing is deleted, because {candidate.item()} cannot be saved: {self._shown(error)}"
             ) from error
         if namespaces:
-            crds = {each.record.name for each in along if each.resource.name == CRDS.name}
+            everything = self._graph.dependents(subject, orphan=verdict.orphan)  # `along` may skip CRDs
+            crds = {each.record.name for each in everything if each.resource.name == CRDS.name}
             await self._read_contents(reader, client, namespaces, crds)
         if reader.is_full:
             why = f"With what goes with it, it is larger than the {format_size(_LARGEST)} that can be saved."
@@ -223,7 +224,7 @@ class Saver:
 
     def _is_content(self, resource: Resource) -> bool:
         is_record = resource.group == GROUP and resource.plural != "reaperpolicies"
-        skipped = resource.plural == "events" or resource.name in self._recorder().config.skip_kinds
+        skipped = resource.name in EVENT_NAMES or resource.name in self._recorder().config.skip_kinds
         return resource.namespaced and not (is_record or skipped)
 
     def _along(self, candidate: ObjectCandidate, verdict: Remove) -> list[Entry]:

@@ -35,6 +35,7 @@ RESTORES_AT_ONCE = 2  # each holds its objects in memory
 CREATIONS_AT_ONCE = 8
 PATIENCE_TO_BEGIN = 15.0  # with a store that does not answer, while a caller is probably waiting
 PATIENCE_TO_FINISH = 600.0
+_ELSEWHERE = "Objects in other namespaces went along, and are left out. A restore that is not confined to one brings them back."
 
 
 @dataclass
@@ -119,7 +120,13 @@ class RestoreExecutor:
                 plan.refused.append(_refused(entry, objects))
                 continue
             for saved in objects:
-                plan.add(entry.id, saved.resource, saved.body, went_along=saved is not objects[0])
+                if restore.namespace and saved.body["metadata"].get("namespace") not in (
+                    None,
+                    restore.namespace,
+                ):
+                    run.warn(_ELSEWHERE)
+                else:
+                    plan.add(entry.id, saved.resource, saved.body, went_along=saved is not objects[0])
             await asyncio.sleep(0)
         plan.skip_needless()
         return plan

@@ -219,7 +219,7 @@ class VolumeKeeper:
         return None
 
     async def _stays(self, reference: _ClaimReference) -> bool:
-        """Whether it is certain that neither the claim, its Namespace nor any owner above it is being deleted."""
+        """Whether it is certain that neither the claim nor anything that would take it along is being deleted."""
         try:
             claim = await self._lookup.find(CLAIMS, reference.namespace, reference.name)
             namespace = await self._lookup.find(NAMESPACES, "", reference.namespace)
@@ -231,8 +231,9 @@ class VolumeKeeper:
                     found = await self._lookup.owner(owner, record.namespace)
                     if found is None or found.uid != owner.uid:
                         return False
-                    if all(found.uid != each.uid for each in chain):
-                        chain.append(found)
+                    for above in (found, await self._lookup.crd_of(owner)):
+                        if above and all(above.uid != each.uid for each in chain):
+                            chain.append(above)
         except Unseen:
             return False
         return not any(record.terminating for record in chain)
