@@ -99,7 +99,7 @@ async def test_a_volume_is_kept_while_a_namespace_may_still_take_its_claim_throu
     await submit(api, "/v1/cleanups", json={"rule": rule, "dryRun": False})
 
     async def is_terminating():
-        assert "deletionTimestamp" in (await cluster.refresh(slow))["metadata"]
+        return "deletionTimestamp" in (await cluster.refresh(slow))["metadata"]
 
     await eventually(is_terminating)
     doomed = await volume_is(cluster, volumes["doomed"], "Bound", "Retain", marked=True)

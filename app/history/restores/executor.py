@@ -35,7 +35,9 @@ RESTORES_AT_ONCE = 2  # each holds its objects in memory
 CREATIONS_AT_ONCE = 8
 PATIENCE_TO_BEGIN = 15.0  # with a store that does not answer, while a caller is probably waiting
 PATIENCE_TO_FINISH = 600.0
-_ELSEWHERE = "Objects in other namespaces went along, and are left out. A restore that is not confined to one brings them back."
+_ELSEWHERE = (
+    "Objects that went along in other namespaces are left out. To get them, restore without a namespace."
+)
 
 
 @dataclass
