@@ -1,12 +1,14 @@
 """A surge is undone however its drain ends, and whichever other drain it meets."""
 
 import json
+import os
+import signal
 from asyncio import gather
 from contextlib import suppress
 
 import pytest
 
-from app.drain.surge import node_surges
+from app.drain.surge import node_surges, scaling
 from app.sandbox import manifests
 from app.sandbox.client import MERGE_PATCH, ApiError
 from tests.support import drains
@@ -301,6 +303,31 @@ async def test_the_next_leader_ends_the_surge_of_a_node_that_is_done(cluster, se
     await cluster.set_pod_ready(await app.newcomer(), True)
     await drains.ended(api, drain)
     await app.assert_as_before()
+
+
+async def test_the_count_stays_raised_until_the_controller_has_seen_the_eviction(
+    cluster, serve, sandbox, monkeypatch
+):
+    monkeypatch.setattr(scaling, "_CONTROLLER_PATIENCE", 1)
+    app = await deploy(cluster, "web", manual=True)
+    api = await serve()
+    async with fewest_ready(cluster) as fewest:
+        drain = await drains.start(api, app.node, surge=True)
+        extra, controllers = await app.newcomer(), sandbox.pids["kube-controller-manager"]
+
+        async def is_told():
+            return "slow to create" in str((await api.get(f"/v1/drains/{drain['id']}")).json()["warnings"])
+
+        os.kill(controllers, signal.SIGSTOP)
+        try:
+            await cluster.set_pod_ready(extra, True)
+            await eventually(is_told)
+            assert await app.count() == 2
+        finally:
+            os.kill(controllers, signal.SIGCONT)
+        await drains.ended(api, drain)
+        await app.assert_as_before()
+    assert fewest == {"web": 1}
 
 
 async def test_a_pod_that_its_controller_has_yet_to_remove_is_not_counted_on(cluster, serve, proxy):

@@ -21,6 +21,9 @@ from app.operations.run import Run
 
 MOST_FIELD_MANAGERS = 300  # over all of a drain's surges, so that its record stays small
 _CONTROLLER_PATIENCE = 5.0
+_STALE_CONTROLLER_PATIENCE = (
+    60  # after an outage, its watch of pods may pause this long before it tries again
+)
 
 
 class Scaler:
@@ -145,25 +148,46 @@ class Scaler:
 
     async def _until_evictions_are_replaced(self, surge: Surge) -> None:
         """A ReplicaSet controller that has not yet seen an eviction would shrink by removing the new pod."""
-        deployment = self._cluster.deployments.get(surge.namespace, surge.name)
-        if deployment is None or deployment.replicas != surge.surged_to:
+        cluster = self._cluster
+
+        def is_surged() -> bool:
+            deployment = cluster.deployments.get(surge.namespace, surge.name)
+            return bool(deployment and deployment.replicas == surge.surged_to and not deployment.terminating)
+
+        if not is_surged():
             return
-        owners = {replica_set.uid for replica_set in self._cluster.replica_sets.indexed("owner", surge.uid)}
-        selector = ",".join(f"{key}={value}" for key, value in deployment.template_labels.items())
-        listed, _ = await live.read_all(
-            self._client, kinds.PODS, surge.namespace, {"labelSelector": selector}
-        )
-        known = {
-            pod.uid for pod in listed if is_active(pod) and pod.controller and pod.controller.uid in owners
-        }
+        listed = await self._list_pods(surge)
+        known = {pod.uid for pod in listed if is_active(pod)}
         newest = max((pod.revision for pod in listed), default=0)
 
-        def is_whole() -> bool:
+        def has_caught_up() -> bool:
             # The cache may still show a pod that the list no longer has.
             newer = {pod.uid for pod in self._active_pods(surge) if pod.revision > newest}
-            return len(known | newer) >= surge.surged_to
+            is_refused = any(
+                each.creation_failure for each in cluster.replica_sets.indexed("owner", surge.uid)
+            )
+            return len(known | newer) >= surge.surged_to or is_refused or not is_surged()
 
-        await self._cluster.pods.until(is_whole, _CONTROLLER_PATIENCE)
+        for waited in range(_STALE_CONTROLLER_PATIENCE):  # by the second, since only pods end a wait early
+            if await cluster.pods.until(has_caught_up, 1):
+                return
+            if waited >= _CONTROLLER_PATIENCE:
+                self._run.warn(
+                    f"Kubernetes is slow to create the pods of Deployment {surge.namespace}/{surge.name}. "
+                    f"Its surge stays for up to {_STALE_CONTROLLER_PATIENCE} seconds longer, "
+                    "so that no Ready pod is removed by mistake."
+                )
+
+    async def _list_pods(self, surge: Surge) -> list[Pod]:
+        """Live, and by the labels that all its ReplicaSets share, since a rollout may change the others."""
+        replica_sets = list(self._cluster.replica_sets.indexed("owner", surge.uid))
+        if not replica_sets:
+            return []
+        shared = set.intersection(*(set(each.template_labels.items()) for each in replica_sets))
+        query = {"labelSelector": ",".join(f"{key}={value}" for key, value in sorted(shared))}
+        listed, _ = await live.read_all(self._client, kinds.PODS, surge.namespace, query)
+        owners = {each.uid for each in replica_sets}
+        return [pod for pod in listed if pod.controller and pod.controller.uid in owners]
 
     async def _until_shrunk(self, surge: Surge) -> None:
         """Until the extra pod is going and the budgets know it, the next eviction would count on that pod."""
