@@ -305,8 +305,9 @@ async def test_the_next_leader_ends_the_surge_of_a_node_that_is_done(cluster, se
     await app.assert_as_before()
 
 
+@pytest.mark.parametrize("in_rollout", [False, True])
 async def test_the_count_stays_raised_until_the_controller_has_seen_the_eviction(
-    cluster, serve, sandbox, monkeypatch
+    cluster, serve, sandbox, monkeypatch, in_rollout
 ):
     monkeypatch.setattr(scaling, "_CONTROLLER_PATIENCE", 1)
     app = await deploy(cluster, "web", manual=True)
@@ -314,6 +315,9 @@ async def test_the_count_stays_raised_until_the_controller_has_seen_the_eviction
     async with fewest_ready(cluster) as fewest:
         drain = await drains.start(api, app.node, surge=True)
         extra, controllers = await app.newcomer(), sandbox.pids["kube-controller-manager"]
+        if in_rollout:  # a third pod, of a new ReplicaSet, that never becomes Ready
+            await cluster.patch(app.workload, {"spec": {"template": {"metadata": {"labels": {"v": "2"}}}}})
+            await eventually(lambda: cluster.list("Pod", labels="v=2"))
 
         async def is_told():
             return "slow to create" in str((await api.get(f"/v1/drains/{drain['id']}")).json()["warnings"])
@@ -326,7 +330,7 @@ async def test_the_count_stays_raised_until_the_controller_has_seen_the_eviction
         finally:
             os.kill(controllers, signal.SIGCONT)
         await drains.ended(api, drain)
-        await app.assert_as_before()
+        assert await app.count() == 1
     assert fewest == {"web": 1}
 
 

@@ -1,13 +1,15 @@
 """The writes of a surge. Each reads first and writes by compare-and-swap, so each can be repeated."""
 
+import asyncio
 import contextlib
 import functools
+from collections import Counter, defaultdict
 
 from app.cache import kinds, live
 from app.cache.records.base import WireObject, revision_of
 from app.cache.records.pods import Pod
 from app.cache.store import CATCH_UP
-from app.common.tasks import uninterrupted
+from app.common.tasks import Backoff, uninterrupted
 from app.drain.cluster import Cluster
 from app.drain.health import is_active, is_serving
 from app.drain.models import Drain, Surge
@@ -31,6 +33,9 @@ class Scaler:
         self._client = client
         self._cluster = cluster
         self._run = run
+        self._waited = defaultdict[tuple[str, int], float](
+            float
+        )  # by surge, so that a retry does not begin anew
 
     async def note_owners(self, surge: Surge) -> None:
         """Call it before `raise_count`, which makes us the owner."""
@@ -71,7 +76,7 @@ class Scaler:
         return True
 
     async def restore(self, surge: Surge) -> None:
-        await self._until_evictions_are_replaced(surge)
+        await self.until_evictions_are_replaced(surge)
         await self._scale_all(surge, up=False)
         for scaled in scaled_objects(surge):
             await self._give_back(surge, scaled)
@@ -146,48 +151,43 @@ class Scaler:
             if is_deployment:
                 self._cluster.ownership_refusal = None
 
-    async def _until_evictions_are_replaced(self, surge: Surge) -> None:
+    async def until_evictions_are_replaced(self, surge: Surge) -> None:
         """A ReplicaSet controller that has not yet seen an eviction would shrink by removing the new pod."""
-        cluster = self._cluster
-
-        def is_surged() -> bool:
-            deployment = cluster.deployments.get(surge.namespace, surge.name)
-            return bool(deployment and deployment.replicas == surge.surged_to and not deployment.terminating)
-
-        if not is_surged():
-            return
-        listed = await self._list_pods(surge)
-        known = {pod.uid for pod in listed if is_active(pod)}
-        newest = max((pod.revision for pod in listed), default=0)
-
-        def has_caught_up() -> bool:
-            # The cache may still show a pod that the list no longer has.
-            newer = {pod.uid for pod in self._active_pods(surge) if pod.revision > newest}
-            is_refused = any(
-                each.creation_failure for each in cluster.replica_sets.indexed("owner", surge.uid)
-            )
-            return len(known | newer) >= surge.surged_to or is_refused or not is_surged()
-
-        for waited in range(_STALE_CONTROLLER_PATIENCE):  # by the second, since only pods end a wait early
-            if await cluster.pods.until(has_caught_up, 1):
-                return
-            if waited >= _CONTROLLER_PATIENCE:
+        backoff, key = Backoff(0.1, 2), (surge.uid, surge.generation)
+        while self._waited[key] < _STALE_CONTROLLER_PATIENCE and await self._lacks_pods(surge):
+            if self._waited[key] >= _CONTROLLER_PATIENCE:
                 self._run.warn(
                     f"Kubernetes is slow to create the pods of Deployment {surge.namespace}/{surge.name}. "
-                    f"Its surge stays for up to {_STALE_CONTROLLER_PATIENCE} seconds longer, "
-                    "so that no Ready pod is removed by mistake."
+                    "Its surge stays for up to a minute longer, so that no Ready pod is removed by mistake."
                 )
+            pause = backoff.next()
+            await asyncio.sleep(pause)
+            self._waited[key] += pause
 
-    async def _list_pods(self, surge: Surge) -> list[Pod]:
-        """Live, and by the labels that all its ReplicaSets share, since a rollout may change the others."""
-        replica_sets = list(self._cluster.replica_sets.indexed("owner", surge.uid))
-        if not replica_sets:
-            return []
-        shared = set.intersection(*(set(each.template_labels.items()) for each in replica_sets))
-        query = {"labelSelector": ",".join(f"{key}={value}" for key, value in sorted(shared))}
-        listed, _ = await live.read_all(self._client, kinds.PODS, surge.namespace, query)
-        owners = {each.uid for each in replica_sets}
-        return [pod for pod in listed if pod.controller and pod.controller.uid in owners]
+    async def _lacks_pods(self, surge: Surge) -> bool:
+        """By live reads, since the outage that leaves the controller behind may do the same to the cache."""
+        client, namespace = self._client, surge.namespace
+        try:
+            spec = (await read_object(client, DEPLOYMENTS.path(namespace, surge.name)))["spec"]
+            if spec["replicas"] != surge.surged_to:
+                return False
+            labels = spec["selector"].get("matchLabels", {})
+            query = {"labelSelector": ",".join(f"{key}={value}" for key, value in labels.items())}
+            replica_sets, _ = await live.read_all(client, kinds.REPLICA_SETS, namespace, query)
+            pods, _ = await live.read_all(client, kinds.PODS, namespace, query)
+        except ObjectMissing:
+            return False
+        except Rejected as error:
+            if error.status != 403:
+                raise
+            return False  # whoever may not look must still be able to put the count back
+        active = Counter(pod.controller.uid for pod in pods if pod.controller and is_active(pod))
+        # One by one, because in a rollout a new pod of one ReplicaSet would hide the gap in another.
+        return any(
+            active[each.uid] < each.replicas and not (each.creation_failure or each.terminating)
+            for each in replica_sets
+            if each.controller and each.controller.uid == surge.uid
+        )
 
     async def _until_shrunk(self, surge: Surge) -> None:
         """Until the extra pod is going and the budgets know it, the next eviction would count on that pod."""
