@@ -23,9 +23,8 @@ from app.operations.run import Run
 
 MOST_FIELD_MANAGERS = 300  # over all of a drain's surges, so that its record stays small
 _CONTROLLER_PATIENCE = 5.0
-_STALE_CONTROLLER_PATIENCE = (
-    60  # after an outage, its watch of pods may pause this long before it tries again
-)
+# After an outage, a controller's watch of pods may pause this long before it tries again.
+_STALE_CONTROLLER_PATIENCE = 60
 
 
 class Scaler:
@@ -33,9 +32,8 @@ class Scaler:
         self._client = client
         self._cluster = cluster
         self._run = run
-        self._waited = defaultdict[tuple[str, int], float](
-            float
-        )  # by surge, so that a retry does not begin anew
+        # Seconds by surge, so that a retry does not begin the wait anew.
+        self._waited = defaultdict[tuple[str, int], float](float)
 
     async def note_owners(self, surge: Surge) -> None:
         """Call it before `raise_count`, which makes us the owner."""

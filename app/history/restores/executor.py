@@ -122,10 +122,8 @@ class RestoreExecutor:
                 plan.refused.append(_refused(entry, objects))
                 continue
             for saved in objects:
-                if restore.namespace and saved.body["metadata"].get("namespace") not in (
-                    None,
-                    restore.namespace,
-                ):
+                place = saved.body["metadata"].get("namespace")
+                if restore.namespace and place not in (None, restore.namespace):
                     run.warn(_ELSEWHERE)
                 else:
                     plan.add(entry.id, saved.resource, saved.body, went_along=saved is not objects[0])
