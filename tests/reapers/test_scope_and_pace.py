@@ -149,3 +149,17 @@ async def test_the_hourly_count_is_stored_first_and_counts_only_what_may_have_go
         ),
     )
     assert await left() == 2
+
+
+async def test_a_leader_that_is_killed_after_counting_leaves_most_of_the_hour(cluster, spawn, serve, proxy):
+    litter = {"annotations": EXPIRED, "labels": {"litter": "yes"}}
+    await cluster.create_all(manifests.config_map(f"map-{number}", **litter) for number in range(40))
+    rule = {"type": "ttl", "namespaces": [cluster.namespace], "kinds": ["cm"], "maxDeletionsPerHour": 30}
+    delete = proxy.hold(method="DELETE", path="/configmaps/map-")
+    killed = await spawn(config=reaper_config(rule), kubeconfig=proxy.kubeconfig, lease_duration=3)
+    await delete.reached()
+    await killed.kill()
+
+    api = await serve(config=reaper_config(rule), lease_duration=3)
+    await reaper_where(api, lambda view: view["halted"] and view["totals"]["deleted"] == 20)
+    assert len(await cluster.list("ConfigMap", labels="litter")) == 20

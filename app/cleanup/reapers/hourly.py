@@ -14,7 +14,7 @@ from app.common.times import format_time
 from app.kube.errors import KubeError
 
 HOUR = 3600
-_AT_ONCE = 250  # a leader that is killed leaves at most this many counted and not deleted
+_SMALLEST_STEP, _LARGEST_STEP = 10, 250
 _TO_SEND = 60  # how long the deletions that were counted may be sent
 _TO_ARRIVE = 60
 
@@ -25,6 +25,8 @@ class HourlyLimit:
     ) -> None:
         self._reaper = reaper
         self._limit = limit or 0
+        # A leader that is killed leaves one step counted and not deleted, which must not be the whole hour.
+        self._step = min(max(self._limit // 10, _SMALLEST_STEP), _LARGEST_STEP)
         self._client = dependencies.client
         self._clock = dependencies.clock
         self._records = records
@@ -73,7 +75,7 @@ class HourlyLimit:
             await remove(due)
             return
         due = sorted(due, key=lambda item: item.stage)
-        while due and (reserved := await self._reserve(min(len(due), _AT_ONCE))).deletions:
+        while due and (reserved := await self._reserve(min(len(due), self._step))).deletions:
             some, due = due[: reserved.deletions], due[reserved.deletions :]
             self._send_until = reserved.by - _TO_ARRIVE
             try:
