@@ -1,8 +1,11 @@
 """A drain's forecast, as text for people."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+import typer
+
+from app.cli.client import Client
 from app.cli.errors import CommandError, Json, in_flags
 from app.cli.output import Output, plural
 from app.cli.reports import show_minor_warnings, show_serious_warnings, some
@@ -35,6 +38,18 @@ def advising_flags() -> Iterator[None]:
         if advice := flag_advice(error.problem.get("blockers") or []):
             raise CommandError(f"{error}\n{advice}", problem=error.problem) from error
         raise
+
+
+async def ask_for_plan(
+    client: Client, output: Output, path: str, request: Json, show: Callable[[Output, Json], None]
+) -> None:
+    """The command fails if the real run would."""
+    plan = await client.post(path, request)
+    output.document(plan)
+    if not output.is_json:
+        show(output, plan)
+    if plan["verdict"] in ("refused", "blocked"):
+        raise typer.Exit(1)
 
 
 def show_plan(output: Output, plan: Json) -> None:

@@ -180,6 +180,7 @@ async def test_reports_are_answered_and_what_needs_the_service_says_so(caretaker
     )
     assert [(item["name"], item["outcome"]) for item in preview.json()["items"]] == [("web", "wouldDelete")]
     assert "--set undoFor=0" in preview.stderr
+    assert "--apply" not in preview.stdout + preview.stderr
     assert f"Deployment {cluster.namespace}/web (DisruptionBudget)" in blockers.stdout
     assert apps.json()["replicas"] == {"desired": 1, "ready": 1}
     assert "needs the service" in status.stderr

@@ -132,6 +132,8 @@ async def _preview(client: Client, output: Output, request: Json, key: str | Non
     count = preview.get("applicable") or preview["counts"].get("wouldDelete", 0)  # older services lack it
     if not count:
         output.say("Nothing to delete yet." if preview["counts"].get("pending") else "Nothing to delete.")
+    elif client.local and preview["rule"].get("undoFor"):  # local mode has said why it cannot apply this
+        output.say("Nothing was deleted.")
     elif output.can_ask and await output.confirm(f"Delete {plural(count, 'object')}?"):
         await _run(client, output, f"{operation_path(preview['id'])}/apply", None, None)
     elif client.local:

@@ -13,7 +13,7 @@ from app.cli.follow import follow, has_ended, how_to_follow, require_service_unl
 from app.cli.kubectl_flags import is_dry_run
 from app.cli.options import IdempotencyKey, Remote, calls_service, with_flags
 from app.cli.output import Output, plural
-from app.cli.plan import advising_flags, show_plan
+from app.cli.plan import advising_flags, ask_for_plan, show_plan
 
 
 @calls_service
@@ -34,18 +34,9 @@ def drain(
     """
     request = nodes | options | given({"maxParallelNodes": max_parallel_nodes})
     if is_dry_run(dry_run):
-        remote.run(_plan, request)
+        remote.run(ask_for_plan, "/v1/drains/plan", request, show_plan)
     else:
         remote.run(_drain, request, idempotency_key, wait=wait)
-
-
-async def _plan(client: Client, output: Output, request: Json) -> None:
-    plan = await client.post("/v1/drains/plan", request)
-    output.document(plan)
-    if not output.is_json:
-        show_plan(output, plan)
-    if plan["verdict"] in ("refused", "blocked"):
-        raise typer.Exit(1)
 
 
 async def _drain(client: Client, output: Output, request: Json, key: str | None, *, wait: bool) -> None:

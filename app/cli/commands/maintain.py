@@ -15,7 +15,7 @@ from app.cli.kubectl_flags import duration, is_dry_run
 from app.cli.local.program import follow_with_program, parse_program, warn_if_it_returns_early
 from app.cli.options import IdempotencyKey, Remote, calls_service, with_flags
 from app.cli.output import Output
-from app.cli.plan import advising_flags, show_maintenance_plan
+from app.cli.plan import advising_flags, ask_for_plan, show_maintenance_plan
 
 _DAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
 _WINDOW = re.compile(
@@ -84,7 +84,7 @@ def maintain(
     }
     request = nodes | given(fields)
     if is_dry_run(dry_run):
-        remote.run(_plan, request)
+        remote.run(ask_for_plan, "/v1/maintenances/plan", request, show_maintenance_plan)
     else:
         remote.run(_maintain, request, idempotency_key, words, wait=wait)
 
@@ -117,15 +117,6 @@ def _day(text: str) -> int:
         if text.strip().title() in (name, name[:3]):
             return number
     raise typer.BadParameter(f"{text!r} is not a day such as Sat", param_hint="--window")
-
-
-async def _plan(client: Client, output: Output, request: Json) -> None:
-    plan = await client.post("/v1/maintenances/plan", request)
-    output.document(plan)
-    if not output.is_json:
-        show_maintenance_plan(output, plan)
-    if plan["verdict"] in ("refused", "blocked"):
-        raise typer.Exit(1)
 
 
 async def _maintain(
