@@ -35,7 +35,7 @@ class OwnerGraph:
     def children(self, owner: Record) -> Iterator[Entry]:
         for store in self._all():
             if "owner" in store.kind.indexes:
-                for record in store.indexed("owner", owner.uid):
+                for record in store.table.indexed("owner", owner.uid):
                     if self._namespace in (None, record.namespace):
                         yield Entry(store, record)
 

@@ -130,34 +130,37 @@ class Pipeline:
     async def _verdicts(self, survey: Survey) -> AsyncIterator[tuple[Candidate, Verdict, datetime]]:
         """What would be removed is judged a second time, once the graph has all that would go with it."""
         self._dependents.withdraw()
-        matches: list[ObjectCandidate] = []
+        matches: list[tuple[ObjectCandidate, Remove]] = []
         async for candidates in self.target.candidates(survey):
             now = self._clock.now()  # after the last read, or a slow pass would count as two
             for candidate in candidates:
                 verdict = self._judge(candidate, now)
-                goes = isinstance(verdict, Remove) and not going_since(candidate, now)
-                if goes and isinstance(candidate, ObjectCandidate):
-                    matches.append(candidate)
+                is_going = going_since(candidate, now)
+                if isinstance(verdict, Remove) and isinstance(candidate, ObjectCandidate) and not is_going:
+                    matches.append((candidate, verdict))
                 else:
                     yield candidate, verdict, now
         self._surveyed_at = self._clock.monotonic()
         if not matches:
             return
         self.target.require_evidence()
-        await self._dependents.cover(each.item() for each in matches)
-        consequences = Consequences(self.target, matches)
+        await self._dependents.cover(each.item() for each, _ in matches)
+        consequences = Consequences(self.target, [each for each, _ in matches])
         await consequences.ask_what_may_be_named()
         async for some in in_slices(matches):
             now = self._clock.now()
-            for match in some:
-                if isinstance(verdict := self._judge(match, now), Remove) and verdict.scale_to is None:
+            for match, first in some:
+                # What a marker says does not depend on the graph, which can only add a protection.
+                verdict = self._judge(match, now, first if self._rule.rests_on_own_marker else None)
+                if isinstance(verdict, Remove) and verdict.scale_to is None:
                     consequences.add(match, verdict)
                 yield match, verdict, now
         survey.warnings += await consequences.warnings(self._dependents, self._saver)
 
     # Judge
 
-    def _judge(self, candidate: Candidate, now: datetime) -> Verdict:
+    def _judge(self, candidate: Candidate, now: datetime, by_rule: Remove | None = None) -> Verdict:
+        """`by_rule` is what the rule has already said of this version."""
         subject = candidate.subject
         if isinstance(candidate, ObjectCandidate):
             if candidate.subject.unreadable:
@@ -167,9 +170,9 @@ class Pipeline:
             ):
                 return Keep("its marker is a copy of its controller's")
         try:
-            if not self._rule.selects(subject):
+            if not (by_rule or self._rule.selects(subject)):
                 return Keep("the rule no longer selects it")
-            verdict = self._rule.judge(subject, candidate.evidence, now)
+            verdict = by_rule or self._rule.judge(subject, candidate.evidence, now)
             if isinstance(verdict, Remove | LookAgain) and not going_since(candidate, now):
                 return self._protect(candidate, verdict, now) or verdict
         except Exception as error:  # one odd object must not stop the others

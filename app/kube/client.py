@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from typing import Any, Self, TypeVar
@@ -53,7 +54,7 @@ class KubeClient:
         self, transport: Transport, metrics: Metrics, max_in_flight: int = 32, rate_limit: float | None = None
     ) -> None:
         self._transport = transport
-        self._metrics = metrics
+        self._seconds = functools.cache(metrics.kube_request_seconds.labels)
         self._slots: tuple[asyncio.Semaphore, ...] = (asyncio.Semaphore(max_in_flight),)  # none once reserved
         # Bulk work leaves some slots free, so a hanging webhook cannot starve access checks and records.
         self.bulk_width = max(1, max_in_flight - max(1, max_in_flight // 8))
@@ -211,7 +212,7 @@ class KubeClient:
             except TimeoutError as error:
                 raise Unreachable(f"the API server did not answer in {REQUEST_TIMEOUT:g}s") from error
             finally:
-                self._metrics.kube_request_seconds.labels(method, code).observe(time.monotonic() - started)
+                self._seconds(method, code).observe(time.monotonic() - started)
 
 
 async def _read_up_to(response: aiohttp.ClientResponse, most_bytes: int) -> bytes:

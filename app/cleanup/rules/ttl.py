@@ -1,7 +1,8 @@
 """Objects whose own marker says that their time is up."""
 
+import functools
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import ClassVar, Literal, NamedTuple, Self
 
@@ -88,7 +89,7 @@ class Ttl(KubeRule):
         return self.asks_to_go(record) or self._takes_default(record)
 
     def asks_to_go(self, record: Record) -> bool:
-        return any(self._markers(record))
+        return bool(self._markers(record))
 
     def judge(self, record: Record, view: View, now: datetime) -> Verdict:
         if isinstance(start := start_of(record, self.count_from), Unknown):
@@ -127,11 +128,18 @@ class Ttl(KubeRule):
             marker.key in (record.labels if marker.is_label else record.annotations) for marker in _MARKERS
         )
 
-    def _markers(self, record: Record) -> Iterator[tuple[_Marker, str]]:
-        for marker in _MARKERS:
+    def _markers(self, record: Record) -> list[tuple[_Marker, str]]:
+        found = []
+        for marker in _markers_in(*self.formats):
             value = (record.labels if marker.is_label else record.annotations).get(marker.key)
-            if value is not None and marker.format in self.formats and not _is_copy(marker, record):
-                yield marker, value
+            if value is not None and not _is_copy(marker, record):
+                found.append((marker, value))
+        return found
+
+
+@functools.cache
+def _markers_in(*formats: Format) -> tuple[_Marker, ...]:
+    return tuple(marker for marker in _MARKERS if marker.format in formats)
 
 
 def _is_copy(marker: _Marker, record: Record) -> bool:
