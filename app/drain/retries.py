@@ -16,6 +16,10 @@ T = TypeVar("T")
 REFUSED_FOR = 20.0
 
 
+class NotYet(Exception):
+    """Nothing failed, but the step must be tried again shortly. Meanwhile, it holds up no other."""
+
+
 class Retries(Generic[T]):
     """Repeats steps until all are done, or the API server has answered nothing but refusals for a while.
 
@@ -54,6 +58,8 @@ class Retries(Generic[T]):
     async def _try(self, number: int) -> None:
         try:
             await self._attempt(self._left[number])
+        except NotYet:
+            pass
         except KubeError as error:
             self._error = error
             self._on_failure(error)

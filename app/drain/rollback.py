@@ -1,6 +1,5 @@
 """Putting back what must not outlast a drain, however it ended."""
 
-import contextlib
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 
 import structlog
@@ -89,13 +88,7 @@ class Rollback:
             self._drain.surges.remove(surge)
             self.run.changed()
 
-        async def wait(surge: Surge) -> None:
-            with contextlib.suppress(KubeError):  # `restore` meets it again
-                await scaler.until_evictions_are_replaced(surge)
-
         surges = [surge for surge in self._drain.surges if node in (None, surge.node)]
-        # First, or the refusal of one surge would end the retries while another still waits.
-        await for_each(surges, wait, at_once=_SURGES_AT_ONCE)
         left, refusal = await Retries(surges, restore, self._clock, self._on_failure).run(_SURGES_AT_ONCE)
         for surge in left:
             self._drain.surges.remove(surge)

@@ -9,10 +9,11 @@ from pydantic import ValidationError
 from app.cache import kinds, live
 from app.cache.records.nodes import Node
 from app.common.clock import Clock
-from app.common.tasks import for_each
+from app.common.tasks import Backoff, for_each
 from app.drain.cluster import Cluster
 from app.drain.cordon import CORDON_DRAIN, change_node, cordon_note, set_cordon, set_taint
 from app.drain.models import Drain, DrainRequest, Surge, listed
+from app.drain.retries import NotYet
 from app.drain.rollback import AT_ONCE
 from app.drain.run_notes import notes_on
 from app.drain.surge.scaling import Scaler
@@ -81,7 +82,7 @@ class Leftovers:
         async def undo(node: Node) -> None:
             name, notes = node.name, notes_on(node)
             lifts, undo = notes[operation].lifts, await self._read_undo(operation, name)
-            left = [each for each in undo.surges if not await self._restore(operation, by, each)]
+            left = await self._end_surges(operation, by, name, undo.surges)
             done["scaled back"] += [f"{s.namespace}/{s.name}" for s in undo.surges if s not in left]
             if any(taint.value == operation for taint in node.taints):
                 await set_taint(self.client, name, operation, present=False, guess=node)
@@ -105,27 +106,34 @@ class Leftovers:
         if steps := [f"{verb} {listed(sorted(names), 5)}" for verb, names in done.items() if names]:
             self.say(f"{operation} of {by} was cut off. Caretaker has {'; '.join(steps)}.")
 
-    async def _restore(self, operation: str, by: str, surge: Surge) -> bool:
-        """A surge that this person may not undo stays on its note, for someone who may."""
-        drain = Drain(id=operation, requested_by=by, request=DrainRequest(nodes=[surge.node]), nodes=[])
-        try:
-            await Scaler(
-                self.client, self.cluster, Run(drain, "", self.store, self.client, Events())
-            ).restore(surge)
-        except ObjectMissing:
-            pass
-        except KubeError as error:
-            if error.passing:
-                raise
-            drain.warnings.append(
-                f"{operation} left Deployment {surge.namespace}/{surge.name} at {surge.surged_to} replicas "
-                f"instead of {surge.replicas}, and that cannot be undone, because {error}"
-            )
-            return False
-        finally:
-            for warning in drain.warnings:
-                self.say(warning)
-        return True
+    async def _end_surges(self, operation: str, by: str, node: str, surges: list[Surge]) -> list[Surge]:
+        """Return those that this person may not undo. They stay on the note, for someone who may."""
+        drain = Drain(id=operation, requested_by=by, request=DrainRequest(nodes=[node]), nodes=[])
+        scaler = Scaler(self.client, self.cluster, Run(drain, "", self.store, self.client, Events()))
+        left, backoff = [], Backoff(0.1, 2)
+        while surges:
+            turn, surges = surges, []
+            for surge in turn:
+                try:
+                    await scaler.restore(surge)
+                except NotYet:
+                    surges.append(surge)
+                except ObjectMissing:
+                    pass
+                except KubeError as error:
+                    if error.passing:
+                        raise
+                    left.append(surge)
+                    drain.warnings.append(
+                        f"{operation} left Deployment {surge.namespace}/{surge.name} at {surge.surged_to} "
+                        f"replicas instead of {surge.replicas}, and that cannot be undone, because {error}"
+                    )
+                finally:
+                    while drain.warnings:
+                        self.say(drain.warnings.pop(0))
+            if surges:
+                await backoff.wait()
+        return left
 
     async def _read_undo(self, operation: str, name: str) -> Undo:
         try:

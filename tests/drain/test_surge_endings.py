@@ -8,6 +8,7 @@ from contextlib import suppress
 
 import pytest
 
+from app.drain import retries, rollback
 from app.drain.surge import node_surges, scaling
 from app.sandbox import manifests
 from app.sandbox.client import MERGE_PATCH, ApiError
@@ -332,6 +333,43 @@ async def test_the_count_stays_raised_until_the_controller_has_seen_the_eviction
         await drains.ended(api, drain)
         assert await app.count() == 1
     assert fewest == {"web": 1}
+
+
+async def test_surges_wait_for_the_controller_side_by_side_and_a_brief_error_abandons_none(
+    cluster, serve, sandbox, proxy, monkeypatch
+):
+    monkeypatch.setattr(scaling, "_CONTROLLER_PATIENCE", 2)
+    monkeypatch.setattr(retries, "REFUSED_FOR", 1)
+    monkeypatch.setattr(rollback, "_SURGES_AT_ONCE", 1)
+    apps = await gather(*(deploy(cluster, name, manual=True) for name in ("first", "second")))
+    api = await serve(kubeconfig=proxy.kubeconfig)
+    controllers = sandbox.pids["kube-controller-manager"]
+    async with fewest_ready(cluster) as fewest:
+        drain = await drains.start(api, *(app.node for app in apps), surge=True, maxParallelNodes=2)
+        extras = [await app.newcomer() for app in apps]
+        # The first looks after the evictions, so that the waiting is left to the cancel.
+        looks = [proxy.hold(method="GET", path=f"/deployments/{app.name}$", times=1) for app in apps]
+
+        async def both_are_told_of():
+            warnings = (await api.get(f"/v1/drains/{drain['id']}")).json()["warnings"]
+            return sum("slow to create" in warning for warning in warnings) == 2
+
+        os.kill(controllers, signal.SIGSTOP)
+        try:
+            for extra in extras:
+                await cluster.set_pod_ready(extra, True)
+            await gather(*(look.reached() for look in looks))
+            errors = proxy.answer(500, method="GET", path="/deployments/(first|second)$", times=3)
+            (await api.post(f"/v1/drains/{drain['id']}/cancel")).raise_for_status()
+            await eventually(both_are_told_of)
+            assert errors.hits == 3
+            assert [await app.count() for app in apps] == [2, 2]
+        finally:
+            os.kill(controllers, signal.SIGCONT)
+        ended = await drains.ended(api, drain, "cancelled")
+        assert "left surged" not in str(ended["warnings"])
+        assert [await app.count() for app in apps] == [1, 1]
+    assert fewest == {"first": 1, "second": 1}
 
 
 async def test_a_pod_that_its_controller_has_yet_to_remove_is_not_counted_on(cluster, serve, proxy):

@@ -1,17 +1,19 @@
 """One node's surges: bring a replacement up elsewhere first, and put the count back afterwards."""
 
+import contextlib
 from collections.abc import Awaitable, Callable, Container, Iterable
 from datetime import datetime
 
 from app.cache.cache import staleness
 from app.cache.records.pods import Pod
 from app.cache.records.workloads import Workload
-from app.common.tasks import for_each
+from app.common.tasks import Backoff, for_each
 from app.common.times import after
 from app.drain import explain
 from app.drain.cluster import Cluster
 from app.drain.health import is_active, is_serving, is_starting
 from app.drain.models import Blocker, Drain, SavedAutoscaler, Surge
+from app.drain.retries import NotYet
 from app.drain.scheduler import CORDON, tolerates
 from app.drain.surge.need import SurgeNeed, surge_need
 from app.drain.surge.scaling import Scaler
@@ -182,7 +184,7 @@ class NodeSurges:
         over = [
             surge for surge in self.own().values() if surge.uid not in in_use or surge.uid in self._overruled
         ]
-        failures += await _try_each(over, self._end)
+        failures += await self._end_all(over)
         for uid, need in wanted.items():
             free = uid not in self._overruled and not self._is_surging(uid)
             if free and len(self._drain.surges) < MOST_AT_ONCE:
@@ -201,10 +203,19 @@ class NodeSurges:
         surge.raised = True
         self._run.changed()
 
+    async def _end_all(self, surges: list[Surge]) -> list[KubeError]:
+        backoff = Backoff(0.1, 2)
+        while not (failures := await _try_each(surges, self._end)):
+            if not (surges := [surge for surge in surges if surge in self._drain.surges]):
+                break
+            await backoff.wait()
+        return failures
+
     async def _end(self, surge: Surge) -> None:
-        await self._scaler.restore(surge)
-        self._drain.surges.remove(surge)
-        self._run.changed()
+        with contextlib.suppress(NotYet):
+            await self._scaler.restore(surge)
+            self._drain.surges.remove(surge)
+            self._run.changed()
 
     def _has_changed(self, surge: Surge) -> bool:
         deployment = self._cluster.deployments.get(surge.namespace, surge.name)

@@ -1,19 +1,19 @@
 """The writes of a surge. Each reads first and writes by compare-and-swap, so each can be repeated."""
 
-import asyncio
 import contextlib
 import functools
+import time
 from collections import Counter, defaultdict
 
 from app.cache import kinds, live
 from app.cache.records.base import WireObject, revision_of
 from app.cache.records.pods import Pod
 from app.cache.store import CATCH_UP
-from app.common.tasks import Backoff, uninterrupted
+from app.common.tasks import uninterrupted
 from app.drain.cluster import Cluster
 from app.drain.health import is_active, is_serving
 from app.drain.models import Drain, Surge
-from app.drain.retries import is_refusal
+from app.drain.retries import NotYet, is_refusal
 from app.drain.surge.ownership import Scaled, give_back, read_owners, scaled_objects
 from app.kube.client import KubeClient, decode
 from app.kube.errors import Conflict, ObjectMissing, Rejected
@@ -32,8 +32,9 @@ class Scaler:
         self._client = client
         self._cluster = cluster
         self._run = run
-        # Seconds by surge, so that a retry does not begin the wait anew.
+        # By surge: the seconds that it has waited for a replacement, and its last look for one.
         self._waited = defaultdict[tuple[str, int], float](float)
+        self._looked_at: dict[tuple[str, int], float] = {}
 
     async def note_owners(self, surge: Surge) -> None:
         """Call it before `raise_count`, which makes us the owner."""
@@ -74,7 +75,8 @@ class Scaler:
         return True
 
     async def restore(self, surge: Surge) -> None:
-        await self.until_evictions_are_replaced(surge)
+        """Raises `NotYet`, for a minute at most, while an evicted pod has no replacement."""
+        await self._require_replacements(surge)
         await self._scale_all(surge, up=False)
         for scaled in scaled_objects(surge):
             await self._give_back(surge, scaled)
@@ -149,18 +151,22 @@ class Scaler:
             if is_deployment:
                 self._cluster.ownership_refusal = None
 
-    async def until_evictions_are_replaced(self, surge: Surge) -> None:
+    async def _require_replacements(self, surge: Surge) -> None:
         """A ReplicaSet controller that has not yet seen an eviction would shrink by removing the new pod."""
-        backoff, key = Backoff(0.1, 2), (surge.uid, surge.generation)
-        while self._waited[key] < _STALE_CONTROLLER_PATIENCE and await self._lacks_pods(surge):
-            if self._waited[key] >= _CONTROLLER_PATIENCE:
-                self._run.warn(
-                    f"Kubernetes is slow to create the pods of Deployment {surge.namespace}/{surge.name}. "
-                    "Its surge stays for up to a minute longer, so that no Ready pod is removed by mistake."
-                )
-            pause = backoff.next()
-            await asyncio.sleep(pause)
-            self._waited[key] += pause
+        key, now = (surge.uid, surge.generation), time.monotonic()
+        # Only the time between two looks that worked counts, since a controller lags after an outage.
+        waited = self._waited[key] + now - self._looked_at.pop(key, now)
+        is_lacking = self._waited[key] < _STALE_CONTROLLER_PATIENCE and await self._lacks_pods(surge)
+        self._waited[key] = waited
+        if not is_lacking or waited >= _STALE_CONTROLLER_PATIENCE:
+            return
+        self._looked_at[key] = now
+        if waited >= _CONTROLLER_PATIENCE:
+            self._run.warn(
+                f"Kubernetes is slow to create the pods of Deployment {surge.namespace}/{surge.name}. "
+                "Its surge stays for up to a minute longer, so that no Ready pod is removed by mistake."
+            )
+        raise NotYet
 
     async def _lacks_pods(self, surge: Surge) -> bool:
         """By live reads, since the outage that leaves the controller behind may do the same to the cache."""
