@@ -1,3 +1,3 @@
 """Caretaker takes things out of a Kubernetes cluster safely."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

@@ -275,7 +275,7 @@ touchIdleLeases: {unknown: []}
 # The service
 
 getStatus:
-  version: 0.1.0
+  version: 0.2.0
   cluster: https://10.96.0.1:443
   identity: caretaker-6d8f7b9c54-x2k9p_4da9d8e5
   leader: true
