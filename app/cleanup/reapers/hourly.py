@@ -25,7 +25,7 @@ class HourlyLimit:
     ) -> None:
         self._reaper = reaper
         self._limit = limit or 0
-        # A leader that is killed leaves one step counted and not deleted, which must not be the whole hour.
+        # A leader that is killed leaves one step counted and not deleted.
         self._step = min(max(self._limit // 10, _SMALLEST_STEP), _LARGEST_STEP)
         self._client = dependencies.client
         self._clock = dependencies.clock
