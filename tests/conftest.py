@@ -5,6 +5,7 @@ import gc
 import inspect
 import os
 import signal
+import ssl
 
 import pytest
 import structlog
@@ -31,6 +32,20 @@ gc.set_threshold(20_000)
 # The default traceback shows every local variable, and takes seconds to draw.
 _PLAIN = structlog.dev.ConsoleRenderer(exception_formatter=structlog.dev.plain_traceback)
 structlog.configure([*structlog.get_config()["processors"][:-1], _PLAIN])
+
+
+def _context_with_a_quick_curve(cls, protocol=None, *args, **options):
+    """A test opens dozens of loopback connections, and a system that prefers P-384 takes four times as long.
+
+    This reaches only the clients in the tests' own process. A spawned service keeps the system's choice.
+    """
+    context = _new_context(cls, protocol, *args, **options)
+    if protocol == ssl.PROTOCOL_TLS_CLIENT:
+        context.set_ecdh_curve("prime256v1")
+    return context
+
+
+_new_context, ssl.SSLContext.__new__ = ssl.SSLContext.__new__, _context_with_a_quick_curve
 
 
 @pytest.hookimpl(wrapper=True)
