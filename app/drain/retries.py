@@ -50,10 +50,13 @@ class Retries(Generic[T]):
     async def _repeat(self, at_once: int) -> None:
         backoff = Backoff()
         while True:
+            before = self._error
             await for_each(list(self._left), self._try, at_once=min(at_once, len(self._left)))
             if not self._left:
                 return
-            await self._clock.sleep(retry_delay(self._error, backoff))
+            # An old Retry-After must not slow the steps that only wait.
+            has_failed = self._error is not before
+            await self._clock.sleep(retry_delay(self._error, backoff) if has_failed else backoff.next())
 
     async def _try(self, number: int) -> None:
         try:

@@ -4,8 +4,9 @@ import json
 
 import pytest
 
+from app.common.clock import Clock
 from app.drain.cordon import DRAINING
-from app.drain.retries import is_refusal
+from app.drain.retries import NotYet, Retries, is_refusal
 from app.drain.rollback import AT_ONCE
 from app.kube.errors import Rejected, Unreachable, WriteRefused
 from app.operations.models import MAX_WARNINGS
@@ -138,3 +139,21 @@ async def assert_no_trace(cluster, node):
     metadata = (await cluster.get("Node", node))["metadata"]
     assert not metadata.get("annotations")
     assert "caretaker" not in [entry["manager"] for entry in metadata["managedFields"]], json.dumps(metadata)
+
+
+async def test_a_step_that_only_waits_is_no_failure_and_heeds_no_old_retry_after():
+    pauses, failures = [], []
+    throttled = Rejected(429, "later", retry_after=30)
+    answers = [throttled, NotYet(), NotYet()]
+
+    class Hurried(Clock):
+        async def sleep(self, seconds):
+            pauses.append(seconds)
+
+    async def attempt(_):
+        if answers:
+            raise answers.pop(0)
+
+    left, _ = await Retries(["step"], attempt, Hurried(), failures.append).run(1)
+    assert (left, failures) == ([], [throttled])
+    assert [pause >= 30 for pause in pauses] == [True, False, False]

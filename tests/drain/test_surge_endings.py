@@ -336,13 +336,13 @@ async def test_the_count_stays_raised_until_the_controller_has_seen_the_eviction
 
 
 async def test_surges_wait_for_the_controller_side_by_side_and_a_brief_error_abandons_none(
-    cluster, serve, sandbox, proxy, monkeypatch
+    cluster, serve, sandbox, proxy, clock, monkeypatch
 ):
     monkeypatch.setattr(scaling, "_CONTROLLER_PATIENCE", 2)
     monkeypatch.setattr(retries, "REFUSED_FOR", 1)
     monkeypatch.setattr(rollback, "_SURGES_AT_ONCE", 1)
     apps = await gather(*(deploy(cluster, name, manual=True) for name in ("first", "second")))
-    api = await serve(kubeconfig=proxy.kubeconfig)
+    api = await serve(kubeconfig=proxy.kubeconfig, clock=clock)
     controllers = sandbox.pids["kube-controller-manager"]
     async with fewest_ready(cluster) as fewest:
         drain = await drains.start(api, *(app.node for app in apps), surge=True, maxParallelNodes=2)
@@ -363,6 +363,11 @@ async def test_surges_wait_for_the_controller_side_by_side_and_a_brief_error_aba
             (await api.post(f"/v1/drains/{drain['id']}/cancel")).raise_for_status()
             await eventually(both_are_told_of)
             assert errors.hits == 3
+
+            clock.skip(90)  # as an outage between two looks, which must not use up the minute
+            look = {"method": "GET", "path": "/deployments/first$"}
+            before = len(proxy.seen(**look))
+            await eventually(lambda: len(proxy.seen(**look)) >= before + 3)
             assert [await app.count() for app in apps] == [2, 2]
         finally:
             os.kill(controllers, signal.SIGCONT)

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import time
 from collections import Counter, defaultdict
 
 from app.cache import kinds, live
@@ -25,6 +24,7 @@ MOST_FIELD_MANAGERS = 300  # over all of a drain's surges, so that its record st
 _CONTROLLER_PATIENCE = 5.0
 # After an outage, a controller's watch of pods may pause this long before it tries again.
 _STALE_CONTROLLER_PATIENCE = 60
+_LONGEST_GAP = 10.0  # between two looks; any more is taken for an outage
 
 
 class Scaler:
@@ -153,9 +153,9 @@ class Scaler:
 
     async def _require_replacements(self, surge: Surge) -> None:
         """A ReplicaSet controller that has not yet seen an eviction would shrink by removing the new pod."""
-        key, now = (surge.uid, surge.generation), time.monotonic()
+        key, now = (surge.uid, surge.generation), self._run.now().timestamp()
         # Only the time between two looks that worked counts, since a controller lags after an outage.
-        waited = self._waited[key] + now - self._looked_at.pop(key, now)
+        waited = self._waited[key] + min(max(now - self._looked_at.pop(key, now), 0), _LONGEST_GAP)
         is_lacking = self._waited[key] < _STALE_CONTROLLER_PATIENCE and await self._lacks_pods(surge)
         self._waited[key] = waited
         if not is_lacking or waited >= _STALE_CONTROLLER_PATIENCE:
