@@ -12,7 +12,7 @@ from app.common.text import plural
 from app.common.times import after, format_time
 from app.drain.cluster import Cluster
 from app.drain.health import is_starting
-from app.drain.models import Blocker, BlockerReason
+from app.drain.models import Blocker, BlockerReason, listed
 from app.drain.scheduler import SchedulerModel
 from app.kube.errors import Conflict, KubeError, ObjectMissing, Rejected
 
@@ -59,11 +59,16 @@ def several_budgets(pod: Pod, budgets: Sequence[Budget]) -> Blocker:
     return blocked(pod, "MultipleDisruptionBudgets", message, sorted(map(budget_name, budgets)), helps=False)
 
 
-def closed_budget(pod: Pod, budget: Budget) -> Blocker:
+def closed_budget(pod: Pod, budget: Budget, miscounted: Sequence[str] = ()) -> Blocker:
     """A plain wait. The forecast tells whether it will ever end."""
+    until = "This pod goes when enough replacements are Ready."
+    if miscounted:
+        until = (
+            f"Kubernetes still counts {listed([*miscounted])} as evicted, for two minutes at most. {until}"
+        )
     message = (
         f"The budget {budget.name} needs {plural(budget.desired_healthy, 'healthy pod')} of {budget.expected}. "
-        "This pod goes when enough replacements are Ready."
+        f"{until}"
         if budget.observed
         else f"Kubernetes has not yet computed the budget {budget.name}, and evicts none of its pods until it has."
     )

@@ -2,6 +2,7 @@
 
 import pytest
 
+from app.common.times import format_time, utcnow
 from app.drain.node.budget_gate import PROBE_EVERY
 from app.sandbox import manifests
 from tests.support import drains
@@ -46,6 +47,22 @@ async def test_a_closed_budget_is_waited_for_and_only_what_it_allows_is_sent(clu
     await cluster.delete(budget)
     await drains.ended(api, drain)
     assert await drains.metric(api, "caretaker_drain_blocked_pods", reason="DisruptionBudget") == 0
+
+
+async def test_a_budget_that_still_counts_a_ready_pod_as_evicted_is_explained(cluster, api):
+    node = await cluster.add_node()
+    await cluster.run(manifests.statefulset("db", 2))
+    budget = await cluster.run(manifests.pdb("db", min_available=1))
+    await cluster.add_node()
+    charged = {"disruptedPods": {"db-0": format_time(utcnow())}, "disruptionsAllowed": 0}
+    await cluster.patch_status(budget, charged)
+    drain = await drains.start(api, node)
+    blocker = await drains.blocker(api, drain, "DisruptionBudget")
+    assert "still counts db-0 as evicted, for two minutes at most" in blocker["message"]
+    assert blocker["waitingHelps"]
+
+    await cluster.patch_status(budget, {"disruptedPods": None})
+    await drains.ended(api, drain)
 
 
 async def test_the_slow_timer_finds_an_opening_that_the_cache_missed(

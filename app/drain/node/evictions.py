@@ -146,7 +146,7 @@ class EvictionScheduler(Tasks):
         elif budget and budgets.is_free(pod, budget):
             budget = None
         elif budget and self._gate.is_closed(budget):
-            closed = explain.closed_budget(pod, budget)
+            closed = explain.closed_budget(pod, budget, self._miscounted(budget))
         if attempts.in_flight:
             return closed or attempts.failure
         pause = attempts.retry_at - self._clock.monotonic()
@@ -164,6 +164,11 @@ class EvictionScheduler(Tasks):
             # Not in the task's own `finally`, which never runs if it is cancelled before its first step.
             task.add_done_callback(lambda _: self._after_sending(pod, attempts, budget))
         return closed or attempts.failure
+
+    def _miscounted(self, budget: Budget) -> list[str]:
+        """Pods that the budget takes for evicted: after an eviction that was cut off, or under an old pod's name."""
+        pods = (self._cluster.pods.get(budget.namespace, name) for name in sorted(budget.disrupted))
+        return [pod.name for pod in pods if pod and not pod.terminating and pod.uid not in self.evicted]
 
     def _is_probe_due(self, pod: Pod, budget: Budget) -> bool:
         """A refused eviction is what tells many an operator, or its webhook, to move the pod."""
