@@ -13,8 +13,10 @@ ACTION = "caretaker.internal/action"
 
 
 class Rolls(Stream):
+    name, stateful = "rolled", True
+
     async def prepare(self):
-        self._pool = await add_pool(self.cluster, "rolled", surge=True, stateful=True, size=3)
+        self._pool = await add_pool(self.cluster, self.name, surge=True, stateful=self.stateful, size=3)
 
     def config(self):
         pod = {"containers": [{"name": "main", "image": manifests.IMAGE}]}
@@ -24,13 +26,13 @@ class Rolls(Stream):
     async def round(self, number, chance):
         action, cancels = ("manual", "job", "hook")[number % 3], number % 4 == 1
         applied = action == "manual" and number % 2 == 1
-        spec = {"nodeSelector": f"{POOL}=rolled", "maxUnavailable": chance.choice((1, 2))}
+        spec = {"nodeSelector": f"{POOL}={self.name}", "maxUnavailable": chance.choice((1, 2))}
         spec |= {"action": action, "drain": {"surge": True}}
         order = Order(
             {"succeeded", "cancelled"} if cancels else {"succeeded"}, deletes_record=applied and cancels
         )
         if applied:
-            name = f"maintenance-applied-{number}"
+            name = f"maintenance-{self.name}-{number}"
             self.ledger.orders[name] = order
             await self.cluster.create(_manifest(name, spec=spec))
         else:
@@ -83,6 +85,15 @@ class Rolls(Stream):
                     status = pod_status.finished({"main": manifests.IMAGE}, "Succeeded", datetime.now(UTC))
                     pod = {"apiVersion": "v1", "kind": "Pod", **pod}
                     await self.cluster.patch_if_there(pod, {"status": status}, "/status")
+
+
+class StatelessRolls(Rolls):
+    """It goes on while a StatefulSet's budget, stale after a restart of the API server, holds up the other."""
+
+    name, stateful = "patched", False
+
+    def config(self):
+        return {}
 
 
 class Triggers(Stream):

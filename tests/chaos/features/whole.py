@@ -16,7 +16,15 @@ from tests.support.cluster import RECORDS
 from tests.support.waiting import eventually
 
 OBSERVED = ("Job", "PersistentVolume"), ("Maintenance", "Restore", "ReaperPolicy")
-STREAMS = (rolls.Rolls, rolls.Triggers, Operator, reapers.Notices, reapers.Policies, Undo)
+STREAMS = (
+    rolls.Rolls,
+    rolls.StatelessRolls,
+    rolls.Triggers,
+    Operator,
+    reapers.Notices,
+    reapers.Policies,
+    Undo,
+)
 
 
 class Features:
