@@ -364,10 +364,12 @@ async def test_surges_wait_for_the_controller_side_by_side_and_a_brief_error_aba
             await eventually(both_are_told_of)
             assert errors.hits == 3
 
-            clock.skip(90)  # as an outage between two looks, which must not use up the minute
+            # An outage between two looks does not count, and a controller can lag for over two minutes.
             look = {"method": "GET", "path": "/deployments/first$"}
-            before = len(proxy.seen(**look))
-            await eventually(lambda: len(proxy.seen(**look)) >= before + 3)
+            for seconds in (400, *[10] * 15):
+                before = len(proxy.seen(**look))
+                clock.skip(seconds)
+                await eventually(lambda before=before: len(proxy.seen(**look)) > before)
             assert [await app.count() for app in apps] == [2, 2]
         finally:
             os.kill(controllers, signal.SIGCONT)

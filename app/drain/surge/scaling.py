@@ -22,8 +22,8 @@ from app.operations.run import Run
 
 MOST_FIELD_MANAGERS = 300  # over all of a drain's surges, so that its record stays small
 _CONTROLLER_PATIENCE = 5.0
-# After an outage, a controller's watch of pods may pause this long before it tries again.
-_STALE_CONTROLLER_PATIENCE = 60
+# After an outage, a controller may back off for a minute before it watches again, and for another before it lists.
+_STALE_CONTROLLER_PATIENCE = 300
 _LONGEST_GAP = 10.0  # between two looks; any more is taken for an outage
 
 
@@ -75,7 +75,7 @@ class Scaler:
         return True
 
     async def restore(self, surge: Surge) -> None:
-        """Raises `NotYet`, for a minute at most, while an evicted pod has no replacement."""
+        """Raises `NotYet`, for five minutes at most, while an evicted pod has no replacement."""
         await self._require_replacements(surge)
         await self._scale_all(surge, up=False)
         for scaled in scaled_objects(surge):
@@ -164,7 +164,7 @@ class Scaler:
         if waited >= _CONTROLLER_PATIENCE:
             self._run.warn(
                 f"Kubernetes is slow to create the pods of Deployment {surge.namespace}/{surge.name}. "
-                "Its surge stays for up to a minute longer, so that no Ready pod is removed by mistake."
+                "Its surge stays for up to five minutes, so that no Ready pod is removed by mistake."
             )
         raise NotYet
 
