@@ -364,12 +364,15 @@ async def test_surges_wait_for_the_controller_side_by_side_and_a_brief_error_aba
             await eventually(both_are_told_of)
             assert errors.hits == 3
 
-            # An outage between two looks does not count, and a controller can lag for over two minutes.
+            # A controller can lag for over two minutes. Of each gap between two looks, only 10 s count.
             look = {"method": "GET", "path": "/deployments/first$"}
-            for seconds in (400, *[10] * 15):
-                before = len(proxy.seen(**look))
-                clock.skip(seconds)
-                await eventually(lambda before=before: len(proxy.seen(**look)) > before)
+            enough = len(proxy.seen(**look)) + 15
+
+            def has_looked_enough():
+                clock.skip(30)
+                return len(proxy.seen(**look)) >= enough
+
+            await eventually(has_looked_enough)
             assert [await app.count() for app in apps] == [2, 2]
         finally:
             os.kill(controllers, signal.SIGCONT)
