@@ -189,10 +189,26 @@ class _NodeTurns:
     async def take_all(self) -> None:
         nodes, waiting = self._nodes, _unfinished(self._run.operation)
         # The last leader may have ended a turn and not its surges, behind which other pods would wait for ever.
+        await self._end_surges([node for node in nodes if node.state == "queued"])
+        # A node that has no turn to come can end its surges beside the others' turns, whose time is running.
+        done = [node for node in nodes if node.state not in ("queued", "running")]
+        await for_each([lambda: self._end_surges(done), self._take_turns], lambda part: part(), at_once=2)
+        # `succeeded` speaks for every node at that moment, and some were confirmed a while ago.
+        if (len(nodes) > 1 or not waiting) and all(node.state == "succeeded" for node in nodes):
+            await self._rollback.remove_taints()  # first, so that nothing slow comes after the confirmation
+            await self._confirm_together()
+        if len(nodes) == 1 and self._first_error:
+            raise self._first_error
+        if failed := [node.name for node in nodes if node.state == "failed"]:
+            raise NodesFailed(failed, self._first_error)
+
+    async def _end_surges(self, nodes: list[NodeProgress]) -> None:
         surged = {surge.node for surge in self._run.operation.surges}
-        for node in nodes:
-            if node.state != "running" and node.name in surged:
-                await self._rollback.end_surges(node.name)
+        names = [node.name for node in nodes if node.name in surged]
+        await for_each(names, self._rollback.end_surges, at_once=min(AT_ONCE, len(names)))
+
+    async def _take_turns(self) -> None:
+        nodes, waiting = self._nodes, _unfinished(self._run.operation)
         for node in nodes[: self._at_once]:
             if not _is_set_aside(node):  # the drain's start is stored already, so no restart moves this
                 node.started_at = node.started_at or self._run.operation.started_at
@@ -204,14 +220,6 @@ class _NodeTurns:
             await self._take_in_time(self._deadline)
         else:
             await for_each(range(self._at_once), lambda _: self._work_through_queue(), at_once=self._at_once)
-        # `succeeded` speaks for every node at that moment, and some were confirmed a while ago.
-        if (len(nodes) > 1 or not waiting) and all(node.state == "succeeded" for node in nodes):
-            await self._rollback.remove_taints()  # first, so that nothing slow comes after the confirmation
-            await self._confirm_together()
-        if len(nodes) == 1 and self._first_error:
-            raise self._first_error
-        if failed := [node.name for node in nodes if node.state == "failed"]:
-            raise NodesFailed(failed, self._first_error)
 
     async def _work_through_queue(self) -> None:
         while self._queue:

@@ -64,7 +64,8 @@ def closed_budget(pod: Pod, budget: Budget, miscounted: Sequence[str] = ()) -> B
     until = "This pod goes when enough replacements are Ready."
     if miscounted:
         until = (
-            f"Kubernetes still counts {listed([*miscounted])} as evicted, for two minutes at most. {until}"
+            f"Kubernetes still counts {listed([*miscounted])} as evicted, and normally corrects that "
+            "within two minutes. This pod goes when the budget has enough healthy pods."
         )
     message = (
         f"The budget {budget.name} needs {plural(budget.desired_healthy, 'healthy pod')} of {budget.expected}. "

@@ -2,8 +2,6 @@
 
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 
-import structlog
-
 from app.cache.records.nodes import Node
 from app.common.clock import Clock
 from app.common.tasks import for_each
@@ -18,14 +16,13 @@ from app.drain.cordon import (
     set_taint,
 )
 from app.drain.models import Drain, NodeProgress, Surge, listed
+from app.drain.report import left_surged, warn_of_leftover
 from app.drain.retries import Retries
 from app.drain.surge.scaling import Scaler
 from app.kube.client import KubeClient
 from app.kube.errors import KubeError
-from app.operations.models import MAX_WARNING_TEXT, MAX_WARNINGS, State
+from app.operations.models import State
 from app.operations.run import Run
-
-log = structlog.get_logger()
 
 AT_ONCE = 16  # for steps that touch every node
 _SURGES_AT_ONCE = 8
@@ -92,7 +89,7 @@ class Rollback:
         left, refusal = await Retries(surges, restore, self._clock, self._on_failure).run(_SURGES_AT_ONCE)
         for surge in left:
             self._drain.surges.remove(surge)
-            self._warn_of_leftover(_left_surged(surge), refusal)
+            warn_of_leftover(self.run, left_surged(surge), f"Caretaker was refused: {refusal}")
 
     async def remove_taints(self) -> None:
         await self._restore_nodes("succeeded")
@@ -115,7 +112,7 @@ class Rollback:
         left, refusal = await Retries(steps, undo, self._clock, self._on_failure).run(AT_ONCE)
         self._tainted = set()
         for leftover in self._left_on_nodes([(mark, node.name) for mark, node in left]):
-            self._warn_of_leftover(leftover, refusal)
+            warn_of_leftover(self.run, leftover, f"Caretaker was refused: {refusal}")
 
     async def _remove_taint(self, name: str) -> None:
         if name in self.unanswered_taints:
@@ -157,21 +154,3 @@ class Rollback:
         if not self._has_retried:  # once, or every node would get a warning of its own
             self._has_retried = True
             self.run.warn(f"Putting things back has to be retried, because {error}")
-
-    def _warn_of_leftover(self, leftover: str, refusal: str) -> None:
-        """It goes first, so that a full list of warnings cannot hide it. The log outlasts a deleted record."""
-        warning, drain = f"{leftover} Caretaker was refused: {refusal}", self._drain
-        log.warning("could not put something back", operation=drain.id, what=leftover, why=refusal)
-        drain.warnings.insert(0, warning[:MAX_WARNING_TEXT])
-        drain.warnings_omitted += len(drain.warnings[MAX_WARNINGS:])
-        del drain.warnings[MAX_WARNINGS:]
-        self.run.changed()
-
-
-def _left_surged(surge: Surge) -> str:
-    saved = surge.autoscaler
-    bounds = f", and its autoscaler to {saved.min_replicas} to {saved.max_replicas}" if saved else ""
-    return (
-        f"Deployment {surge.namespace}/{surge.name} is left surged. "
-        f"Set it back to {surge.replicas} replicas{bounds}."
-    )

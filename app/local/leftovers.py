@@ -1,8 +1,9 @@
 """Undoing what a killed run left, as its cancel would have, from its notes on the nodes."""
 
 import contextlib
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from pydantic import ValidationError
 
@@ -27,6 +28,13 @@ from app.local.service_holds import read_service_holds
 from app.operations.run import Run
 from app.operations.store import OperationStore
 
+_MOST_FAILING_ROUNDS = 5  # in a row. A brief error must not end a long wait, but a person is waiting too
+
+
+class _Surges(NamedTuple):
+    ended: list[Surge]
+    left: list[Surge]
+
 
 @dataclass
 class Leftovers:
@@ -48,8 +56,12 @@ class Leftovers:
     async def undo(self, killed: dict[str, set[str]], *, keep: Collection[str] = ()) -> None:
         """On all their nodes. The cordons of `keep` stay, with their notes."""
         for operation, names in killed.items():
-            if nodes := await self._nodes_of(operation, names):
-                await self._undo_run(operation, nodes, keep)
+            nodes = await self._nodes_of(operation, names)
+            surges = await self._end_surges_on(operation, nodes)
+            if surges:  # ending them can take minutes, in which others may have come to rely on a cordon
+                nodes = await self._nodes_of(operation, names)
+            if nodes:
+                await self._undo_run(operation, nodes, keep, surges)
 
     async def _nodes_of(self, operation: str, known: set[str]) -> list[Node]:
         """Read live. There are none if the run has come back to life."""
@@ -67,7 +79,21 @@ class Leftovers:
         noted = [node for node in nodes.values() if operation in notes_on(node)]
         return [] if any(notes_on(node)[operation].is_live(self.clock.now()) for node in noted) else noted
 
-    async def _undo_run(self, operation: str, nodes: list[Node], keep: Collection[str]) -> None:
+    async def _end_surges_on(self, operation: str, nodes: list[Node]) -> dict[str, _Surges]:
+        """Return what became of them, for each node that had any."""
+        found: dict[str, _Surges] = {}
+
+        async def end(node: Node) -> None:
+            if surges := (await self._read_undo(operation, node.name)).surges:
+                left = await self._end_surges(operation, notes_on(node)[operation].by, node.name, surges)
+                found[node.name] = _Surges([each for each in surges if each not in left], left)
+
+        await for_each(nodes, end, at_once=AT_ONCE)
+        return found
+
+    async def _undo_run(
+        self, operation: str, nodes: list[Node], keep: Collection[str], surges: Mapping[str, _Surges]
+    ) -> None:
         lapsed_at = min(notes_on(node)[operation].until for node in nodes)
         service, now = await read_service_holds(self.client, lapsed_at), self.clock.now()
         by = notes_on(nodes[0])[operation].by
@@ -81,9 +107,8 @@ class Leftovers:
 
         async def undo(node: Node) -> None:
             name, notes = node.name, notes_on(node)
-            lifts, undo = notes[operation].lifts, await self._read_undo(operation, name)
-            left = await self._end_surges(operation, by, name, undo.surges)
-            done["scaled back"] += [f"{s.namespace}/{s.name}" for s in undo.surges if s not in left]
+            lifts, (ended, left) = notes[operation].lifts, surges.get(name, _Surges([], []))
+            done["scaled back"] += [f"{each.namespace}/{each.name}" for each in ended]
             if any(taint.value == operation for taint in node.taints):
                 await set_taint(self.client, name, operation, present=False, guess=node)
                 done["untainted"].append(name)
@@ -107,22 +132,25 @@ class Leftovers:
             self.say(f"{operation} of {by} was cut off. Caretaker has {'; '.join(steps)}.")
 
     async def _end_surges(self, operation: str, by: str, node: str, surges: list[Surge]) -> list[Surge]:
-        """Return those that this person may not undo. They stay on the note, for someone who may."""
+        """Return those that this person cannot undo now. They stay on the note, for a later command."""
         drain = Drain(id=operation, requested_by=by, request=DrainRequest(nodes=[node]), nodes=[])
         scaler = Scaler(self.client, self.cluster, Run(drain, "", self.store, self.client, Events()))
-        left, backoff = [], Backoff(0.1, 2)
+        left, backoff, failing_rounds = [], Backoff(0.1, 2), 0
         while surges:
-            turn, surges = surges, []
+            turn, surges, failure = surges, [], None
             for surge in turn:
                 try:
-                    await scaler.restore(surge)
+                    if not await scaler.restore(surge):
+                        left.append(surge)
                 except NotYet:
                     surges.append(surge)
                 except ObjectMissing:
                     pass
                 except KubeError as error:
                     if error.passing:
-                        raise
+                        surges.append(surge)
+                        failure = error
+                        continue
                     left.append(surge)
                     drain.warnings.append(
                         f"{operation} left Deployment {surge.namespace}/{surge.name} at {surge.surged_to} "
@@ -131,6 +159,9 @@ class Leftovers:
                 finally:
                     while drain.warnings:
                         self.say(drain.warnings.pop(0))
+            failing_rounds = failing_rounds + 1 if failure else 0
+            if failure and failing_rounds >= _MOST_FAILING_ROUNDS:
+                raise failure
             if surges:
                 await backoff.wait()
         return left

@@ -58,7 +58,7 @@ async def test_a_budget_that_still_counts_a_ready_pod_as_evicted_is_explained(cl
     await cluster.patch_status(budget, charged)
     drain = await drains.start(api, node)
     blocker = await drains.blocker(api, drain, "DisruptionBudget")
-    assert "still counts db-0 as evicted, for two minutes at most" in blocker["message"]
+    assert "still counts db-0 as evicted, and normally corrects that" in blocker["message"]
     assert blocker["waitingHelps"]
 
     await cluster.patch_status(budget, {"disruptedPods": None})

@@ -9,7 +9,7 @@ from contextlib import suppress
 import pytest
 
 from app.drain import retries, rollback
-from app.drain.surge import node_surges, scaling
+from app.drain.surge import lag, node_surges
 from app.sandbox import manifests
 from app.sandbox.client import MERGE_PATCH, ApiError
 from tests.support import drains
@@ -280,11 +280,13 @@ async def test_another_writers_change_of_the_autoscaler_does_not_end_the_wait_fo
     await drains.cancel(api, drain)
 
 
-async def test_the_next_leader_ends_the_surge_of_a_node_that_is_done(cluster, serve):
+async def test_the_next_leader_ends_the_surge_of_a_node_that_is_done_beside_the_other_turns(
+    cluster, serve, proxy
+):
     app = await deploy(cluster, "web", budget=1, bounds=(1, 1), manual=True)
     empty = await cluster.add_node()
     api = await serve()
-    drain = await drains.start(api, app.node, empty, surge=True)
+    drain = await drains.start(api, app.node, empty, surge=True, force=True)
     extra = await app.newcomer()
     await api.stop()
     # As a leader leaves it that dies after a node's turn, and before it has ended that node's surge.
@@ -293,8 +295,13 @@ async def test_the_next_leader_ends_the_surge_of_a_node_that_is_done(cluster, se
     status["surges"][0]["node"] = empty
     next(node for node in status["nodes"] if node["name"] == empty)["state"] = "succeeded"
     await cluster.patch(record, {"status": status})
+    latecomer = await cluster.create(manifests.pod("latecomer", node=app.node))
 
-    api = await serve()
+    look = proxy.hold(method="GET", path="/deployments/web$")
+    api = await serve(kubeconfig=proxy.kubeconfig)
+    await look.reached()
+    await cluster.wait_gone(latecomer)
+    look.release()
 
     async def is_going():
         return "deletionTimestamp" in (await cluster.refresh(extra))["metadata"]
@@ -310,7 +317,7 @@ async def test_the_next_leader_ends_the_surge_of_a_node_that_is_done(cluster, se
 async def test_the_count_stays_raised_until_the_controller_has_seen_the_eviction(
     cluster, serve, sandbox, monkeypatch, in_rollout
 ):
-    monkeypatch.setattr(scaling, "_CONTROLLER_PATIENCE", 1)
+    monkeypatch.setattr(lag, "_WARN_AFTER", 1)
     app = await deploy(cluster, "web", manual=True)
     api = await serve()
     async with fewest_ready(cluster) as fewest:
@@ -335,10 +342,37 @@ async def test_the_count_stays_raised_until_the_controller_has_seen_the_eviction
     assert fewest == {"web": 1}
 
 
+@pytest.mark.parametrize("has_ready_pod", [True, False])
+async def test_a_surge_is_left_in_place_sooner_than_a_ready_pod_is_put_at_risk(
+    cluster, serve, sandbox, proxy, monkeypatch, has_ready_pod
+):
+    monkeypatch.setattr(lag, "_PATIENCE", 1)
+    app = await deploy(cluster, "web", manual=True)
+    api = await serve(kubeconfig=proxy.kubeconfig)
+    drain = await drains.start(api, app.node, surge=True)
+    extra, controllers = await app.newcomer(), sandbox.pids["kube-controller-manager"]
+    lists = {"method": "GET", "path": f"/namespaces/{cluster.namespace}/replicasets$"}
+    forbidden = proxy.answer(403, times=2, **lists)  # as an API server that has just started does
+    look = proxy.hold(**lists)
+
+    os.kill(controllers, signal.SIGSTOP)
+    try:
+        await cluster.set_pod_ready(extra, True)
+        await look.reached()
+        await cluster.set_pod_ready(extra, has_ready_pod)
+        look.release()
+        warnings = (await drains.ended(api, drain))["warnings"]
+    finally:
+        os.kill(controllers, signal.SIGCONT)
+    assert forbidden.hits == 2
+    assert await app.count() == (2 if has_ready_pod else 1)
+    assert ("web is left surged. Set it back to 1" in str(warnings[:1])) == has_ready_pod
+
+
 async def test_surges_wait_for_the_controller_side_by_side_and_a_brief_error_abandons_none(
     cluster, serve, sandbox, proxy, clock, monkeypatch
 ):
-    monkeypatch.setattr(scaling, "_CONTROLLER_PATIENCE", 2)
+    monkeypatch.setattr(lag, "_WARN_AFTER", 2)
     monkeypatch.setattr(retries, "REFUSED_FOR", 1)
     monkeypatch.setattr(rollback, "_SURGES_AT_ONCE", 1)
     apps = await gather(*(deploy(cluster, name, manual=True) for name in ("first", "second")))

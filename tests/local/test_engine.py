@@ -181,18 +181,21 @@ async def test_a_note_holds_a_node_only_while_it_is_renewed(cluster, sandbox):
     assert (await leftovers(cluster, free), await leftovers(cluster, dead)) == ([], ["cordon"])
 
 
+async def leave_as_killed(cluster, api, name, **undo):
+    lapsed = manifests.timestamp(datetime.now(UTC) - timedelta(seconds=5))
+    note = {"by": "ada", "host": "elsewhere", "pid": 1, "until": lapsed, "holds": True, "lifts": "drain-1"}
+    marks = {"run.drain-1": json.dumps(note), "undo.drain-1": json.dumps(undo), "cordon-drain": "drain-1"}
+    annotations = {f"caretaker.internal/{key}": text for key, text in marks.items()}
+    await api.post(f"/v1/nodes/{name}/cordon")
+    await cluster.patch(manifests.node(name), {"metadata": {"annotations": annotations}})
+
+
 async def test_a_killed_runs_cordons_are_lifted_except_where_the_service_has_drained_since(
     cluster, proxy, api
 ):
-    lapsed = manifests.timestamp(datetime.now(UTC) - timedelta(seconds=5))
     names = [await cluster.add_node() for _ in range(3)]
-    note = {"by": "ada", "host": "elsewhere", "pid": 1, "until": lapsed, "holds": True, "lifts": "drain-1"}
-    marks = {"run.drain-1": json.dumps(note), "undo.drain-1": json.dumps({"nodes": names})}
-    annotations = {f"caretaker.internal/{key}": text for key, text in marks.items()}
-    annotations["caretaker.internal/cordon-drain"] = "drain-1"
     for name in names:
-        await api.post(f"/v1/nodes/{name}/cordon")
-        await cluster.patch(manifests.node(name), {"metadata": {"annotations": annotations}})
+        await leave_as_killed(cluster, api, name, nodes=names)
     drain = await drains.start(api, names[0])
     await until(api, drain, lambda latest: latest["state"] == "succeeded")
 
@@ -210,6 +213,29 @@ async def test_a_killed_runs_cordons_are_lifted_except_where_the_service_has_dra
         await asyncio.wait([starting])
     assert await leftovers(cluster, fresh) == []
     assert [await leftovers(cluster, name) for name in names] == [["cordon"], [], []]
+
+
+async def test_a_node_that_the_service_drains_while_a_killed_runs_surge_is_undone_stays_cordoned(
+    cluster, proxy, api
+):
+    app = await deploy(cluster, "web", 2, spare=False)
+    names = drained, other = [await cluster.add_node() for _ in range(2)]
+    surge = {"node": drained, "namespace": cluster.namespace, "name": "web", "replicas": 1, "surgedTo": 2}
+    surge |= {"uid": app.workload["metadata"]["uid"], "generation": 0, "autoscaler": None}
+    await cluster.patch(app.workload, {"metadata": {"managedFields": [{}]}})
+    await leave_as_killed(cluster, api, drained, nodes=names, surges=[surge])
+    await leave_as_killed(cluster, api, other, nodes=names)
+    error = proxy.answer(503, method="GET", path="/deployments/web$", times=1)
+    shrink = proxy.hold(**app.scaling(1))
+
+    async with command(proxy.kubeconfig) as run:
+        undoing = asyncio.create_task(run.post(f"/v1/nodes/{other}/uncordon"))
+        await shrink.reached()
+        await drains.drained(api, drained)
+        shrink.release()
+        (await undoing).raise_for_status()
+    assert (error.hits, await app.count()) == (1, 1)
+    assert [await leftovers(cluster, name) for name in names] == [["cordon"], []]
 
 
 def test_a_drain_imports_no_other_feature():

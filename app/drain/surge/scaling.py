@@ -2,9 +2,7 @@
 
 import contextlib
 import functools
-from collections import Counter, defaultdict
 
-from app.cache import kinds, live
 from app.cache.records.base import WireObject, revision_of
 from app.cache.records.pods import Pod
 from app.cache.store import CATCH_UP
@@ -12,7 +10,9 @@ from app.common.tasks import uninterrupted
 from app.drain.cluster import Cluster
 from app.drain.health import is_active, is_serving
 from app.drain.models import Drain, Surge
-from app.drain.retries import NotYet, is_refusal
+from app.drain.report import left_surged, warn_of_leftover
+from app.drain.retries import is_refusal
+from app.drain.surge.lag import ControllerLag
 from app.drain.surge.ownership import Scaled, give_back, read_owners, scaled_objects
 from app.kube.client import KubeClient, decode
 from app.kube.errors import Conflict, ObjectMissing, Rejected
@@ -22,9 +22,6 @@ from app.operations.run import Run
 
 MOST_FIELD_MANAGERS = 300  # over all of a drain's surges, so that its record stays small
 _CONTROLLER_PATIENCE = 5.0
-# After an outage, a controller may back off for a minute before it watches again, and for another before it lists.
-_STALE_CONTROLLER_PATIENCE = 300
-_LONGEST_GAP = 10.0  # between two looks; any more is taken for an outage
 
 
 class Scaler:
@@ -32,9 +29,7 @@ class Scaler:
         self._client = client
         self._cluster = cluster
         self._run = run
-        # By surge: the seconds that it has waited for a replacement, and its last look for one.
-        self._waited = defaultdict[tuple[str, int], float](float)
-        self._looked_at: dict[tuple[str, int], float] = {}
+        self._lag = ControllerLag(client, run)
 
     async def note_owners(self, surge: Surge) -> None:
         """Call it before `raise_count`, which makes us the owner."""
@@ -74,13 +69,17 @@ class Scaler:
         await retry_on_conflict(functools.partial(self._scale, surge, count, up=True))
         return True
 
-    async def restore(self, surge: Surge) -> None:
-        """Raises `NotYet`, for five minutes at most, while an evicted pod has no replacement."""
-        await self._require_replacements(surge)
+    async def restore(self, surge: Surge) -> bool:
+        """Raises `NotYet` while Kubernetes lags. If that lasts, it warns and returns False: the count stays."""
+        if not await self._lag.may_shrink(surge):
+            why = "First wait until Kubernetes has replaced its evicted pod, or a Ready pod may be removed."
+            warn_of_leftover(self._run, left_surged(surge), why)
+            return False
         await self._scale_all(surge, up=False)
         for scaled in scaled_objects(surge):
             await self._give_back(surge, scaled)
         await self._until_shrunk(surge)
+        return True
 
     async def _scale_all(self, surge: Surge, *, up: bool) -> None:
         for scaled in scaled_objects(surge):
@@ -150,48 +149,6 @@ class Scaler:
         else:
             if is_deployment:
                 self._cluster.ownership_refusal = None
-
-    async def _require_replacements(self, surge: Surge) -> None:
-        """A ReplicaSet controller that has not yet seen an eviction would shrink by removing the new pod."""
-        key, now = (surge.uid, surge.generation), self._run.now().timestamp()
-        # Only the time between two looks that worked counts, since a controller lags after an outage.
-        waited = self._waited[key] + min(max(now - self._looked_at.pop(key, now), 0), _LONGEST_GAP)
-        is_lacking = self._waited[key] < _STALE_CONTROLLER_PATIENCE and await self._lacks_pods(surge)
-        self._waited[key] = waited
-        if not is_lacking or waited >= _STALE_CONTROLLER_PATIENCE:
-            return
-        self._looked_at[key] = now
-        if waited >= _CONTROLLER_PATIENCE:
-            self._run.warn(
-                f"Kubernetes is slow to create the pods of Deployment {surge.namespace}/{surge.name}. "
-                "Its surge stays for up to five minutes, so that no Ready pod is removed by mistake."
-            )
-        raise NotYet
-
-    async def _lacks_pods(self, surge: Surge) -> bool:
-        """By live reads, since the outage that leaves the controller behind may do the same to the cache."""
-        client, namespace = self._client, surge.namespace
-        try:
-            spec = (await read_object(client, DEPLOYMENTS.path(namespace, surge.name)))["spec"]
-            if spec["replicas"] != surge.surged_to:
-                return False
-            labels = spec["selector"].get("matchLabels", {})
-            query = {"labelSelector": ",".join(f"{key}={value}" for key, value in labels.items())}
-            replica_sets, _ = await live.read_all(client, kinds.REPLICA_SETS, namespace, query)
-            pods, _ = await live.read_all(client, kinds.PODS, namespace, query)
-        except ObjectMissing:
-            return False
-        except Rejected as error:
-            if error.status != 403:
-                raise
-            return False  # whoever may not look must still be able to put the count back
-        active = Counter(pod.controller.uid for pod in pods if pod.controller and is_active(pod))
-        # One by one, because in a rollout a new pod of one ReplicaSet would hide the gap in another.
-        return any(
-            active[each.uid] < each.replicas and not (each.creation_failure or each.terminating)
-            for each in replica_sets
-            if each.controller and each.controller.uid == surge.uid
-        )
 
     async def _until_shrunk(self, surge: Surge) -> None:
         """Until the extra pod is going and the budgets know it, the next eviction would count on that pod."""
