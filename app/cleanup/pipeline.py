@@ -324,7 +324,7 @@ class Pipeline:
                 await for_each(stage, remove_one, at_once=share or self.target.own_width)
 
     async def _remove_with_retries(self, item: Item, actor: Actor) -> Result:
-        backoff = Backoff(0.2, 2)
+        backoff, in_doubt = Backoff(0.2, 2), False
         for attempts_left in reversed(range(_ATTEMPTS)):
             try:
                 result = await self._remove(item, actor)
@@ -337,6 +337,9 @@ class Pipeline:
             except asyncio.CancelledError:
                 report(actor, item, Result("failed", "A delete may have been on its way."), "interrupted")
                 raise
+            result.in_doubt = in_doubt = in_doubt or (
+                result.outcome == "failed" and result.sent and result.retry
+            )
             if result.sent:
                 report(actor, item, result, "accepted" if result.gone else result.outcome)
             if not (result.retry and attempts_left):

@@ -22,6 +22,7 @@ from tests.support.policies import (
     until_admission_is_in_force,
 )
 from tests.support.problems import problem
+from tests.support.records import API_VERSION
 from tests.support.waiting import eventually
 
 
@@ -73,6 +74,22 @@ async def test_policy_starts_changes_pauses_and_stops_and_a_restart_writes_nothi
     await cluster.delete(applied)
     await eventually(lambda: _has_no_record(cluster, api, name))
     problem(await api.get(f"/v1/reapers/{name}"), 404, "not-found")
+
+
+async def test_a_leader_that_has_not_seen_a_policy_yet_keeps_its_pause(cluster, serve, proxy):
+    leader = await serve(kubeconfig=proxy.kubeconfig, watch_silence="10m")
+    await eventually(lambda: proxy.silence_watches(path="/reaperpolicies$"))
+    standby, name = await serve(), f"{cluster.namespace}.old"
+    await cluster.create(policy("old", TTL))
+
+    async def is_paused():
+        return (await standby.post(f"/v1/reapers/{name}/pause")).is_success
+
+    await eventually(is_paused)
+    # Once this record has gone, the sweep has looked at the earlier one too.
+    orphan = manifests.manifest(API_VERSION, "Reaper", "zz.gone", namespace=leader.namespace, spec={})
+    await cluster.wait_gone(await cluster.create(orphan))
+    assert not await _has_no_record(cluster, leader, name)
 
 
 async def _has_no_record(cluster, api, name):

@@ -1,7 +1,8 @@
 """`warnBefore`, on the real control plane."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 
+from app.common.times import format_time
 from app.sandbox import manifests
 from tests.support import records
 from tests.support.cleanups import clean, names, outcomes, reaper_where
@@ -39,6 +40,10 @@ async def mark_of(cluster, obj, condition=bool):
         return [mark]
 
     return (await eventually(check))[0]
+
+
+async def has_no_notices(cluster, name="reaper"):
+    return "notices" not in (await records.stored(cluster, "Reaper", name))["status"]
 
 
 def noticed(api, *wanted, name="reaper"):
@@ -99,11 +104,7 @@ async def test_an_object_goes_only_after_its_own_notice_has_stood_for_warn_befor
 
     # A cleanup on request does not wait.
     assert set((await outcomes(api, await clean(api, rule(cluster)))).values()) == {"deleted"}
-
-    async def record_is_empty():
-        return "notices" not in (await records.stored(cluster, "Reaper", "reaper"))["status"]
-
-    await eventually(record_is_empty)
+    await eventually(lambda: has_no_notices(cluster))
 
 
 async def test_marks_follow_reapers_that_overlap_or_are_paused_changed_disarmed_or_removed(
@@ -179,3 +180,96 @@ async def test_a_mark_is_taken_off_although_the_watch_of_the_reapers_is_behind(c
     await annotate(cluster, obj, {KEEP: "true"})
 
     await mark_of(cluster, obj, lambda mark: mark is None)
+
+
+async def test_a_new_leader_whose_cache_lacks_the_object_still_takes_its_mark_off(cluster, serve, proxy):
+    config = {"reapers": [reaper(cluster)]}
+    leader = await serve(config=config)
+    standby = await serve(config=config, kubeconfig=proxy.kubeconfig, watch_silence="10m")
+    await reaper_where(standby, lambda view: view["lastSuccessAt"])
+    assert proxy.silence_watches(path="/configmaps$")
+    obj = await expired(cluster, "unseen")
+    await noticed(leader, "unseen")
+
+    await leader.stop()
+
+    await mark_of(cluster, obj, lambda mark: mark is None)
+
+
+async def test_a_notice_that_lost_its_mark_does_not_count_again_under_a_new_mark(
+    cluster, serve, proxy, clock
+):
+    shared = await expired(cluster, "shared")
+    config = {"reapers": [reaper(cluster, "halted"), reaper(cluster, "slow", warnBefore="9h", kinds=["cm"])]}
+    options = {"config": config, "clock": clock, "kubeconfig": proxy.kubeconfig}
+    api = await serve(**options)
+    for name in ("halted", "slow"):
+        await noticed(api, "shared", name=name)
+    early = await mark_of(cluster, shared)
+    await api.stop()
+    await annotate(cluster, shared, {DUE: None})
+    clock.skip(2 * HOUR)
+
+    unlistable = proxy.answer(403, method="GET", path="^/api/v1/secrets$")
+    api = await serve(**options)
+    assert await mark_of(cluster, shared) > early
+    unlistable.remove()
+    await noticed(api, "shared", name="halted")
+    assert not proxy.seen(method="DELETE", path="/configmaps/")
+
+
+async def test_a_keep_date_that_no_pass_saw_and_a_mark_put_back_in_a_pause_start_new_waits(
+    cluster, serve, clock
+):
+    kept, stripped = [await expired(cluster, name) for name in ("kept", "stripped")]
+    options = {"config": {"reapers": [reaper(cluster)]}, "clock": clock}
+    api = await serve(**options)
+    await noticed(api, "kept", "stripped")
+    first = await mark_of(cluster, stripped)
+    (await api.post("/v1/reapers/reaper/pause")).raise_for_status()
+    await api.stop()
+    await annotate(cluster, kept, {KEEP: format_time(clock.now() + timedelta(minutes=90))})
+    await annotate(cluster, stripped, {DUE: None})
+    clock.skip(2 * HOUR)
+
+    api = await serve(**options)
+    await eventually(lambda: has_no_notices(cluster))
+    await annotate(cluster, stripped, {DUE: first})
+    (await api.post("/v1/reapers/reaper/resume")).raise_for_status()
+    for each in (kept, stripped):
+        await mark_of(cluster, each, lambda mark: mark and mark > first)
+
+
+async def test_two_reapers_whose_withdrawals_cross_leave_no_mark(cluster, serve, proxy):
+    shared = await expired(cluster, "shared")
+    config = {"reapers": [reaper(cluster, "first"), reaper(cluster, "second")]}
+    api = await serve(config=config, kubeconfig=proxy.kubeconfig)
+    for name in ("first", "second"):
+        await noticed(api, "shared", name=name)
+    second = proxy.hold(method="PATCH", path="/reapers/second$")
+    late = proxy.hold(method="PATCH", path="/configmaps/shared$", times=1)
+
+    await annotate(cluster, shared, {KEEP: "true"})
+    assert (await late.reached()).json()["metadata"]["annotations"][DUE]
+    second.release()
+    await eventually(lambda: has_no_notices(cluster, "second"))
+    late.release()
+
+    await eventually(lambda: has_no_notices(cluster, "first"))
+    assert DUE not in (await cluster.refresh(shared))["metadata"]["annotations"]
+
+
+async def test_the_marks_of_a_disarmed_reaper_go_although_it_is_halted(cluster, serve, proxy, clock):
+    obj = await expired(cluster, "spared")
+    api = await serve(config={"reapers": [reaper(cluster)]})
+    await noticed(api, "spared")
+    await api.stop()
+    proxy.answer(403, method="GET", path="^/api/v1/secrets$")
+
+    await serve(config={"reapers": [reaper(cluster, armed=False)]}, kubeconfig=proxy.kubeconfig, clock=clock)
+
+    def minute_passes(mark):
+        clock.skip(61 if mark else 0)
+        return mark is None
+
+    await mark_of(cluster, obj, minute_passes)

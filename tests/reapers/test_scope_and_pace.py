@@ -163,3 +163,22 @@ async def test_a_leader_that_is_killed_after_counting_leaves_most_of_the_hour(cl
     api = await serve(config=reaper_config(rule), lease_duration=3)
     await reaper_where(api, lambda view: view["halted"] and view["totals"]["deleted"] == 20)
     assert len(await cluster.list("ConfigMap", labels="litter")) == 20
+
+
+async def test_a_delete_whose_answer_was_lost_counts_although_its_retry_sent_nothing(cluster, serve, proxy):
+    place = await cluster.add_namespace(labels={"team": "shop"})
+    litter = {"namespace": place, "annotations": EXPIRED, "labels": {"litter": "yes"}}
+    await cluster.create_all(manifests.config_map(f"map-{number}", **litter) for number in range(2))
+    rule = {"type": "ttl", "namespaces": [place], "kinds": ["cm"], "namespaceSelector": "team=shop"}
+
+    def goes_blind(request):
+        proxy.silence_watches(path="/configmaps$")
+        proxy.answer(403, method="GET", path=f"/namespaces/{place}$", times=1)
+        return True
+
+    proxy.drop(after_forwarding=True, method="DELETE", path="/configmaps/map-", where=goes_blind, times=1)
+    config = reaper_config(rule | {"maxDeletionsPerHour": 1})
+    api = await serve(config=config, kubeconfig=proxy.kubeconfig, watch_silence="10m")
+
+    await reaper_where(api, lambda view: "maxDeletionsPerHour" in (view["haltReason"] or ""))
+    assert len(await cluster.list("ConfigMap", place, labels="litter")) == 1

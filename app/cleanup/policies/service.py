@@ -8,6 +8,8 @@ from collections.abc import Iterator
 
 import structlog
 
+from app.cache import live
+from app.cache.store import Store
 from app.cleanup.limits import TimeShare
 from app.cleanup.models import PolicyReference, ReaperConfig
 from app.cleanup.policies.account import Account, RightsChecker
@@ -209,11 +211,12 @@ class Policies:
 
     async def _sweep(self) -> None:
         """Teams choose these names, so their records must not pile up. No configured reaper has a dot."""
+        client = self._dependencies.client
         while True:
             pause = None
             for record in list(self._leftovers()):
                 try:
-                    if not await self._records.forget(self._dependencies.client, record):
+                    if await self._has_policy(record) or not await self._records.forget(client, record):
                         pause = _SWEEP_AGAIN_AFTER
                 except KubeError as error:
                     log.warning("could not delete a reaper's record", reaper=record.name, why=str(error))
@@ -221,8 +224,19 @@ class Policies:
             await self._clock.wait(self._may_have_leftovers, pause)
             await self._clock.sleep(_LAST_TOTALS)
 
+    @property
+    def _of_teams(self) -> Store[Policy]:
+        return next(watch.eventual for resource, watch in self._watches.items() if resource.namespaced)
+
+    async def _has_policy(self, record: ReaperRecord) -> bool:
+        """Read live: the watch may be behind, and the record holds the policy's pause and its hourly count."""
+        namespace, _, name = record.name.partition(".")
+        return (
+            await live.read_one(self._dependencies.client, self._of_teams.kind, namespace, name) is not None
+        )
+
     def _leftovers(self) -> Iterator[ReaperRecord]:
-        policies = next(watch.eventual for resource, watch in self._watches.items() if resource.namespaced)
+        policies = self._of_teams
         for record in self._records.store if policies.fresh else ():
             namespace, dot, name = record.name.partition(".")
             if dot and policies.get(namespace, name) is None:

@@ -62,8 +62,7 @@ class HourlyLimit:
 
     def note(self, item: Item, result: Result) -> None:
         """A delete that may have worked counts, but one that keeps failing does not use up the hour."""
-        may_have_worked = result.outcome == "failed" and result.sent and result.retry
-        if may_have_worked and item.uid not in self._doubtful:
+        if result.in_doubt and item.uid not in self._doubtful:
             self._doubtful.add(item.uid)
         elif result.outcome in ("kept", "pending", "failed"):
             self._spent.discard(item.uid)

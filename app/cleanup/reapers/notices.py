@@ -4,8 +4,10 @@ Anyone can write a mark, and tools copy it from one object to another, so a mark
 """
 
 import copy
+import functools
 import math
-from collections.abc import Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
 from datetime import UTC, datetime
 from typing import NamedTuple
 
@@ -14,7 +16,7 @@ import structlog
 from app.cache import live
 from app.cache.graph import Entry
 from app.cache.records.base import Record
-from app.cache.records.keep import DUE
+from app.cache.records.keep import DUE, keep_in_force
 from app.cache.store import Store
 from app.cleanup import limits
 from app.cleanup.items import Item
@@ -62,7 +64,13 @@ class Notices:
         self._actor = actor
         self._attempts: dict[str, _Attempt] = {}
         self._due: dict[str, datetime] = {}  # as of the last survey
+        self._lapsed: set[str] = set()  # as of the last survey: matches whose notice no longer counts
+        self._seen: set[str] = set()  # only of these does a gap in the cache mean that they are gone
         self._full_until = self._clock.now()
+
+    @property
+    def are_given(self) -> bool:
+        return self._wait > 0
 
     @property
     def _stored(self) -> Mapping[str, Notice]:
@@ -77,6 +85,11 @@ class Notices:
             found = _find(stores, item.resource, item.namespace, item.name, uid)
             if found and (due_at := self._due_at(found.record)):
                 self._due[uid], survey.noticed[uid] = due_at, due_at <= now
+        stored = self._stored
+        self._seen = {uid for uid in stored if uid in matches or uid in self._seen}
+        self._lapsed = {
+            uid for uid in stored if uid in matches and stored[uid].given and uid not in self._due
+        }
         self._attempts = {
             uid: each for uid, each in self._attempts.items() if uid in matches or now < each.again_at
         }
@@ -114,21 +127,20 @@ class Notices:
         return None if due_at and due_at <= self._clock.now() else _NOT_GIVEN
 
     def _due_at(self, record: Record) -> datetime | None:
-        """None without a notice. A mark that says a later time than ours misleads, as a missing one does."""
+        """None without a notice that counts."""
         notice = self._stored.get(record.uid)
-        if notice is None or not notice.given:
+        if notice is None or not notice.given or not _is_shown(notice, record):
             return None
-        try:
-            shown = parse_time(record.annotations.get(DUE, ""))
-        except ValueError:
+        keep = keep_in_force(record.annotations, _time(notice.given))
+        if keep and keep.until and keep.until <= self._clock.now():  # no pass saw that it was protected
             return None
-        return _time(max(notice.due, notice.given + self._wait)) if shown <= _time(notice.due) else None
+        return _time(max(notice.due, notice.given + self._wait))
 
     def outdated(self, items: Iterable[Item]) -> set[str]:
         """The UIDs whose notices must go, if these are the items of a survey."""
         if not (stored := self._stored):
             return set()
-        matching = {item.uid for item in items if item.matched_since and self._wait}
+        matching = {item.uid for item in items if item.matched_since and self._wait} - self._lapsed
         return {uid for uid, notice in stored.items() if uid not in matching or not notice.due}
 
     async def give(self, items: list[Item], stores: Stores) -> None:
@@ -141,7 +153,7 @@ class Notices:
         if not planned:
             self._full_until = after(now, _REST)
             return
-        if not await self._store(planned):
+        if not (await self._void_unshown(planned, stores) and await self._store(planned)):
             return
         marked: list[str] = []
 
@@ -205,16 +217,19 @@ class Notices:
     async def withdraw(self, uids: set[str], stores: Stores) -> None:
         """A notice stops counting first, so that a mark which cannot be taken off means nothing."""
         notices = {uid: self._stored[uid] for uid in uids if uid in self._stored}
-        to_unmark = {uid: notice for uid, notice in notices.items() if _may_be_marked(stores, uid, notice)}
-        standing = {uid: each._replace(due=0, given=0) for uid, each in to_unmark.items() if each.due}
-        if standing and not await self._store(standing):
+        to_unmark = {uid: each for uid, each in notices.items() if self._may_be_marked(stores, uid, each)}
+        standing = {uid: _void(each) for uid, each in to_unmark.items() if each.due}
+        if (standing and not await self._store(standing)) or not await self._void_unshown(to_unmark, stores):
             return
 
         async def unmark(uid: str) -> None:
             resource, namespace, name, *_ = notices[uid]
             try:
                 path = (await self._dependencies.discovery.resolve(resource)).path(namespace, name)
-                await self._dependencies.client.bulk().patch(path, self._patch(uid))
+                sent = None
+                # Another reaper may withdraw its own notice meanwhile, and its patch may land before this one.
+                while (patch := self._patch(uid)) != sent:
+                    await self._dependencies.client.bulk().patch(path, sent := patch)
             except (Conflict, ObjectMissing):
                 pass
             except KubeError as error:
@@ -227,29 +242,57 @@ class Notices:
         if notices:
             await self._store(dict.fromkeys(notices))
 
+    def _may_be_marked(self, stores: Stores, uid: str, notice: Notice) -> bool:
+        found = _find(stores, notice.resource, notice.namespace, notice.name, uid)
+        return (
+            not found.record.terminating if found else uid not in self._seen or notice.resource not in stores
+        )
+
+    async def _void_unshown(self, uids: Iterable[str], stores: Stores) -> bool:
+        """Any reaper's notices that have lost their mark. A new mark would otherwise make them count again."""
+        unshown = defaultdict[str, dict[str, Notice]](dict)
+        for uid in uids:
+            for reaper, notice in self._records.notices_of(uid).items():
+                found = _find(stores, notice.resource, notice.namespace, notice.name, uid)
+                if notice.given and found and not _is_shown(notice, found.record):
+                    unshown[reaper][uid] = notice
+
+        def voided(these: Mapping[str, Notice], stored: Mapping[str, Notice]) -> dict[str, Notice]:
+            return {uid: _void(each) for uid, each in these.items() if stored.get(uid) == each}
+
+        return all(
+            [await self._change(name, functools.partial(voided, some)) for name, some in unshown.items()]
+        )
+
     def _patch(self, uid: str, **precondition: str) -> object:
         """Where several reapers have given notice, the mark shows the earliest time."""
-        due = self._records.earliest_due(uid)
+        due = min((each.due for each in self._records.notices_of(uid).values() if each.due), default=None)
         mark = format_time(_time(due)) if due else None
         return {"metadata": {"uid": uid, "annotations": {DUE: mark}, **precondition}}
 
     async def _store(self, changes: Mapping[str, Notice | None]) -> bool:
+        return await self._change(self._reaper, lambda _: changes)
+
+    async def _change(
+        self, reaper: str, changes: Callable[[Mapping[str, Notice]], Mapping[str, Notice | None]]
+    ) -> bool:
         """Return whether the cache shows the change. Marks are worked out from it, so they wait until it does."""
 
         def change(record: ReaperRecord | None) -> dict[str, object]:
-            notices = {**(record.notices if record else {}), **changes}
+            stored = record.notices if record else {}
+            notices = {**stored, **changes(stored)}
             return {"notices": pack_notices({uid: each for uid, each in notices.items() if each}) or None}
 
-        written = await self._records.update(self._dependencies.client, self._reaper, change)
-        cached = self._records.get(self._reaper)
+        written = await self._records.update(self._dependencies.client, reaper, change)
+        cached = self._records.get(reaper)
         return cached is not None and cached.revision >= written.revision
 
 
 async def withdraw_abandoned(dependencies: RuleDependencies, records: ReaperRecords) -> None:
-    """A leader's duty: take off the marks of removed reapers. One that is only being restarted is waited for."""
+    """A leader's duty: take off the marks of reapers that give no notices now. A restart is waited for."""
     missed: set[str] = set()
     while True:
-        missing = {each.name for each in records.store if each.notices and not records.running[each.name]}
+        missing = {each.name for each in records.store if each.notices and not records.noticing[each.name]}
         for name in missing & missed:
             notices = Notices(name, 0, dependencies, records, Actor(dependencies.events, "", ""))
             try:
@@ -266,9 +309,16 @@ def _find(stores: Stores, resource: str, namespace: str, name: str, uid: str) ->
     return Entry(store, record) if store is not None and record and record.uid == uid else None
 
 
-def _may_be_marked(stores: Stores, uid: str, notice: Notice) -> bool:
-    found = _find(stores, notice.resource, notice.namespace, notice.name, uid)
-    return not found.record.terminating if found else notice.resource not in stores
+def _is_shown(notice: Notice, record: Record) -> bool:
+    """A mark that says a later time than the notice misleads, as a missing one does."""
+    try:
+        return parse_time(record.annotations.get(DUE, "")) <= _time(notice.due)
+    except ValueError:
+        return False
+
+
+def _void(notice: Notice) -> Notice:
+    return notice._replace(due=0, given=0)
 
 
 def _time(seconds: float) -> datetime:

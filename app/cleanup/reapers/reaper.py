@@ -126,11 +126,13 @@ class Reaper:
         )
 
     async def run(self) -> None:
-        self._records.running += Counter([self.config.name])
+        # The marks of any other count as abandoned, so they go even if it is halted.
+        noticing = Counter([self.config.name] if self._notices.are_given else [])
+        self._records.noticing += noticing
         try:
             await self._run()
         finally:
-            self._records.running -= Counter([self.config.name])
+            self._records.noticing -= noticing
 
     async def _run(self) -> None:
         while True:

@@ -102,7 +102,7 @@ class ReaperRecords:
     def __init__(self, cache: Cache, client: KubeClient, namespace: str) -> None:
         indexes = {"notice": lambda record: record.notices.keys()}
         self.store = cache.watch(Kind(REAPERS, _WireReaper, indexes, namespace))
-        self.running: Counter[str] = Counter()  # the reapers of this replica, by name
+        self.noticing: Counter[str] = Counter()  # the reapers of this replica that give notices, by name
         self._records = RecordStore(self.store, client)
 
     def get(self, name: str) -> ReaperRecord | None:
@@ -142,10 +142,9 @@ class ReaperRecords:
         """Return False while it must stay, because its notices say which marks are still to be taken off."""
         return not record.notices and await self._records.using(client).delete(record, catch_up=0)
 
-    def earliest_due(self, uid: str) -> int | None:
-        """The earliest time that any reaper's notice names for the object."""
-        times = (record.notices[uid].due for record in self.store.indexed("notice", uid))
-        return min(filter(None, times), default=None)
+    def notices_of(self, uid: str) -> dict[str, Notice]:
+        """Every notice for the object, by reaper."""
+        return {record.name: record.notices[uid] for record in self.store.indexed("notice", uid)}
 
     async def add_totals(self, client: KubeClient, name: str, more: ReaperTotals) -> None:
         def add(record: ReaperRecord | None) -> dict[str, object]:

@@ -154,6 +154,7 @@ class Result:
     sent: bool = False  # a delete was sent, so the audit log must have it
     action: Action = "delete"
     retry: bool = False  # the failure may pass
+    in_doubt: bool = False  # a delete of this try or an earlier one may have worked, though it seemed to fail
     retry_at: datetime | None = None  # a wait that a cleanup sits through
     gone: asyncio.Future[None] | None = None  # accepted, and done when the object is really gone
     patience: float = 0  # how long a cleanup waits for that
