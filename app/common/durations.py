@@ -8,6 +8,7 @@ from pydantic import PlainSerializer, PlainValidator, WithJsonSchema
 UNIT_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 MAX_LENGTH = 100
 LONGEST = 100 * 365 * 86400  # keeps every sum with a date far from overflow
+_SHORTEST = 1e-9  # a shorter one may not fit in MAX_LENGTH when it is stored as text
 
 _NUMBER = r"[0-9]+(?:\.[0-9]+)?"
 _PART = rf"({_NUMBER}) ?(ms|[smhdw]) ?"
@@ -33,7 +34,7 @@ def parse_duration(value: object) -> float:
         )
     if not 0 <= seconds <= LONGEST:
         raise ValueError(f"the duration {value!r:.60} must be between zero and 100 years")
-    return float(seconds)
+    return max(float(seconds), _SHORTEST) if seconds else 0.0
 
 
 def format_duration(seconds: float) -> str:

@@ -14,7 +14,7 @@ import msgspec
 
 from app.cache.cache import Cache
 from app.common.clock import Clock
-from app.common.problems import ReadOnly, Unavailable
+from app.common.problems import Invalid, ReadOnly, Unavailable
 from app.kube.client import KubeClient
 from app.kube.errors import Conflict, ObjectMissing, Rejected
 from app.kube.resources import GROUP, Resource
@@ -57,9 +57,7 @@ def spec_of(request: MaintenanceRequest) -> Fields:
     """A duration's field in the CRD takes whole numbers and text, so fractions of seconds become text."""
     spec = request.model_dump(mode="json", exclude_defaults=True)
     for part in (spec, spec.get("drain", {})):
-        part |= {
-            key: f"{Decimal(str(value)):f}"[:100] for key, value in part.items() if isinstance(value, float)
-        }
+        part |= {key: f"{Decimal(str(value)):f}" for key, value in part.items() if isinstance(value, float)}
     return spec
 
 
@@ -158,8 +156,15 @@ class MaintenanceStore(OperationStore[Maintenance]):
                 raise Conflict(409, f"{operation.id} exists already")
             return self.acceptance(operation)
 
-        with contextlib.suppress(Conflict):
+        try:
             await self.records.put(operation.id, None, spec=spec, catch_up=0)
+        except Conflict:
+            pass
+        except Rejected as error:
+            if error.status != 422:
+                raise
+            # The CRD's rules, or an admission policy, can refuse what the models accept. A repeat would not help.
+            raise Invalid(f"The cluster refused to store this maintenance: {error.message}") from error
         await self.amend(operation.id, accept)
 
     async def _put_cancel(self, operation_id: str, user: str) -> None:

@@ -19,6 +19,7 @@ from app.common.times import format_time, parse_time
         ("7d", 604800),
         ("2w", 1209600),
         ("250ms", 0.25),
+        (1e-237, 1e-9),
     ],
 )
 def test_durations_are_read_as_people_write_them(written, seconds):

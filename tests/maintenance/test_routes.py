@@ -7,6 +7,7 @@ from app.sandbox import manifests
 from tests.support import applied, drains
 from tests.support.applied import KIND
 from tests.support.problems import problem
+from tests.support.proxy import status_body
 from tests.support.records import answer_where
 from tests.support.waiting import eventually
 
@@ -145,3 +146,15 @@ async def test_a_read_only_service_plans_and_stores_nothing(serve, cluster):
     for route in ("pause", "resume", "cancel", f"nodes/{node}/release"):
         problem(await api.post(f"{URL}/{name}/{route}"), 403, "read-only")
     assert "status" not in await cluster.get(KIND, name)
+
+
+async def test_a_request_that_the_cluster_will_not_store_is_invalid_and_not_an_outage(cluster, serve, proxy):
+    node = await cluster.add_node()
+    api = await serve(kubeconfig=proxy.kubeconfig)
+    request = {"nodes": [node], "paused": True, "returnTimeout": 1e-237}
+    proxy.answer(422, status_body(422, "a ticket is required"), method="POST", path="/maintenances$", times=1)
+
+    refused = await api.post("/v1/maintenances", json=request)
+
+    assert "a ticket is required" in problem(refused, 422, "invalid-request")
+    assert (await api.post("/v1/maintenances", json=request)).status_code == 202

@@ -69,7 +69,7 @@ def test_a_fraction_of_a_second_is_stored_as_text_and_read_back():
         {
             "nodes": ["a"],
             "returnTimeout": 1.25,
-            "drain": {"timeout": "500ms", "giveUpAfter": 1e-10, "deadline": 9},
+            "drain": {"timeout": "500ms", "giveUpAfter": 1e-237, "deadline": 9},
         }
     )
     spec = spec_of(request)
