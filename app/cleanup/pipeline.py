@@ -318,10 +318,12 @@ class Pipeline:
             self.target.require_evidence()
             await self._dependents.cover(items, since=self._surveyed_at)
         for stage in self._saver.in_turns(items):
-            if self._saver.undo_for:
-                await self._save_ahead(stage, actor)
-            async with self._dependencies.share_of_slots(0 if self.target.own_width else len(stage)) as share:
-                await for_each(stage, remove_one, at_once=share or self.target.own_width)
+            async with self._saver.alone_with(stage):
+                if self._saver.undo_for:
+                    await self._save_ahead(stage, actor)
+                wanted = 0 if self.target.own_width else len(stage)
+                async with self._dependencies.share_of_slots(wanted) as share:
+                    await for_each(stage, remove_one, at_once=share or self.target.own_width)
 
     async def _remove_with_retries(self, item: Item, actor: Actor) -> Result:
         backoff, in_doubt = Backoff(0.2, 2), False

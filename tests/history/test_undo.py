@@ -6,6 +6,7 @@ import contextlib
 import os
 import random
 import secrets
+from datetime import datetime, timedelta
 
 import httpx
 from typer.testing import CliRunner
@@ -274,3 +275,54 @@ async def test_s3_holds_the_history_encrypted_and_nothing_goes_while_the_bucket_
             assert await cluster.list("Secret", api.namespace) == []
             assert "<Key>prod/saved/" in (await s3.get("/archive")).text
             await api.stop()
+
+
+async def test_a_second_rule_does_not_shorten_the_undo_of_a_delete_that_is_on_its_way(cluster, serve, proxy):
+    elsewhere = await cluster.add_namespace()
+    for namespace, name in ((cluster.namespace, "shared"), (elsewhere, "other")):
+        await cluster.create(manifests.config_map(name, namespace=namespace, annotations=EXPIRED))
+    api = await serve(kubeconfig=proxy.kubeconfig)
+    delete = {"method": "DELETE", "path": "/configmaps/shared$"}
+    first_delete = proxy.hold(times=1, **delete)
+
+    def start(**fields):
+        return submit(
+            api, "/v1/cleanups", json={"rule": ttl(cluster.namespace, "cm", **fields), "dryRun": False}
+        )
+
+    first = await start()
+    await first_delete.reached()
+    second_delete = proxy.hold(**delete)
+    second = await start(undoFor="1h")
+    await clean(api, ttl(elsewhere, "cm"))  # by its end, the second has got as far as it can
+    first_delete.release()
+    await ended(api, first)
+    second_delete.release()
+    await ended(api, second)
+
+    (entry,) = await entries(api, name="shared")
+    kept_for = datetime.fromisoformat(entry["undoUntil"]) - datetime.fromisoformat(entry["time"])
+    assert kept_for == timedelta(days=7)
+
+
+async def test_a_delete_that_lands_during_the_next_save_leaves_the_whole_copy(cluster, serve, proxy):
+    name = await cluster.add_namespace(annotations=EXPIRED)
+    content = await cluster.create(secret("content", b"x", namespace=name))
+    api = await serve(kubeconfig=proxy.kubeconfig)
+    lost = proxy.drop(method="DELETE", path=f"/namespaces/{name}$", times=1)
+
+    async def land(_):
+        await cluster.delete(manifests.namespace(name))
+        await cluster.delete(content)
+
+    def is_in_the_second_save(_):
+        return (
+            lost.hits
+            and proxy.seen(method="GET", path=f"/namespaces/{name}/services$")[-1].at > lost.requests[0].at
+        )
+
+    landing = proxy.before(land, path=f"/namespaces/{name}/secrets$", where=is_in_the_second_save, times=1)
+    await clean(api, ttl(name, "ns"))
+
+    await eventually(lambda: entries(api, name=name))
+    assert landing.hits and "Secret/content" in described((await saved(api))[name])

@@ -33,3 +33,19 @@ async def test_the_next_leader_finishes_a_restore_whose_answers_were_lost(serve,
         "map-15",
         "another",
     }
+
+
+async def test_an_object_that_is_back_and_fills_its_quota_is_not_taken_for_refused(serve, cluster, proxy):
+    await cluster.create(restores.expiring(restores.secret("password")))
+    api = await serve(kubeconfig=proxy.kubeconfig)
+    cleanup = await restores.delete_expired(api, cluster.namespace, "secrets")
+    hard = {"secrets": "1"}
+    quota = await cluster.create(manifests.manifest("v1", "ResourceQuota", "few", spec={"hard": hard}))
+    await cluster.patch_status(quota, {"hard": hard, "used": {"secrets": "0"}})
+    creation = {"method": "POST", "path": f"/namespaces/{cluster.namespace}/secrets$"}
+    proxy.drop(after_forwarding=True, times=1, **creation)
+
+    restored = await restores.restore(api, operation=cleanup["id"])
+
+    assert proxy.seen(**creation)[-1].status == 403
+    assert restores.outcomes(await restores.items(api, restored)) == {"Secret/password": "restored"}

@@ -4,10 +4,11 @@ import asyncio
 import contextlib
 import itertools
 import textwrap
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
 
 import structlog
 
+from app.cache import live
 from app.cache.freed import NOTHING, Freed, freed_by
 from app.cache.graph import Entry, OwnerGraph
 from app.cache.records.base import revision_of
@@ -71,6 +72,22 @@ class Saver:
         for _, group in itertools.groupby(sorted(items, key=lambda i: i.stage), lambda i: i.stage):
             while some := list(itertools.islice(group, _AT_ONCE if self.undo_for else None)):
                 yield some
+
+    @contextlib.asynccontextmanager
+    async def alone_with(self, items: list[Item]) -> AsyncIterator[None]:
+        """An object has one unsettled copy, which another rule would replace or release under a delete."""
+        held, done = self._dependencies.being_saved, asyncio.Event()
+        uids = {item.uid for item in items} if self.undo_for else set()
+        # All at once, so that two rules cannot wait for each other.
+        while other := next((held[uid] for uid in uids if uid in held), None):
+            await other.wait()
+        held.update(dict.fromkeys(uids, done))
+        try:
+            yield
+        finally:
+            for uid in uids:
+                del held[uid]
+            done.set()
 
     def warnings(self, matches: list[tuple[ObjectCandidate, Remove]]) -> Iterator[str]:
         """What a preview can tell of the saves."""
@@ -188,6 +205,10 @@ class Saver:
         own = reader.found.pop(candidate.uid, None)
         if own is None or own.version != subject.resource_version:
             raise Conflict(409, "it changed before it was saved")
+        if along or namespaces:  # an earlier delete may have landed meanwhile, and left only part to be read
+            latest = await live.read_one(client, candidate.store.kind, subject.namespace, subject.name)
+            if latest is None or latest.resource_version != own.version:
+                raise Conflict(409, "it changed while it was saved")
         copy = self._copy(candidate, verdict, actor, [own, *reader.found.values()], along)
         earlier = recorder.copy_of(candidate.uid)
         if earlier and (earlier.versions, earlier.undo_for) == (copy.versions, copy.undo_for):

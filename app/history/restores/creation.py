@@ -25,6 +25,7 @@ from app.operations.run import Run
 PATIENCE = 120.0  # for old objects that are still being deleted
 _COLLECTOR_PATIENCE = 20.0  # for the garbage collector to begin, once an object's owners are back
 _ATTEMPTS = 5
+_MOST_OWNERS_ABOVE = 10  # owners can form a circle
 _VOLUME = f"{GROUP}/restored-volume"
 
 
@@ -52,6 +53,7 @@ class Creator:
     _deadline: float | None = None
     _owners: dict[str, str | None] = field(default_factory=dict)  # by old UID, the UID that it has now
     _back_at: dict[str, float] = field(default_factory=dict)  # by old UID, when its first turn ended
+    _missed_at: dict[str, float] = field(default_factory=dict)  # by old UID, when it was first seen gone
     _coming: set[tuple[str, str]] = field(default_factory=set)  # the resource and name of what it brings back
 
     def __post_init__(self) -> None:
@@ -95,7 +97,7 @@ class Creator:
     async def _attempt(self, step: Step, last_turn: bool) -> None:
         item, saved = step.item, step.saved()
         is_ahead = not (last_turn or self.run.operation.dry_run) and any(map(self._is_to_come, step.owners))
-        owners = await self._owner_references(step, saved, with_notes=not is_ahead)
+        owners = await self._owner_references(step, saved, with_notes=not is_ahead, afresh=last_turn)
         was_created = bool(item.restored_uid)
         if not was_created:
             was_created = not await self._create(step, saved, owners)
@@ -125,7 +127,9 @@ class Creator:
             del body["spec"]["volumeName"]
         try:
             uid = await self._send(step, body)
-        except Conflict:
+        except Rejected as error:
+            if not (isinstance(error, Conflict) or await self._fills_its_own_quota(step, error)):
+                raise
             await self._meet_namesake(step, owners, volume if has_data else None)
             if item.outcome == "exists" and (step.resource.name, item.name) == ("serviceaccounts", "default"):
                 await self._fill_in_default_account(step, saved)
@@ -161,6 +165,13 @@ class Creator:
         assert refusal is not None
         raise refusal
 
+    async def _fills_its_own_quota(self, step: Step, error: Rejected) -> bool:
+        """The API server checks the quota before the name, so a full one hides that the object is back."""
+        if error.status == 403 and "exceeded quota" in error.message:
+            with contextlib.suppress(Unseen):
+                return await self.lookup.find(step.resource, step.item.namespace, step.item.name) is not None
+        return False
+
     def _lacks_only_what_comes(self, step: Step, body: Body, error: Rejected) -> bool:
         """A preview creates nothing, so the server misses what the restore itself would have created first."""
         if error.status not in (403, 404):
@@ -181,6 +192,8 @@ class Creator:
             raise _StillGoing
         if self._is_garbage(step, found, owners):
             return await self._adopt(step, found, owners)
+        if found.uid == item.uid and await self._goes_with_its_owners(found, item.namespace):
+            raise _StillGoing
         if (found.annotations.get(RESTORED_BY), found.annotations.get(RESTORED_FROM)) == (
             restore.id,
             item.uid,
@@ -246,16 +259,41 @@ class Creator:
         is_orphan = bool(references) and references <= self.plan.steps.keys() and not references & living
         return found.uid == step.item.uid and is_orphan
 
+    async def _goes_with_its_owners(self, record: Record, namespace: str, depth: int = 0) -> bool:
+        """Whether each line of owners above it ends at one that is being deleted, or went a moment ago."""
+        for owner in record.owners:
+            try:
+                above = await self.lookup.owner(owner, namespace)
+            except Unseen:
+                return False
+            if above is None or above.uid != owner.uid:
+                now = self.clock.monotonic()
+                goes = now - self._missed_at.setdefault(owner.uid, now) < _COLLECTOR_PATIENCE
+            else:
+                goes = above.terminating or (
+                    depth < _MOST_OWNERS_ABOVE
+                    and await self._goes_with_its_owners(above, namespace, depth + 1)
+                )
+            if not goes:
+                return False
+        return bool(record.owners)
+
     def _is_to_come(self, owner_uid: str) -> bool:
         return owner_uid in self.plan.steps and self.plan.steps[owner_uid].item.outcome == "pending"
 
-    async def _owner_references(self, step: Step, saved: Body, *, with_notes: bool) -> list[Body]:
+    async def _owner_references(
+        self, step: Step, saved: Body, *, with_notes: bool, afresh: bool
+    ) -> list[Body]:
         """One to an owner that does not exist is left out, or the garbage collector would delete the object."""
         references = []
         for reference in saved["metadata"].get("ownerReferences", ()):
             owner = msgspec.convert(reference, Owner)
             planned = self.plan.steps.get(owner.uid)
-            if uid := (planned and planned.item.restored_uid) or await self._find(owner, step):
+            uid = (planned and planned.item.restored_uid) or await self._find(owner, step)
+            if uid and afresh:  # a tool may have replaced the owner since its turn
+                with contextlib.suppress(Unseen):
+                    uid = await self._living_uid(owner, step)
+            if uid:
                 references.append({**reference, "uid": uid})
             elif with_notes and not (planned and planned.item.outcome in ("pending", "wouldRestore")):
                 step.item.note(
@@ -266,13 +304,16 @@ class Creator:
     async def _find(self, owner: Owner, step: Step) -> str | None:
         if owner.uid in self._owners:
             return self._owners[owner.uid]
-        is_final, found = not self._is_to_come(owner.uid), None
+        is_final, uid = not self._is_to_come(owner.uid), None
         with contextlib.suppress(Unseen):
-            found = await self.lookup.owner(owner, step.item.namespace)
-        uid = found.uid if found and not found.terminating else None
+            uid = await self._living_uid(owner, step)
         if is_final:
             self._owners[owner.uid] = uid
         return uid
+
+    async def _living_uid(self, owner: Owner, step: Step) -> str | None:
+        found = await self.lookup.owner(owner, step.item.namespace)
+        return found.uid if found and not found.terminating else None
 
     async def _rebind(self, step: Step, volume: str, claim_uid: str) -> None:
         if await self.volumes.rebind(volume, step.item.uid, claim_uid, self.run.actor):
