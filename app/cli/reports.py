@@ -18,6 +18,7 @@ _SERIOUS = (
     "will not be recreated",
     "would lose all its replicas",
     "Caretaker was refused",
+    "is left surged",
 )
 
 

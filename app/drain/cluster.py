@@ -7,6 +7,7 @@ from app.cache import kinds, live
 from app.cache.cache import Cache
 from app.cache.records.base import Owner
 from app.cache.records.budgets import Budget
+from app.cache.records.nodes import Node
 from app.cache.records.pods import Pod
 from app.cache.records.storage import Volume
 from app.cache.records.workloads import Autoscaler, Workload
@@ -97,6 +98,13 @@ class Cluster:
         controller = self.controller_of(pod)
         return controller and _owner_in(self.deployments, pod.namespace, controller.controller)
 
+    def uncached_owner(self, pod: Pod) -> Owner | None:
+        """The ReplicaSet or Deployment above it that the cache lacks, because it is gone or the watch is behind."""
+        controller = self.controller_of(pod)
+        owner, kind = (controller.controller, "Deployment") if controller else (pod.controller, "ReplicaSet")
+        is_named = owner and (owner.api_version, owner.kind) == ("apps/v1", kind)
+        return owner if is_named and self.deployment_of(pod) is None else None
+
     def autoscaler_of(self, deployment: Workload) -> Autoscaler | None:
         target = (deployment.namespace, "Deployment", deployment.name)
         return next(iter(self.autoscalers.indexed("target", target)), None)
@@ -134,6 +142,12 @@ class Cluster:
             if key not in reads or time.monotonic() - reads[key][0] > _READ_HOLDS_FOR:
                 reads[key] = time.monotonic(), await live.read_one(client, kinds.DAEMON_SETS, *key) is None
         return {key for key in doubtful if reads[key][1]}
+
+
+async def read_selected(client: KubeClient, selector: str | None) -> list[Node]:
+    """Live, because an operation's nodes are fixed at its start, and the cache may lack a label that was just set."""
+    nodes, _ = await live.read_all(client, kinds.NODES, query={"labelSelector": selector or ""})
+    return sorted(nodes, key=lambda node: node.name)
 
 
 def daemon_set_of(pod: Pod) -> tuple[str, str] | None:

@@ -98,7 +98,7 @@ class DrainExecutor:
         def new_turn(node: NodeProgress) -> NodeDrain:
             report, pods = NodeReport(run, node, blockers, clock), NodePods(node.name, cluster.pods)
             evictions = EvictionScheduler(evictor, self._gate, pods, cluster, clock, self._own_pod)
-            surges = NodeSurges(node.name, run, cluster, scaler, self._is_surging, self._gate.evicted)
+            surges = NodeSurges(node.name, run, cluster, client, scaler, self._is_surging, self._gate.evicted)
             deletions = DeadlineDeletions(run, evictor, pods, clock, evictions.was_asked)
             return NodeDrain(report, pods, evictions, deletions, surges, cluster, client, clock)
 
@@ -185,14 +185,17 @@ class _NodeTurns:
         self._queue: deque[NodeProgress] = deque()
         self._in_first_turn: set[str] = set()  # only these may be set aside
         self._first_error: ProblemError | None = None
+        self._old_surges: dict[str, asyncio.Event] = {}  # by node; set when they have ended
 
     async def take_all(self) -> None:
         nodes, waiting = self._nodes, _unfinished(self._run.operation)
         # The last leader may have ended a turn and not its surges, behind which other pods would wait for ever.
-        await self._end_surges([node for node in nodes if node.state == "queued"])
-        # A node that has no turn to come can end its surges beside the others' turns, whose time is running.
-        done = [node for node in nodes if node.state not in ("queued", "running")]
-        await for_each([lambda: self._end_surges(done), self._take_turns], lambda part: part(), at_once=2)
+        # They end beside the other nodes' turns, whose time is running.
+        surged = {surge.node for surge in self._run.operation.surges}
+        self._old_surges = {
+            n.name: asyncio.Event() for n in nodes if n.state != "running" and n.name in surged
+        }
+        await for_each([self._end_old_surges, self._take_turns], lambda part: part(), at_once=2)
         # `succeeded` speaks for every node at that moment, and some were confirmed a while ago.
         if (len(nodes) > 1 or not waiting) and all(node.state == "succeeded" for node in nodes):
             await self._rollback.remove_taints()  # first, so that nothing slow comes after the confirmation
@@ -202,10 +205,12 @@ class _NodeTurns:
         if failed := [node.name for node in nodes if node.state == "failed"]:
             raise NodesFailed(failed, self._first_error)
 
-    async def _end_surges(self, nodes: list[NodeProgress]) -> None:
-        surged = {surge.node for surge in self._run.operation.surges}
-        names = [node.name for node in nodes if node.name in surged]
-        await for_each(names, self._rollback.end_surges, at_once=min(AT_ONCE, len(names)))
+    async def _end_old_surges(self) -> None:
+        async def end(name: str) -> None:
+            await self._rollback.end_surges(name)
+            self._old_surges[name].set()
+
+        await for_each(self._old_surges, end, at_once=min(AT_ONCE, len(self._old_surges)))
 
     async def _take_turns(self) -> None:
         nodes, waiting = self._nodes, _unfinished(self._run.operation)
@@ -262,6 +267,8 @@ class _NodeTurns:
         def others_wait() -> bool:
             return bool(self._queue) and node.name in self._in_first_turn
 
+        if ended := self._old_surges.get(node.name):
+            await ended.wait()
         try:
             await self._drain_unless_taken_over(node, others_wait)
         except ProblemError as error:

@@ -3,8 +3,10 @@
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import Any
 
+from app.cache import live
 from app.cache.cache import require_fresh
 from app.cache.records.nodes import Node
+from app.common.problems import Unavailable
 from app.drain.models import Drain, NodeHeld
 from app.drain.run_notes import HeldByCommand, RunNote, notes_on
 from app.operations.store import OperationStore
@@ -26,6 +28,13 @@ class Holds:
         await require_fresh(self._store.documents)
         if self._maintenances and self._maintenances.unfinished:
             await require_fresh(self._maintenances.documents)
+
+    async def require_current(self) -> None:
+        """For an uncordon, which no stored record orders among the holds. A silent watch still counts as fresh."""
+        for store in filter(None, (self._store, self._maintenances)):
+            documents = store.documents
+            if documents.fresh and not await live.has_caught_up(store.records.client, documents, None):
+                raise Unavailable(f"The cache of {documents.kind.resource.plural} is behind. Try again.")
 
     def by_drain(self) -> dict[str, str]:
         """Map each node that a drain holds to that drain."""

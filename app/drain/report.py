@@ -8,10 +8,12 @@ import structlog
 from app.cache.records.pods import Pod
 from app.common.clock import Clock
 from app.drain.models import MAX_BLOCKER_BYTES, MAX_BLOCKERS, Blocker, Drain, NodeProgress, Surge
-from app.operations.models import MAX_WARNING_TEXT, MAX_WARNINGS, Progress
+from app.operations.models import Progress
 from app.operations.run import Run
 
 log = structlog.get_logger()
+
+LEFT_SURGED = "is left surged"
 
 
 class NodeReport:
@@ -76,19 +78,15 @@ def _identity(blocker: Blocker) -> object:
 
 
 def warn_of_leftover(run: Run[Drain], leftover: str, why: str) -> None:
-    """It goes first, so that a full list of warnings cannot hide it. The log outlasts a deleted record."""
-    drain = run.operation
-    log.warning("could not put something back", operation=drain.id, what=leftover, why=why)
-    drain.warnings.insert(0, f"{leftover} {why}"[:MAX_WARNING_TEXT])
-    drain.warnings_omitted += len(drain.warnings[MAX_WARNINGS:])
-    del drain.warnings[MAX_WARNINGS:]
-    run.changed()
+    """The log outlasts a deleted record."""
+    log.warning("could not put something back", operation=run.operation.id, what=leftover, why=why)
+    run.warn_first(f"{leftover} {why}")
 
 
 def left_surged(surge: Surge) -> str:
     saved = surge.autoscaler
     bounds = f", and its autoscaler to {saved.min_replicas} to {saved.max_replicas}" if saved else ""
     return (
-        f"Deployment {surge.namespace}/{surge.name} is left surged. "
+        f"Deployment {surge.namespace}/{surge.name} {LEFT_SURGED}. "
         f"Set it back to {surge.replicas} replicas{bounds}."
     )

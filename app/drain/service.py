@@ -10,7 +10,7 @@ from app.common.clock import Clock
 from app.common.problems import Invalid, NotFound
 from app.common.tasks import in_slices
 from app.drain.blockers.service import BlockerReports
-from app.drain.cluster import Cluster
+from app.drain.cluster import Cluster, read_selected
 from app.drain.cordon import CORDON_DRAIN, CORDON_REASON, CORDONED_BY, cordon_note, set_cordon
 from app.drain.holds import Holds
 from app.drain.models import MAX_NODES, Drain, DrainRequest, NodeProgress, NodeView, Plan, PodsRefused
@@ -103,7 +103,7 @@ class DrainService:
                     await self.store.cancel(other.id, drain.id)
 
     async def plan(self, request: DrainRequest) -> Plan:
-        nodes, missing = await self._survey(request)
+        nodes, missing = await self._survey(request, is_plan=True)
         cluster = self._cluster
         if not cluster.cache.blind_spot:
             await require_fresh(
@@ -127,7 +127,7 @@ class DrainService:
         *,
         take_over: bool = False,
     ) -> Drain:
-        nodes, missing = await self._survey(request)
+        nodes, missing = await self._survey(request, is_plan=False)
         if not take_over:
             await self.holds.require_fresh()
             self.holds.refuse_if_held(nodes, except_by=(drain_id, maintenance or ""))
@@ -151,14 +151,21 @@ class DrainService:
             progress=Progress(total=leaving.total()),
         )
 
-    async def _survey(self, request: DrainRequest) -> tuple[list[Node], set[tuple[str, str]]]:
+    async def _survey(
+        self, request: DrainRequest, *, is_plan: bool
+    ) -> tuple[list[Node], set[tuple[str, str]]]:
         await require_fresh(self._cluster.nodes, self._cluster.pods)
-        nodes = [await self._find(name) for name in request.nodes] if request.nodes else self._select(request)
+        nodes = (
+            [await self._find(name) for name in request.nodes]
+            if request.nodes
+            else await self._select(request, is_plan)
+        )
         pods = (pod for node in nodes for pod in self._cluster.pods.indexed("node", node.name))
         return nodes, await self._cluster.missing_daemon_sets(pods, self._client, {})
 
-    def _select(self, request: DrainRequest) -> list[Node]:
-        nodes = self._matching(request.node_selector)
+    async def _select(self, request: DrainRequest, is_plan: bool) -> list[Node]:
+        selector = request.node_selector
+        nodes = self._matching(selector) if is_plan else await read_selected(self._client, selector)
         if not nodes:
             raise NotFound(f"No node matches the selector {request.node_selector!r}.")
         if len(nodes) > MAX_NODES:

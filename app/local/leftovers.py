@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from pydantic import ValidationError
@@ -43,6 +43,8 @@ class Leftovers:
     store: OperationStore[Drain]
     clock: Clock
     say: Callable[[str], None]
+    # One try for each command: a second could shrink a Deployment under the command's own drain.
+    _given_up: list[Surge] = field(default_factory=list)
 
     def killed_on(self, names: Iterable[str]) -> dict[str, set[str]]:
         """The operations whose command is gone, each with those of these nodes that have its note."""
@@ -85,7 +87,9 @@ class Leftovers:
 
         async def end(node: Node) -> None:
             if surges := (await self._read_undo(operation, node.name)).surges:
-                left = await self._end_surges(operation, notes_on(node)[operation].by, node.name, surges)
+                by, untried = notes_on(node)[operation].by, [s for s in surges if s not in self._given_up]
+                self._given_up.extend(await self._end_surges(operation, by, node.name, untried))
+                left = [each for each in surges if each in self._given_up]
                 found[node.name] = _Surges([each for each in surges if each not in left], left)
 
         await for_each(nodes, end, at_once=AT_ONCE)
@@ -102,7 +106,7 @@ class Leftovers:
             "scaled back": [],
             "uncordoned": [],
             "untainted": [],
-            "left cordoned": [],
+            "left the cordon on": [],
         }
 
         async def undo(node: Node) -> None:
@@ -121,7 +125,7 @@ class Leftovers:
                 await set_cordon(self.client, name, actor, None, cordoned=False, when=is_its_cordon)
                 done["uncordoned"].append(name)
             elif node.cordoned and notes[operation].holds and name not in keep:
-                done["left cordoned"].append(name)
+                done["left the cordon on"].append(name)
             annotations = erasing(operation)
             if left or (is_its_cordon(node) and name in keep):
                 annotations = {UNDO_NOTE + operation: Undo(surges=left).model_dump_json()}

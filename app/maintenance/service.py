@@ -11,6 +11,7 @@ from app.cache.records.nodes import Node
 from app.common.metrics import Metrics, Samples
 from app.common.models import suggest
 from app.common.problems import Invalid, NotFound, ProblemError
+from app.drain.cluster import read_selected
 from app.drain.models import MAX_NODES
 from app.kube.selectors import parse_selector
 from app.maintenance.config import BUILT_IN_ACTIONS
@@ -80,7 +81,7 @@ class MaintenanceService:
     async def build(
         self, name: str, request: MaintenanceRequest, user: str, *, trigger: str | None = None
     ) -> Maintenance:
-        nodes = await self.check(request, by_trigger=trigger is not None)
+        nodes = await self.check(request, by_trigger=trigger is not None, is_plan=False)
         return Maintenance(
             id=name,
             request=request,
@@ -90,7 +91,9 @@ class MaintenanceService:
             progress=Progress(total=len(nodes)),
         )
 
-    async def check(self, request: MaintenanceRequest, *, by_trigger: bool = False) -> list[Node]:
+    async def check(
+        self, request: MaintenanceRequest, *, by_trigger: bool = False, is_plan: bool = True
+    ) -> list[Node]:
         """Refuse what only the configuration or the cluster shows to be wrong, and return the nodes."""
         if request.action not in self.actions:
             hint = suggest(request.action, self.actions)
@@ -98,7 +101,11 @@ class MaintenanceService:
         if request.pause_while_alerts and not self._has_prometheus:
             raise _invalid("pauseWhileAlerts", "the configuration names no Prometheus to ask")
         await require_fresh(self._nodes)
-        nodes = [await self._find(name) for name in request.nodes] if request.nodes else self._select(request)
+        nodes = (
+            [await self._find(name) for name in request.nodes]
+            if request.nodes
+            else await self._select(request, is_plan)
+        )
         if sum(len(node.name) for node in nodes) > MOST_NAME_BYTES:
             field = "nodes" if request.nodes else "nodeSelector"
             raise _invalid(
@@ -160,9 +167,12 @@ class MaintenanceService:
             raise NotFound(f"nodes: there is no node {name}.")
         return node
 
-    def _select(self, request: MaintenanceRequest) -> list[Node]:
-        matches = parse_selector(request.node_selector).matches
-        nodes = [node for node in self._nodes if matches(node.labels)]
+    async def _select(self, request: MaintenanceRequest, is_plan: bool) -> list[Node]:
+        if is_plan:
+            matches = parse_selector(request.node_selector).matches
+            nodes = [node for node in self._nodes if matches(node.labels)]
+        else:
+            nodes = await read_selected(self.store.records.client, request.node_selector)
         if not nodes:
             raise NotFound(f"nodeSelector: no node matches {request.node_selector!r}.")
         if len(nodes) > MAX_NODES:

@@ -61,6 +61,15 @@ class Run(Generic[Op]):
                 self.operation.warnings_omitted = max(self.operation.warnings_omitted, omitted)
             self.changed()
 
+    def warn_first(self, warning: str) -> None:
+        """For what a person must put back, so that a full list of warnings cannot hide it."""
+        operation = self.operation
+        if (warning := warning[:MAX_WARNING_TEXT]) not in operation.warnings:
+            operation.warnings.insert(0, warning)
+            operation.warnings_omitted += len(operation.warnings[MAX_WARNINGS:])
+            del operation.warnings[MAX_WARNINGS:]
+            self.changed()
+
     async def store_changes(self) -> None:
         """Write changes until cancelled, about once a second at most."""
         while True:
@@ -77,6 +86,14 @@ class Run(Generic[Op]):
     async def flush(self) -> None:
         """Return once the present state is stored. What must be undone is flushed before it is done."""
         await until_done(lambda: self.write(self.operation), self._report)
+
+    async def catch_up(self) -> None:
+        """Return when the cache shows this run's last write, and so every pause and cancel from before it."""
+        documents, written = self._store.documents, self._document
+        await documents.until_seen(written)
+        cached = self._store.document(written.name)
+        if cached is None or cached.revision < written.revision:
+            raise KubeError(f"the cache of {documents.kind.resource.plural} is behind the API server")
 
     async def begin(self, document: Document) -> None:
         """Mark it running. This fails unless our copy is the latest, and outdates every earlier leader's."""

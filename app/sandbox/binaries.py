@@ -78,7 +78,7 @@ def _check_can_fetch() -> None:
         )
     if importlib.util.find_spec("rattler") is None:
         raise SandboxError(
-            "Fetching the sandbox's programs needs the sandbox extra: pip install 'kube-caretaker[sandbox]'. "
+            "Fetching the sandbox's programs needs the sandbox extra: in a clone, run pip install '.[sandbox]'. "
             f"Or name a folder that holds them in {FOLDER_VARIABLE}."
         )
 

@@ -212,7 +212,7 @@ async def test_a_killed_maintenance_leaves_only_the_node_under_its_program_cordo
     assert await leftovers(cluster, second) == ["note", "taint"]
 
     undone = await caretaker("uncordon", second, *local)
-    assert f"left cordoned {first}" in undone.stderr
+    assert f"left the cordon on {first}" in undone.stderr
     assert (await leftovers(cluster, first), await leftovers(cluster, second)) == (["cordon"], [])
 
 

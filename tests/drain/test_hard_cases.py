@@ -77,6 +77,15 @@ async def test_only_the_volumes_of_evicted_pods_are_waited_for_even_after_a_rest
     assert (await drains.ended(api, drain))["blockers"] == []
 
 
+async def test_the_volume_of_a_claim_that_the_cache_lacks_is_waited_for(cluster, serve, proxy, eventually):
+    node = await cluster.add_node()
+    api = await serve(kubeconfig=proxy.kubeconfig, watch_silence="10m")
+    await eventually(lambda: proxy.silence_watches(path="/persistentvolumeclaims$"))
+    await attached_pod(cluster, node, "db")
+    drain = await drains.start(api, node, waitForVolumeDetach=True)
+    await drains.blocker(api, drain, "VolumeAttached")
+
+
 async def test_a_node_whose_volume_names_do_not_fit_waits_for_any_that_no_pod_uses(cluster, serve):
     node = await cluster.add_node()
     _, attachment = await attached_pod(cluster, node, "db", MAX_VOLUMES + 1)

@@ -369,6 +369,17 @@ async def test_a_surge_is_left_in_place_sooner_than_a_ready_pod_is_put_at_risk(
     assert ("web is left surged. Set it back to 1" in str(warnings[:1])) == has_ready_pod
 
 
+async def test_the_count_goes_back_unchecked_if_the_lists_stay_forbidden(cluster, serve, proxy, monkeypatch):
+    monkeypatch.setattr(lag, "REFUSED_FOR", 0.5)
+    app = await deploy(cluster, "web", budget=1, start_seconds=0.05)
+    api = await serve(kubeconfig=proxy.kubeconfig)
+    forbidden = proxy.answer(403, method="GET", path=f"/namespaces/{cluster.namespace}/replicasets$")
+
+    await drains.drained(api, app.node, surge=True)
+
+    assert forbidden.hits > 1 and await app.count() == 1
+
+
 async def test_surges_wait_for_the_controller_side_by_side_and_a_brief_error_abandons_none(
     cluster, serve, sandbox, proxy, clock, monkeypatch
 ):
@@ -434,3 +445,23 @@ async def test_a_pod_that_its_controller_has_yet_to_remove_is_not_counted_on(clu
 
     await cluster.patch(app.workload, {"metadata": {"labels": {"brings": "the-true-count"}}})
     await drains.ended(api, drain)
+
+
+async def test_a_pod_whose_replica_set_is_not_cached_goes_unsurged_only_if_that_is_gone(
+    cluster, serve, proxy
+):
+    api = await serve(kubeconfig=proxy.kubeconfig, watch_silence="10m")
+    await eventually(lambda: proxy.silence_watches(path="/replicasets$"))
+    app = await deploy(cluster, "web")
+    async with fewest_ready(cluster) as fewest:
+        await drains.drained(api, app.node, surge=True)
+    assert fewest == {"web": 1}
+
+    # The garbage collector leaves it alone, because it cannot look up its second owner.
+    gone = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "gone", "uid": "0-0", "controller": True}
+    kept = {"apiVersion": "unknown.example.com/v1", "kind": "Unknown", "name": "kept", "uid": "1-1"}
+    orphan = manifests.pod("orphan", node=app.node)
+    orphan["metadata"]["ownerReferences"] = [gone, kept]
+    await cluster.run(orphan)
+    await drains.drained(api, app.node, surge=True)
+    assert proxy.seen(path="/replicasets/gone$") and proxy.seen(path="/pods/orphan/eviction$")

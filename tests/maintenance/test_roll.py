@@ -5,11 +5,13 @@ from datetime import timedelta
 
 from aiohttp import web
 
+from app.drain import retries
 from app.maintenance.models import MaintenanceRequest
 from app.sandbox import manifests
 from tests.support import drains
 from tests.support.loopback import https_server
 from tests.support.rolls import Pool, Roll, side_by_side
+from tests.support.surges import deploy
 from tests.support.waiting import eventually
 
 ZONE = "topology.kubernetes.io/zone"
@@ -328,3 +330,52 @@ async def test_live_state_decides_when_the_cache_or_the_drain_is_out_of_date(ser
     await serve()
     await cluster.wait_gone(manifests.manifest("caretaker.internal/v1", "Maintenance", roll.id))
     assert (await pool.cordoned(), await pool.tainted()) == ([c], [])
+
+
+async def test_a_pause_that_the_leaders_watch_has_missed_still_holds_the_next_node(serve, cluster, proxy):
+    api = await serve(kubeconfig=proxy.kubeconfig, watch_silence="10m")
+    pool = Pool(cluster)
+    a, b = await pool.add(2)
+    roll = await Roll.start(api, pool)
+    await roll.reaches("acting", "queued")
+    await cluster.set_node_ready(a, False)
+    await roll.release(a)
+    await roll.reaches("returning", "queued", waiting="It is not Ready")
+
+    async with pool.outages() as history:
+        assert proxy.silence_watches(path="/maintenances$")
+        record = await cluster.get("caretaker.internal/v1/Maintenance", roll.id)
+        await cluster.patch(record, {"spec": {"paused": True}})
+        await cluster.set_node_ready(a, True)
+        await roll.reaches("succeeded", "queued", waiting="paused")
+    assert not any(b in out for out in history)
+
+
+async def test_nodes_that_the_cache_lacks_are_selected_and_not_skipped(serve, cluster, proxy):
+    api = await serve(kubeconfig=proxy.kubeconfig, watch_silence="10m")
+    pool = Pool(cluster)
+    await pool.add()
+    await pool.until_cached(api)
+    assert proxy.silence_watches(path="/nodes$")
+    await pool.add()
+
+    started = await api.post(
+        "/v1/maintenances", json={"nodeSelector": pool.selector, "action": "none", "maxUnavailable": 2}
+    )
+
+    await Roll(api, started.json()["id"]).ends("succeeded", "succeeded", "succeeded")
+
+
+async def test_a_surge_that_a_drain_has_to_leave_is_a_warning_of_the_maintenance(
+    serve, cluster, proxy, monkeypatch
+):
+    monkeypatch.setattr(retries, "REFUSED_FOR", 0.2)
+    app = await deploy(cluster, "web", start_seconds=0.05)
+    proxy.answer(403, **app.scaling(1))
+    api = await serve(kubeconfig=proxy.kubeconfig)
+    roll = await Roll.start(api, Pool(cluster), nodes=[app.node], drain={"surge": True})
+    await eventually(lambda: proxy.seen(**app.scaling(1)))
+
+    await roll.post("cancel")
+
+    assert "web is left surged" in (await roll.ends("cancelled", "skipped"))["warnings"][0]

@@ -12,7 +12,7 @@ import yaml
 
 from app.cache import kinds, live
 from app.common.problems import StartupError
-from app.maintenance.triggers.episodes import Episode, Sighting, decide
+from app.maintenance.triggers.episodes import Episode, Sighting, decide, note_key
 from app.maintenance.triggers.models import TriggerConfig
 from app.sandbox import manifests
 from tests.support.waiting import eventually
@@ -118,16 +118,18 @@ async def ended(api, count):
     return await eventually(check)
 
 
+async def set_condition(cluster, node, kind, status, since):
+    condition = {"type": kind, "status": status, "lastTransitionTime": manifests.timestamp(since)}
+    await cluster.patch_status(
+        manifests.node(node), {"conditions": [*manifests.node_conditions(True), condition]}
+    )
+
+
 async def test_node_gets_one_maintenance_for_each_episode(cluster, serve, clock, proxy):
     condition = f"Deadlock{cluster.id}"
 
-    async def report(node, status):
-        conditions = [
-            {"type": condition, "status": status, "lastTransitionTime": manifests.timestamp(clock.now())}
-        ]
-        await cluster.patch_status(
-            manifests.node(node), {"conditions": manifests.node_conditions(True) + conditions}
-        )
+    def report(node, status):
+        return set_condition(cluster, node, condition, status, clock.now())
 
     async def uncordon(node):
         await cluster.patch(manifests.node(node), {"spec": {"unschedulable": None}})
@@ -313,3 +315,52 @@ async def test_service_does_not_start_without_a_webhooks_secret(serve, tmp_path)
     webhook = {"url": "http://127.0.0.1:1", "secretFile": str(tmp_path / "absent")}
     with pytest.raises(StartupError, match=r"actions\.replace\.webhook: .*absent cannot be read"):
         await serve(config={"actions": {"replace": {"webhook": webhook}}})
+
+
+async def test_an_episode_does_not_end_by_a_cache_that_has_missed_the_faults_return(
+    cluster, serve, clock, proxy
+):
+    node, condition = await cluster.add_node(), f"Deadlock{cluster.id}"
+    config = {"name": "t", "armed": True, "when": {"condition": condition}, "maintenance": {"action": "none"}}
+    api = await serve(
+        config={"triggers": [config]}, clock=clock, kubeconfig=proxy.kubeconfig, watch_silence="10m"
+    )
+
+    async def note():
+        return (await cluster.get("Node", node))["metadata"]["annotations"][note_key("t")]
+
+    async def is_clearing():
+        return "clearSince" in await note()
+
+    await set_condition(cluster, node, condition, "True", clock.now())
+    (first,) = await ended(api, 1)
+    await set_condition(cluster, node, condition, "False", clock.now())
+    await cluster.patch(manifests.node(node), {"spec": {"unschedulable": None}})
+    await eventually(is_clearing)
+    await shown(api, "t", {node: "clearing"})
+    assert proxy.silence_watches(path="/nodes$")
+    await set_condition(cluster, node, condition, "True", clock.now())
+    clock.skip(601)
+
+    await shown(api, "t", {node: "started"})
+    assert first["id"] in await note() and len(await maintenances(api)) == 1
+
+
+async def test_a_new_leader_counts_a_maintenance_that_its_watch_has_missed(cluster, serve, proxy):
+    first, second = await cluster.add_node(), await cluster.add_node()
+    label = f"faulty-{cluster.id}"
+    opens = datetime.now(UTC) + timedelta(hours=6)  # so that no cordon shows the first maintenance
+    later = {"action": "none", "windows": [{"from": f"{opens:%H}:00", "to": f"{opens:%H}:30"}]}
+    config = {"triggers": [{"name": "t", "armed": True, "when": {"label": label}, "maintenance": later}]}
+    leader = await serve(config=config)
+    standby = await serve(config=config, kubeconfig=proxy.kubeconfig, watch_silence="10m")
+    await eventually(lambda: proxy.silence_watches(path="/maintenances$"))
+    for node in (first, second):
+        await cluster.patch(manifests.node(node), {"metadata": {"labels": {label: "true"}}})
+        await eventually(lambda: maintenances(leader))
+    await shown(standby, "t", {first: "started", second: "waiting"})
+
+    await leader.stop()
+
+    await eventually(lambda: maintenances(standby))
+    assert len(await cluster.list("caretaker.internal/v1/Maintenance")) == 1

@@ -157,7 +157,10 @@ async def test_a_replica_whose_watch_lags_still_refuses_a_second_drain_of_a_node
     node, _ = await drains.node_with_pods(cluster, "slow", stop_seconds="never")
     await eventually(lambda: proxy.silence_watches(path="/drains$"))
     first = await drains.start(leader, node)
+    await eventually(lambda: drains.is_cordoned(cluster, node))
 
+    uncordon = await lagging.post(f"/v1/nodes/{node}/uncordon")
+    assert uncordon.status_code in (409, 503), uncordon.text
     refusal = await lagging.post("/v1/drains", json={"nodes": [node], "force": True})
     problem(refusal, 409, "node-held")
     assert first["id"] in refusal.text

@@ -218,6 +218,31 @@ async def test_a_notice_that_lost_its_mark_does_not_count_again_under_a_new_mark
     assert not proxy.seen(method="DELETE", path="/configmaps/")
 
 
+async def test_taking_off_a_removed_reapers_mark_does_not_put_back_one_that_was_stripped(
+    cluster, serve, proxy, clock
+):
+    stripped, marked = [await expired(cluster, name) for name in ("stripped", "marked")]
+    halted = reaper(cluster, "halted", warnBefore="9h")
+    api = await serve(config={"reapers": [halted, reaper(cluster, "removed")]})
+    for name in ("halted", "removed"):
+        await noticed(api, "stripped", "marked", name=name)
+    early = await mark_of(cluster, marked)
+    await api.stop()
+    await annotate(cluster, stripped, {DUE: None})
+    proxy.answer(403, method="GET", path="^/api/v1/secrets$")
+
+    await serve(config={"reapers": [halted]}, kubeconfig=proxy.kubeconfig, clock=clock)
+
+    async def minute_passes():
+        if not proxy.seen(method="PATCH", path="/reapers/removed$"):
+            clock.skip(61)
+        return await has_no_notices(cluster, "removed")
+
+    await eventually(minute_passes)
+    assert DUE not in (await cluster.refresh(stripped))["metadata"]["annotations"]
+    assert await mark_of(cluster, marked) > early
+
+
 async def test_a_keep_date_that_no_pass_saw_and_a_mark_put_back_in_a_pause_start_new_waits(
     cluster, serve, clock
 ):

@@ -48,4 +48,5 @@ async def cordon_node(
 async def uncordon_node(request: Request, name: NodeName) -> NodeView:
     """Answers 409 while a drain holds the node."""
     refuse_if_read_only(request)
+    await services(request).drains.holds.require_current()
     return await services(request).drains.uncordon(name, caller(request).name)

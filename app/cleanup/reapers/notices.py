@@ -23,6 +23,7 @@ from app.cleanup.items import Item
 from app.cleanup.limits import Survey
 from app.cleanup.reapers.records import Notice, ReaperRecord, ReaperRecords, pack_notices
 from app.cleanup.targets.base import Candidate, ObjectCandidate, RuleDependencies
+from app.cleanup.view import resolve
 from app.common.tasks import for_each
 from app.common.times import after, format_time, parse_time
 from app.events.event import Actor
@@ -253,8 +254,7 @@ class Notices:
         unshown = defaultdict[str, dict[str, Notice]](dict)
         for uid in uids:
             for reaper, notice in self._records.notices_of(uid).items():
-                found = _find(stores, notice.resource, notice.namespace, notice.name, uid)
-                if notice.given and found and not _is_shown(notice, found.record):
+                if notice.given and not await self._shows(stores, uid, notice):
                     unshown[reaper][uid] = notice
 
         def voided(these: Mapping[str, Notice], stored: Mapping[str, Notice]) -> dict[str, Notice]:
@@ -263,6 +263,17 @@ class Notices:
         return all(
             [await self._change(name, functools.partial(voided, some)) for name, some in unshown.items()]
         )
+
+    async def _shows(self, stores: Stores, uid: str, notice: Notice) -> bool:
+        """In doubt it does not, which only costs a new wait."""
+        if found := _find(stores, notice.resource, notice.namespace, notice.name, uid):
+            return _is_shown(notice, found.record)
+        try:
+            kind = await resolve(notice.resource, self._dependencies.discovery)
+            record = await live.read_one(self._dependencies.client, kind, notice.namespace, notice.name)
+        except KubeError:
+            return False
+        return record is not None and record.uid == uid and _is_shown(notice, record)
 
     def _patch(self, uid: str, **precondition: str) -> object:
         """Where several reapers have given notice, the mark shows the earliest time."""

@@ -336,5 +336,5 @@ class NodeDrain:
             if self._request.wait_for_volume_detach:
                 attachments = stack.enter_context(cluster.cache.watching(kinds.ATTACHMENTS))
                 stack.enter_context(attachments.subscribed(wake, wake))
-                self._volumes = Volumes(self._run, self._node, cluster.claims, attachments)
+                self._volumes = Volumes(self._run, self._node, cluster.claims, attachments, self._client)
             yield

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterable
 
+from app.cache import live
 from app.cache.cache import staleness
 from app.cache.records.pods import Pod
 from app.cache.records.storage import Attachment, Claim
 from app.cache.store import Store
 from app.drain.health import is_active
 from app.drain.models import ANY_VOLUME, MAX_VOLUMES, Blocker, Drain, NodeProgress, listed
+from app.kube.client import KubeClient
 from app.kube.errors import KubeError
 from app.operations.run import Run
 
@@ -24,18 +26,32 @@ def remember(drain: Drain, node: NodeProgress, volumes: set[str]) -> bool:
 
 class Volumes:
     def __init__(
-        self, run: Run[Drain], node: NodeProgress, claims: Store[Claim], attachments: Store[Attachment]
+        self,
+        run: Run[Drain],
+        node: NodeProgress,
+        claims: Store[Claim],
+        attachments: Store[Attachment],
+        client: KubeClient,
     ) -> None:
         self._run = run
         self._claims = claims
         self._node = node
         self._attachments = attachments
+        self._client = client
+        self._read_live: dict[tuple[str, str], set[str]] = {}  # a claim's volume, if it has one
 
     async def note(self, leaving: list[Pod]) -> None:
         """Store the volumes before their pods go: afterwards nothing says whose they were."""
         if why := staleness(self._claims):
             raise KubeError(why)
-        if remember(self._run.operation, self._node, self._volumes_of(leaving)):
+        volumes = self._volumes_of(leaving)
+        for key in {(pod.namespace, name) for pod in leaving for name in pod.claims}:
+            if not ((cached := self._claims.get(*key)) and cached.volume):  # the watch may be behind
+                if key not in self._read_live:
+                    claim = await live.read_one(self._client, self._claims.kind, *key)
+                    self._read_live[key] = {claim.volume} if claim and claim.volume else set()
+                volumes |= self._read_live[key]
+        if remember(self._run.operation, self._node, volumes):
             await self._run.flush()
 
     async def blockers(self, staying: Iterable[Pod]) -> list[Blocker]:

@@ -22,13 +22,16 @@ _LONGEST_GAP = 10.0  # between two looks; any more is taken for an outage
 @dataclass
 class _Wait:
     seconds: float = 0.0
-    forbidden_for: float = 0.0  # of the latest seconds
+    forbidden_at: float | None = None  # the seconds at which an unbroken series of 403s began
     looked_at: float | None = None
 
     def count(self, now: float, *, forbidden: bool) -> None:
         gap = min(max(now - (self.looked_at or now), 0), _LONGEST_GAP)
         self.seconds, self.looked_at = self.seconds + gap, now
-        self.forbidden_for = self.forbidden_for + gap if forbidden else 0
+        if not forbidden:
+            self.forbidden_at = None
+        elif self.forbidden_at is None:
+            self.forbidden_at = self.seconds
 
 
 class ControllerLag:
@@ -43,7 +46,7 @@ class ControllerLag:
         wait = self._waits[surge.uid, surge.generation]
         wait.count(self._run.now().timestamp(), forbidden=is_lacking is None)
         # An API server that has just started forbids everything. But whoever may never look must be able to shrink.
-        if is_lacking is None and wait.forbidden_for < REFUSED_FOR:
+        if wait.forbidden_at is not None and wait.seconds - wait.forbidden_at < REFUSED_FOR:
             raise NotYet
         if not is_lacking:
             return True

@@ -4,7 +4,9 @@ import contextlib
 from collections.abc import Awaitable, Callable, Container, Iterable
 from datetime import datetime
 
+from app.cache import kinds, live
 from app.cache.cache import staleness
+from app.cache.records.base import Owner
 from app.cache.records.pods import Pod
 from app.cache.records.workloads import Workload
 from app.common.tasks import Backoff, for_each
@@ -17,6 +19,7 @@ from app.drain.retries import NotYet
 from app.drain.scheduler import CORDON, tolerates
 from app.drain.surge.need import SurgeNeed, surge_need
 from app.drain.surge.scaling import Scaler
+from app.kube.client import KubeClient
 from app.kube.errors import KubeError
 from app.operations.run import Run
 
@@ -32,6 +35,7 @@ class NodeSurges:
         node: str,
         run: Run[Drain],
         cluster: Cluster,
+        client: KubeClient,
         scaler: Scaler,
         is_surging: Callable[[str], bool],  # whether any drain has surged the Deployment with this UID
         evicted: Container[str],  # UIDs of pods whose eviction the cache may not show yet
@@ -40,11 +44,14 @@ class NodeSurges:
         self._run = run
         self._drain = run.operation
         self._cluster = cluster
+        self._client = client
         self._scaler = scaler
         self._is_surging = is_surging
         self._evicted = evicted
         self._wanted: dict[str, SurgeNeed] = {}
         self._overruled: set[str] = set()  # Deployments whose count someone else has set meanwhile
+        self._doubted_owners: dict[str, tuple[str, Owner]] = {}  # by UID, each with its namespace
+        self._gone_owners: set[str] = set()
 
     def own(self) -> dict[str, Surge]:
         return {surge.uid: surge for surge in self._drain.surges if surge.node == self._node}
@@ -88,7 +95,7 @@ class NodeSurges:
             return explain.failed_request(pod.node, pod.full_name, KubeError(why))
         deployment = cluster.deployment_of(pod)
         if deployment is None:
-            return None
+            return self._owner_in_doubt(pod)
         uid, own = deployment.uid, self.own().get(deployment.uid)
         # Another node's surge may shrink at any moment, and take the very pod that this one counts on.
         behind_another = own is None and pod.ready and self._is_surging(uid)
@@ -134,6 +141,25 @@ class NodeSurges:
             self._wanted[uid] = need
         return explain.awaiting_replacement(pod, coming, cluster, now)
 
+    def _owner_in_doubt(self, pod: Pod) -> Blocker | None:
+        """Only a live read may show that a pod has no Deployment, and so goes without a surge."""
+        owner = self._cluster.uncached_owner(pod)
+        if owner is None or owner.uid in self._gone_owners:
+            return None
+        self._doubted_owners[owner.uid] = pod.namespace, owner
+        why = f"the cache does not show the {owner.kind} {pod.namespace}/{owner.name} yet"
+        return explain.failed_request(pod.node, pod.full_name, KubeError(why))
+
+    async def _confirm_owners(self) -> bool:
+        """Return whether any is gone. A read that finds one has the cache verified."""
+        doubted, self._doubted_owners = self._doubted_owners, {}
+        for uid, (namespace, owner) in doubted.items():
+            kind = kinds.REPLICA_SETS if owner.kind == "ReplicaSet" else kinds.DEPLOYMENTS
+            found = await live.read_one(self._client, kind, namespace, owner.name)
+            if found is None or found.uid != uid:
+                self._gone_owners.add(uid)
+        return not self._gone_owners.isdisjoint(doubted)
+
     def _budget_by_its_pods(self, pod: Pod, deployment: Workload) -> Blocker | None:
         """A budget's status trails its pods. After a surge it may yet count the extra one, and allow too much."""
         cluster = self._cluster
@@ -168,7 +194,7 @@ class NodeSurges:
         return len(serving) >= surge.surged_to and any(pod.node != self._node for pod in serving)
 
     async def reconcile(self, leaving: list[Pod]) -> bool:
-        """End the surges that have done their work and start those that are wanted. Return whether any did."""
+        """End the surges that have done their work and start those that are wanted. Return whether anything changed."""
         request, cluster = self._drain.request, self._cluster
         wanted, self._wanted = self._wanted, {}
         if not request.surge or staleness(*cluster.surge_stores):
@@ -196,7 +222,7 @@ class NodeSurges:
             failures += await _try_each([s for s in starting if s.field_managers is not None], self._start)
         if failures:
             raise failures[0]
-        return list(self.own()) != before
+        return await self._confirm_owners() or list(self.own()) != before
 
     async def _start(self, surge: Surge) -> None:
         await self._scaler.raise_count(surge)

@@ -97,7 +97,9 @@ class _Apprise:
         try:
             import apprise
         except ImportError:
-            raise NotDelivered("toEnv needs the extra notify: install kube-caretaker[notify].") from None
+            raise NotDelivered(
+                "toEnv needs the extra notify: in a clone, run pip install '.[notify]'."
+            ) from None
         _silence_libraries()
         asset = apprise.AppriseAsset(
             app_id="Caretaker", app_desc="Caretaker", image_url_mask="", image_url_logo="", async_mode=False

@@ -67,7 +67,11 @@ class Roll:
         if why := fleet.why_blind():
             return why
         for entry in self._queued():
-            if why := why_left_out(entry, fleet.node(entry.name), self._request.node_selector):
+            if why_left_out(entry, fleet.node(entry.name), self._request.node_selector):
+                # A skip is for good, so the cache's word is not enough.
+                node = await until_done(HeldNode(self._report.run, entry, fleet).read, lambda _: None)
+                if not (why := why_left_out(entry, node, self._request.node_selector)):
+                    return "Nothing starts, because the cache of nodes is behind the API server."
                 self._report.move(entry, "skipped", why)
                 await self._taints.remove([entry.name])
         if not (queued := self._queued()):
@@ -169,6 +173,7 @@ class Turn:
             await self._clock.wait(node.changed, self._fleet.until_window_changes(self._request))
         if drain is None:
             return  # its record was deleted, so it is started again
+        node.pass_on_leftovers(drain)
         if taker := drain.taken_over.get(node.name):
             self._report.move(self._entry, "skipped", f"{taker}, which has a deadline, took it over.")
         elif drain.state == "succeeded":
@@ -187,7 +192,7 @@ class Turn:
         entry.drain = node.drain_id
         if maintenance.is_urgent and (acting := node.acting_for_another()):
             entry.taken_from = acting[0].id
-        await for_each([self._run.flush, node.catch_up], lambda step: step(), at_once=2)
+        await for_each([self._store_and_catch_up, node.catch_up], lambda step: step(), at_once=2)
         if why := why_left_out(entry, node.cached, self._request.node_selector):
             await self._put_back("skipped", why)
         elif why := (
@@ -209,6 +214,10 @@ class Turn:
                 why = why_left_out(entry, await node.read(), None)
                 await self._put_back("skipped" if why else "failed", why or f"Its drain was refused. {error}")
         return False
+
+    async def _store_and_catch_up(self) -> None:
+        await self._run.flush()
+        await self._run.catch_up()
 
     async def _confirm(self) -> None:
         """Live reads decide whether the action may start, since the drain may have ended a while ago."""
@@ -282,12 +291,14 @@ class Turn:
             await self._run.flush()
 
         async def confirm() -> str | None:
+            await self._store_and_catch_up()
             found, pods = await self._node.read_with_pods()
             why = await self._node.why_not_drained(found, pods) if found else None
             # A Job shows that it has not run. A webhook may have been delivered, though its answer was lost.
             unbegun, self._is_action_new = progress.job_namespace or self._is_action_new, False
             is_lost = self._node.taken_over_by or self._node.is_left_to_autoscaler(found)
-            if unbegun and (why or is_lost or not self._is_window_open()):
+            is_cancelled = self._fleet.store.is_called_off(self._fleet.latest(self._maintenance))
+            if unbegun and (why or is_lost or is_cancelled or not self._is_window_open()):
                 raise _CalledOff
             return why
 

@@ -16,6 +16,7 @@ from app.drain.cordon import CORDON_DRAIN, CORDONED_BY, bump_version, cordon_not
 from app.drain.health import is_serving
 from app.drain.models import Drain, listed
 from app.drain.node.classify import UNREADABLE, classify
+from app.drain.report import LEFT_SURGED
 from app.drain.retries import Retries
 from app.events.event import Actor
 from app.kube.errors import KubeError
@@ -191,6 +192,13 @@ class HeldNode:
             drain = await self._drains.cancel(self.drain_id, self._maintenance.id)
             while not drain.finished:
                 drain = await self._drains.wait(self.drain_id, 60)
+            self.pass_on_leftovers(drain)
+
+    def pass_on_leftovers(self, drain: Drain) -> None:
+        """Whoever follows a maintenance does not read its drains."""
+        for warning in drain.warnings:
+            if LEFT_SURGED in warning:
+                self._run.warn_first(warning)
 
     def acting_for_another(self) -> tuple[Maintenance, MaintenanceNode] | None:
         """Another maintenance has begun its action on the node, and has not yet seen it return."""

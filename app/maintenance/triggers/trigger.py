@@ -1,11 +1,13 @@
 """One trigger. Every replica follows its nodes, and the leader starts the maintenances."""
 
+import contextlib
 import secrets
 from collections.abc import Sequence
 
 import msgspec
 import structlog
 
+from app.cache import live
 from app.cache.cache import require_fresh, staleness
 from app.cache.records.nodes import Node
 from app.cache.store import Store
@@ -109,9 +111,19 @@ class Trigger:
                     and not self._obstacle()
                     and (work := [s for s in decision.steps if s.do])
                 ):
+                    if any(step.do == "start" for step in work):
+                        work = await self._work_by_current_cache()
                     await for_each(work, self._carry_out, at_once=8)
                     pauses.append(_RETRY_AFTER)
                 await self._clock.wait(changed, min(pauses, default=None))
+
+    async def _work_by_current_cache(self) -> list[Step]:
+        """A maintenance that the cache lacks would not count towards `maxNodes`."""
+        is_current = False
+        with contextlib.suppress(KubeError):
+            is_current = await live.has_caught_up(self._client, self._store.documents, None)
+        steps = [] if self._obstacle() else self.decide().steps
+        return [step for step in steps if step.do and (is_current or step.do != "start")]
 
     def _obstacle(self) -> str | None:
         if not self.config.armed:
@@ -184,6 +196,8 @@ class Trigger:
                 return None
             if old is None and new and not new.maintenance and not self._matches(node):
                 return None  # the cache was behind
+            if new is None and node.resource_version != seen.resource_version:
+                return None  # it may have matched again meanwhile
             return {"metadata": {"annotations": {note_key(name): new and msgspec.json.encode(new).decode()}}}
 
         node = await change_node(self._client, seen.name, patch, seen)
