@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import re
 from collections.abc import AsyncGenerator, Iterator, Mapping
 from typing import Any, Generic, TypeVar
 
@@ -86,6 +87,15 @@ async def read_all(
                 for record in records:
                     comparison.found(record)
     return matches, revision_of(version)
+
+
+async def list_one(client: KubeClient, kind: Kind[R], namespace: str, name: str) -> R | None:
+    """Like `read_one`, for a person in local mode, who needs only the right to list."""
+    if not is_addressable(name):
+        return None
+    escaped = re.sub(r"[\\,=]", r"\\\g<0>", name)  # a reference may name anything
+    found, _ = await read_all(client, kind, namespace, {"fieldSelector": f"metadata.name={escaped}"})
+    return next(iter(found), None)
 
 
 async def has_caught_up(client: KubeClient, store: Store[Any], namespace: str | None) -> bool:

@@ -237,7 +237,7 @@ class Pipeline:
                 raise NotRemoved("kept", verdict.why, verdict.reason)
             case LookAgain():
                 raise NotRemoved("pending", verdict.why)
-        if why := self._why_taken(item) or self.why_wait(candidate):
+        if why := self._why_taken(item) or self._saver.why_wait(item.uid) or self.why_wait(candidate):
             raise NotRemoved("pending", why, retry_at=after(now, 1))
         if item.uid in self._sightings.interrupted:
             raise NotRemoved("pending", "Its match was interrupted, so matchFor starts again.")
@@ -318,7 +318,7 @@ class Pipeline:
             self.target.require_evidence()
             await self._dependents.cover(items, since=self._surveyed_at)
         for stage in self._saver.in_turns(items):
-            async with self._saver.alone_with(stage):
+            with self._saver.holding(stage):
                 if self._saver.undo_for:
                     await self._save_ahead(stage, actor)
                 wanted = 0 if self.target.own_width else len(stage)

@@ -16,6 +16,8 @@ from app.common.times import utcnow
 from app.drain import budgets
 from app.drain.scheduler import NodeUsage, OpenNodes, SchedulerModel
 from app.kube.client import KubeClient
+from app.kube.errors import Rejected
+from app.kube.selectors import parse_selector
 
 _READ_HOLDS_FOR = 30.0
 _FEW_BUDGETS = 2  # trying each is quicker than the index
@@ -146,8 +148,16 @@ class Cluster:
 
 async def read_selected(client: KubeClient, selector: str | None) -> list[Node]:
     """Live, because an operation's nodes are fixed at its start, and the cache may lack a label that was just set."""
-    nodes, _ = await live.read_all(client, kinds.NODES, query={"labelSelector": selector or ""})
-    return sorted(nodes, key=lambda node: node.name)
+    try:
+        nodes, _ = await live.read_all(client, kinds.NODES, query={"labelSelector": selector or ""})
+    except Rejected as error:
+        if error.status != 400:
+            raise
+        nodes, _ = await live.read_all(
+            client, kinds.NODES
+        )  # our parser takes some odd blanks that theirs does not
+    matches = parse_selector(selector).matches
+    return sorted((node for node in nodes if matches(node.labels)), key=lambda node: node.name)
 
 
 def daemon_set_of(pod: Pod) -> tuple[str, str] | None:

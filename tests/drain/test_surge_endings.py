@@ -458,10 +458,18 @@ async def test_a_pod_whose_replica_set_is_not_cached_goes_unsurged_only_if_that_
     assert fewest == {"web": 1}
 
     # The garbage collector leaves it alone, because it cannot look up its second owner.
-    gone = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "gone", "uid": "0-0", "controller": True}
+    gone = {
+        "apiVersion": "apps/v1",
+        "kind": "ReplicaSet",
+        "name": "gone,a=b",
+        "uid": "0-0",
+        "controller": True,
+    }
     kept = {"apiVersion": "unknown.example.com/v1", "kind": "Unknown", "name": "kept", "uid": "1-1"}
     orphan = manifests.pod("orphan", node=app.node)
     orphan["metadata"]["ownerReferences"] = [gone, kept]
     await cluster.run(orphan)
     await drains.drained(api, app.node, surge=True)
-    assert proxy.seen(path="/replicasets/gone$") and proxy.seen(path="/pods/orphan/eviction$")
+    assert proxy.seen(query={"fieldSelector": r"metadata.name=gone\,a\=b"}) and proxy.seen(
+        path="/pods/orphan/eviction$"
+    )

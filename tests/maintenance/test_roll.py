@@ -360,7 +360,7 @@ async def test_nodes_that_the_cache_lacks_are_selected_and_not_skipped(serve, cl
     await pool.add()
 
     started = await api.post(
-        "/v1/maintenances", json={"nodeSelector": pool.selector, "action": "none", "maxUnavailable": 2}
+        "/v1/maintenances", json={"nodeSelector": f"\f{pool.selector}", "action": "none", "maxUnavailable": 2}
     )
 
     await Roll(api, started.json()["id"]).ends("succeeded", "succeeded", "succeeded")

@@ -63,7 +63,7 @@ class RuleDependencies:
     slots_in_use: Counter[str | None] = field(default_factory=Counter)
     # Only the leader removes, so its memory knows all the work that is under way.
     taken: dict[str, set[str]] = field(default_factory=dict)  # the UIDs that each running cleanup has chosen
-    being_saved: dict[str, asyncio.Event] = field(default_factory=dict)  # by UID; set when its rule is done
+    being_saved: set[str] = field(default_factory=set)  # the UIDs that a rule with undoFor is at work on
     # The idle leases whose objects are being removed.
     leases_in_use: Counter[str] = field(default_factory=Counter)
     releasing_leases: asyncio.Lock = field(default_factory=asyncio.Lock)

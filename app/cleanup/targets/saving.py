@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import itertools
 import textwrap
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import Iterator
 
 import structlog
 
@@ -66,6 +66,7 @@ class Saver:
         self._graph = graph
         self._dependencies = dependencies
         self._one_namespace = asyncio.Lock()  # at a time, since each may fill much memory
+        self._held_by_others: set[str] = set()
 
     def in_turns(self, items: list[Item]) -> Iterator[list[Item]]:
         """Stage by stage, and no more at a time than are saved together."""
@@ -73,21 +74,21 @@ class Saver:
             while some := list(itertools.islice(group, _AT_ONCE if self.undo_for else None)):
                 yield some
 
-    @contextlib.asynccontextmanager
-    async def alone_with(self, items: list[Item]) -> AsyncIterator[None]:
+    @contextlib.contextmanager
+    def holding(self, items: list[Item]) -> Iterator[None]:
         """An object has one unsettled copy, which another rule would replace or release under a delete."""
-        held, done = self._dependencies.being_saved, asyncio.Event()
-        uids = {item.uid for item in items} if self.undo_for else set()
-        # All at once, so that two rules cannot wait for each other.
-        while other := next((held[uid] for uid in uids if uid in held), None):
-            await other.wait()
-        held.update(dict.fromkeys(uids, done))
+        held = self._dependencies.being_saved
+        free = {item.uid for item in items if self.undo_for and item.uid not in held}
+        self._held_by_others = {item.uid for item in items if self.undo_for} - free
+        held |= free
         try:
             yield
         finally:
-            for uid in uids:
-                del held[uid]
-            done.set()
+            held -= free
+            self._held_by_others = set()
+
+    def why_wait(self, uid: str) -> str | None:
+        return "Another rule with undoFor is deleting it." if uid in self._held_by_others else None
 
     def warnings(self, matches: list[tuple[ObjectCandidate, Remove]]) -> Iterator[str]:
         """What a preview can tell of the saves."""
@@ -174,7 +175,7 @@ class Saver:
         return self._recorder().deleting(copy, _is_refusal)
 
     def release(self, uid: str) -> None:
-        if self.undo_for and self._dependencies.archive:
+        if self.undo_for and self._dependencies.archive and uid not in self._held_by_others:
             self._dependencies.archive.release(uid)
 
     async def _save(

@@ -44,14 +44,14 @@ class Volumes:
         """Store the volumes before their pods go: afterwards nothing says whose they were."""
         if why := staleness(self._claims):
             raise KubeError(why)
-        volumes = self._volumes_of(leaving)
+        volumes = set[str]()
         for key in {(pod.namespace, name) for pod in leaving for name in pod.claims}:
             if not ((cached := self._claims.get(*key)) and cached.volume):  # the watch may be behind
                 if key not in self._read_live:
-                    claim = await live.read_one(self._client, self._claims.kind, *key)
+                    claim = await live.list_one(self._client, self._claims.kind, *key)
                     self._read_live[key] = {claim.volume} if claim and claim.volume else set()
                 volumes |= self._read_live[key]
-        if remember(self._run.operation, self._node, volumes):
+        if remember(self._run.operation, self._node, volumes | self._volumes_of(leaving)):
             await self._run.flush()
 
     async def blockers(self, staying: Iterable[Pod]) -> list[Blocker]:

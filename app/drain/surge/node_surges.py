@@ -155,7 +155,7 @@ class NodeSurges:
         doubted, self._doubted_owners = self._doubted_owners, {}
         for uid, (namespace, owner) in doubted.items():
             kind = kinds.REPLICA_SETS if owner.kind == "ReplicaSet" else kinds.DEPLOYMENTS
-            found = await live.read_one(self._client, kind, namespace, owner.name)
+            found = await live.list_one(self._client, kind, namespace, owner.name)
             if found is None or found.uid != uid:
                 self._gone_owners.add(uid)
         return not self._gone_owners.isdisjoint(doubted)
@@ -220,9 +220,10 @@ class NodeSurges:
             failures += await _try_each(unread, self._scaler.note_owners)
             await self._run.flush()
             failures += await _try_each([s for s in starting if s.field_managers is not None], self._start)
+        any_owner_gone = await self._confirm_owners()
         if failures:
             raise failures[0]
-        return await self._confirm_owners() or list(self.own()) != before
+        return any_owner_gone or list(self.own()) != before
 
     async def _start(self, surge: Surge) -> None:
         await self._scaler.raise_count(surge)

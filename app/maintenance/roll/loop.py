@@ -192,7 +192,8 @@ class Turn:
         entry.drain = node.drain_id
         if maintenance.is_urgent and (acting := node.acting_for_another()):
             entry.taken_from = acting[0].id
-        await for_each([self._store_and_catch_up, node.catch_up], lambda step: step(), at_once=2)
+        store = self._run.flush if maintenance.is_urgent else self._store_and_catch_up  # no time to wait
+        await for_each([store, node.catch_up], lambda step: step(), at_once=2)
         if why := why_left_out(entry, node.cached, self._request.node_selector):
             await self._put_back("skipped", why)
         elif why := (

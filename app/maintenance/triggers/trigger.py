@@ -1,6 +1,5 @@
 """One trigger. Every replica follows its nodes, and the leader starts the maintenances."""
 
-import contextlib
 import secrets
 from collections.abc import Sequence
 
@@ -111,7 +110,8 @@ class Trigger:
                     and not self._obstacle()
                     and (work := [s for s in decision.steps if s.do])
                 ):
-                    if any(step.do == "start" for step in work):
+                    # With a deadline, a late start costs more than one node too many.
+                    if not self.config.urgent and any(step.do == "start" for step in work):
                         work = await self._work_by_current_cache()
                     await for_each(work, self._carry_out, at_once=8)
                     pauses.append(_RETRY_AFTER)
@@ -119,9 +119,13 @@ class Trigger:
 
     async def _work_by_current_cache(self) -> list[Step]:
         """A maintenance that the cache lacks would not count towards `maxNodes`."""
-        is_current = False
-        with contextlib.suppress(KubeError):
+        try:
             is_current = await live.has_caught_up(self._client, self._store.documents, None)
+            why = "the cache of maintenances is behind the API server"
+        except KubeError as error:
+            is_current, why = False, str(error)
+        if not is_current:
+            log.warning("a trigger will try again", trigger=self.config.name, why=why)
         steps = [] if self._obstacle() else self.decide().steps
         return [step for step in steps if step.do and (is_current or step.do != "start")]
 
