@@ -212,8 +212,9 @@ class Pipeline:
     def limit(self, survey: Survey, since: Mapping[str, datetime], match_for: float) -> str | None:
         """Postpone what has not matched for long enough, and return why nothing at all may go, if that is so."""
         limits.await_match_for(survey, since, match_for, self._clock.now())
-        for item in limits.due(survey.items) if self._dependencies.taken else ():
-            if why := self._why_taken(item):
+        others_work = self._period and (self._dependencies.taken or self._dependencies.being_saved)
+        for item in limits.due(survey.items) if others_work else ():
+            if why := self._why_taken(item) or self._saver.why_postpone(item.uid):
                 item.outcome, item.message = "pending", why
                 survey.look_again(after(self._clock.now(), 1))
         if not self._period:
@@ -318,7 +319,7 @@ class Pipeline:
             self.target.require_evidence()
             await self._dependents.cover(items, since=self._surveyed_at)
         for stage in self._saver.in_turns(items):
-            with self._saver.holding(stage):
+            async with self._saver.holding(stage):
                 if self._saver.undo_for:
                     await self._save_ahead(stage, actor)
                 wanted = 0 if self.target.own_width else len(stage)

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import itertools
 import textwrap
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
 
 import structlog
 
@@ -46,6 +46,7 @@ _AT_ONCE = 500  # objects that are saved together, shortly before they are delet
 _BULK_BYTES = 16 << 20
 _LARGEST = 32 << 20  # of one object with all that goes with it
 _NO_COPY = "Nothing is deleted, because no copy can be saved for undoFor."
+_HELD = "Another rule with undoFor is deleting it."
 _CURE = "Grant the right to list them with the chart's value cleanups.readGroups, or name them in history.skipKinds"
 
 
@@ -67,6 +68,8 @@ class Saver:
         self._dependencies = dependencies
         self._one_namespace = asyncio.Lock()  # at a time, since each may fill much memory
         self._held_by_others: set[str] = set()
+        # A rule with stages cannot come back to an object later, since its next stage needs that one gone.
+        self._waits_in_line = bool(self.undo_for) and type(rule).stage is not Rule.stage
 
     def in_turns(self, items: list[Item]) -> Iterator[list[Item]]:
         """Stage by stage, and no more at a time than are saved together."""
@@ -74,10 +77,12 @@ class Saver:
             while some := list(itertools.islice(group, _AT_ONCE if self.undo_for else None)):
                 yield some
 
-    @contextlib.contextmanager
-    def holding(self, items: list[Item]) -> Iterator[None]:
+    @contextlib.asynccontextmanager
+    async def holding(self, items: list[Item]) -> AsyncIterator[None]:
         """An object has one unsettled copy, which another rule would replace or release under a delete."""
         held = self._dependencies.being_saved
+        while self._waits_in_line and any(item.uid in held for item in items):
+            await self._dependencies.clock.sleep(0.2)
         free = {item.uid for item in items if self.undo_for and item.uid not in held}
         self._held_by_others = {item.uid for item in items if self.undo_for} - free
         held |= free
@@ -88,7 +93,12 @@ class Saver:
             self._held_by_others = set()
 
     def why_wait(self, uid: str) -> str | None:
-        return "Another rule with undoFor is deleting it." if uid in self._held_by_others else None
+        return _HELD if uid in self._held_by_others else None
+
+    def why_postpone(self, uid: str) -> str | None:
+        """For a reaper between its removals, when it holds nothing itself."""
+        is_held = self.undo_for and not self._waits_in_line and uid in self._dependencies.being_saved
+        return _HELD if is_held else None
 
     def warnings(self, matches: list[tuple[ObjectCandidate, Remove]]) -> Iterator[str]:
         """What a preview can tell of the saves."""
