@@ -191,11 +191,10 @@ async def test_cleanup_stopped_after_orphaning_still_finds_the_unkeyed_children(
 async def test_the_later_stages_wait_while_another_rule_has_an_earlier_object(cluster, serve, proxy):
     expired = {"caretaker.internal/expires": "2020-01-01"}
     await cluster.add_node()
-    await cluster.run(noted(manifests.deployment("fn", 1), expired, OLD))
+    deployment = await cluster.run(noted(manifests.deployment("fn", 1), expired, OLD))
     await cluster.create(manifests.config_map("marker", annotations=expired))
     api = await serve(kubeconfig=proxy.kubeconfig)
-    delete = {"method": "DELETE", "path": "/deployments/fn$", "times": 1}
-    held, refused = proxy.hold(**delete), proxy.answer(403, **delete)
+    held = proxy.hold(method="DELETE", path="/deployments/fn$", times=1)
     ttl = {"type": "ttl", "namespaces": [cluster.namespace], "undoFor": "1h"}
     await api.post("/v1/cleanups", json={"rule": ttl | {"kinds": ["deploy"]}, "dryRun": False})
     await held.reached()
@@ -203,7 +202,8 @@ async def test_the_later_stages_wait_while_another_rule_has_an_earlier_object(cl
     stale = rule(cluster, podGrace=0, undoFor="1h")
     accepted = await api.post("/v1/cleanups", json={"rule": stale, "dryRun": False})
     await clean(api, ttl | {"kinds": ["cm"]})  # by its end, the other has got as far as it can
+    await cluster.patch(deployment, {"metadata": {"annotations": dict.fromkeys(expired)}})
     held.release()
 
     assert set((await outcomes(api, await ended(api, accepted))).values()) == {"deleted"}
-    assert refused.hits == 1 and await nothing_left(cluster)
+    assert await nothing_left(cluster)

@@ -106,7 +106,7 @@ def test_a_version_that_is_no_minor_version_is_refused(empty_cache, monkeypatch,
 
 def test_missing_extra_says_what_to_install(empty_cache, monkeypatch):
     monkeypatch.setitem(sys.modules, "rattler", None)
-    with pytest.raises(SandboxError, match=r"kube-caretaker\[sandbox\]"):
+    with pytest.raises(SandboxError, match=r"pip install .\.\[sandbox\]"):
         binaries.find_binary("etcd")
 
 
