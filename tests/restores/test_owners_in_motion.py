@@ -31,21 +31,20 @@ async def test_what_is_two_owners_below_one_that_is_still_going_is_waited_for(se
 async def test_what_came_ahead_of_its_owner_is_not_given_to_one_that_was_replaced_since(
     serve, cluster, proxy
 ):
-    owner = await cluster.create(expiring(manifests.config_map("owner")))
+    # A workload comes in a later stage than a Secret, and what else it owns later still.
+    owner = await cluster.create(expiring(manifests.deployment("owner", 0)))
     owned = [await cluster.create(each("owned", owner=owner)) for each in (secret, manifests.config_map)]
     api = await serve(kubeconfig=proxy.kubeconfig)
-    cleanup = await delete_expired(api, cluster.namespace, "configmaps")
+    cleanup = await delete_expired(api, cluster.namespace, "deployments")
     await cluster.wait_gone(*owned)
 
     async def replace_owner(_):
-        await cluster.delete(await cluster.get("ConfigMap", "owner"))
-        await cluster.create(manifests.config_map("owner"))
+        await cluster.delete(await cluster.get("Deployment", "owner"))
+        await cluster.create(manifests.deployment("owner", 0))
 
-    def is_last(request):
-        return request.json()["metadata"]["name"] == "owned"
-
-    proxy.before(replace_owner, method="POST", path="/configmaps$", where=is_last, times=1)
+    replaced = proxy.before(replace_owner, method="POST", path=f"/{cluster.namespace}/configmaps$", times=1)
     await restore(api, operation=cleanup["id"])
 
+    assert replaced.hits == 1
     (reference,) = (await cluster.get("Secret", "owned"))["metadata"]["ownerReferences"]
-    assert reference["uid"] == (await cluster.get("ConfigMap", "owner"))["metadata"]["uid"]
+    assert reference["uid"] == (await cluster.get("Deployment", "owner"))["metadata"]["uid"]
