@@ -153,9 +153,8 @@ async def read_selected(client: KubeClient, selector: str | None) -> list[Node]:
     except Rejected as error:
         if error.status != 400:
             raise
-        nodes, _ = await live.read_all(
-            client, kinds.NODES
-        )  # our parser takes some odd blanks that theirs does not
+        # Our parser takes some odd blanks that the API server's does not.
+        nodes, _ = await live.read_all(client, kinds.NODES)
     matches = parse_selector(selector).matches
     return sorted((node for node in nodes if matches(node.labels)), key=lambda node: node.name)
 
