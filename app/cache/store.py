@@ -122,18 +122,19 @@ class Store(Generic[R]):
                 await changed.wait(left)
         return True
 
-    async def until_seen(self, written: R, timeout: float = CATCH_UP) -> None:
-        """Wait briefly for the watch to show a write, so that the writer's next read does too."""
+    async def until_seen(self, written: R, timeout: float = CATCH_UP) -> bool:
+        """Wait briefly for the watch to show a write, and so all before it. Return whether it did in time."""
 
         def is_seen() -> bool:
             cached = self.get(written.namespace, written.name)
             return cached is not None and cached.revision >= written.revision
 
-        if not await self.until(is_seen, timeout):
+        if not (seen := await self.until(is_seen, timeout)):
             self.suspect((written.namespace, written.name), written.revision)
+        return seen
 
     async def until_changed(self, before: R) -> None:
-        """The same, for a write whose answer is not the object: a scale or a delete."""
+        """Wait likewise for a write whose answer is not the object: a scale or a delete."""
         await self.until(lambda: self.get(before.namespace, before.name) != before, CATCH_UP)
 
     async def settled(self) -> None:

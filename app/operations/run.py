@@ -89,10 +89,8 @@ class Run(Generic[Op]):
 
     async def catch_up(self) -> None:
         """Return when the cache shows this run's last write, and so every pause and cancel from before it."""
-        documents, written = self._store.documents, self._document
-        await documents.until_seen(written)
-        cached = self._store.document(written.name)
-        if cached is None or cached.revision < written.revision:
+        documents = self._store.documents
+        if not await documents.until_seen(self._document):
             raise KubeError(f"the cache of {documents.kind.resource.plural} is behind the API server")
 
     async def begin(self, document: Document) -> None:

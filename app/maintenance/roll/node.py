@@ -88,14 +88,8 @@ class HeldNode:
         """
         await self._insist("write to", lambda: bump_version(self._client, self.name))
         node, nodes = await self.read(), self._fleet.cluster.nodes
-
-        def is_seen() -> bool:
-            cached = self.cached
-            return cached is None if node is None else cached is not None and cached.revision >= node.revision
-
-        if node:
-            await nodes.until_seen(node)
-        if not (is_seen() and nodes.fresh):
+        is_seen = await nodes.until_seen(node) if node else self.cached is None
+        if not (is_seen and nodes.fresh):
             raise KubeError("the cache of nodes is behind the API server")
 
     async def read(self) -> Node | None:
