@@ -143,9 +143,10 @@ async def _answer_write(request: Request, write: asyncio.Task[Response]) -> Resp
 async def require(request: Request, right: Right | PathRight | None) -> None:
     """Find out who is calling, and raise unless they have the right."""
     reviewer = services(request).reviewer
-    request.scope["caller"] = await reviewer.identify(request.headers.get("authorization"), request.client)
+    found = await reviewer.identify(request.headers.get("authorization"), request.scope.get("client"))
+    request.scope["caller"] = found
     if right:
-        await reviewer.require(caller(request), right)
+        await reviewer.require(found, right)
 
 
 def guarded_router(tag: str) -> APIRouter:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import math
 from http import HTTPStatus
 from typing import Literal, cast
 
@@ -111,6 +112,7 @@ class Connection(asyncio.Protocol):
         self._writing_paused = False
         self._read: asyncio.Timeout | None = None
         self._state: tuple[_Awaited, int] | None = None
+        self._deadline = self._timer_due = math.inf
         self._timer: asyncio.TimerHandle | None = None
         self._set_deadline()
 
@@ -226,9 +228,7 @@ class Connection(asyncio.Protocol):
             return
         self._state = awaited, self._answered
         self._spare.pop(self, None)
-        if self._timer:
-            self._timer.cancel()
-            self._timer = None
+        self._deadline = math.inf
         if awaited == "request" and self._http:
             self._http.forget_requests()
             self._answered_when_idle = self._answered
@@ -236,14 +236,27 @@ class Connection(asyncio.Protocol):
         elif awaited == "body" and self._http and not self._owes_answer:
             self._http.drop_unread_body()
             self._release_bytes(but=self._progress.target_bytes + self._progress.header_bytes)
-        if awaited != "service" and not self.closed.done():
+        if self.closed.done():
+            self._set_timer()
+        elif awaited != "service":
             self._spare[self] = None
             special = {"request": self._capacity.idle_timeout, "hang-up": _LINGER}
-            self._timer = self._loop.call_later(
-                special.get(awaited, self._capacity.caller_timeout), self._expire
-            )
+            self._deadline = self._loop.time() + special.get(awaited, self._capacity.caller_timeout)
+            # Most deadlines are soon replaced by later ones, so a timer that is early is left to run.
+            if self._deadline < self._timer_due:
+                self._set_timer()
+
+    def _set_timer(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._timer_due = due = self._deadline
+        self._timer = self._loop.call_at(due, self._expire) if due < math.inf else None
 
     def _expire(self) -> None:
+        if self._deadline > self._timer_due:
+            self._set_timer()
+            return
+        self._timer_due = math.inf
         seconds = self._capacity.caller_timeout
         self._close(TooSlow(f"The request's {self._awaited()} did not arrive within {seconds:g}s."))
 

@@ -27,7 +27,7 @@ def takes_body(route: APIRoute) -> bool:
 
 @functools.cache
 def _config() -> uvicorn.Config:
-    # Each connection brings its own app, and has its own deadline for being idle.
+    # Each connection brings its own app.
     return uvicorn.Config(
         lambda: None,
         factory=True,
@@ -35,7 +35,6 @@ def _config() -> uvicorn.Config:
         lifespan="off",
         log_config=None,
         proxy_headers=False,
-        timeout_keep_alive=86400,
     )
 
 
@@ -90,6 +89,13 @@ class HttpProtocol(HttpToolsProtocol):
         super().on_message_complete()
         self._arriving = None
 
+    def on_response_complete(self) -> None:
+        """uvicorn would also set a timer after each answer. The connection has its own deadline for being idle."""
+        if self.pipeline:
+            super().on_response_complete()
+        elif not self.transport.is_closing():
+            self.flow.resume_reading()
+
     def may_refuse(self) -> bool:
         """Whether an answer that is written now would be taken for that of the request which is arriving."""
         return all(
@@ -112,7 +118,6 @@ class HttpProtocol(HttpToolsProtocol):
             cycle.disconnected = True
             cycle.message_event.set()
         self.connection_lost(ConnectionAbortedError())
-        self._unset_keepalive_if_required()
         self.forget_requests()
         self.pipeline.clear()
         del self.app  # it refers back to this, which would wait for the garbage collector

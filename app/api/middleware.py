@@ -119,9 +119,12 @@ class Envelope:
             if scope["path"] in _PROBES:
                 await self._app(scope, limited_receive, answer)
             else:
-                with self._capacity.requests.taken():
+                self._capacity.requests.take()
+                try:
                     await self._capacity.turn()
                     await self._app(scope, limited_receive, answer)
+                finally:
+                    self._capacity.requests.give_back()
         except ClientDisconnect:
             pass  # nobody is left to answer
         except Exception as error:

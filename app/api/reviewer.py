@@ -133,8 +133,10 @@ class Reviewer:
         if scheme.lower() != "bearer" or not (token := token.strip()):
             raise Unauthenticated("Send a Kubernetes token in the header `Authorization: Bearer TOKEN`.")
         digest = hashlib.sha256(token.encode()).digest()
-        user = self._users.granted.get(digest) or await self._review_token(token, digest, peer)
-        return Caller(user, digest)
+        try:
+            return Caller(self._users.granted[digest], digest)
+        except KeyError:
+            return Caller(await self._review_token(token, digest, peer), digest)
 
     async def _review_token(self, token: str, digest: bytes, peer: tuple[str, int] | None) -> User:
         # Good and bad callers may share an address, behind a proxy. So each address has three queues: for

@@ -50,4 +50,4 @@ class Services:
 
 def services(request: Request) -> Services:
     # A plain call instead of a dependency: resolving one costs as much as a whole cached read.
-    return cast(Services, request.app.state.services)
+    return cast(Services, request.scope["app"].state["services"])

@@ -31,6 +31,8 @@ def sums_of(pod: Pod | None) -> Sums:
 
 def saturated(sums: Sums) -> Sums:
     """For callers, whose integers have 64 bits. The running sums stay exact, so that a pod can leave them."""
+    if max(sums) <= LARGEST:
+        return sums
     a, b, c, d = (min(amount, LARGEST) for amount in sums)
     return a, b, c, d
 

@@ -29,7 +29,7 @@ AppId = Annotated[models.AppId, Path(openapi_examples={"demo": {"value": "web"}}
 _APP = "/tenants/{tenant}/apps/{id}"
 _READ = needs("get", "apps", errors=(404,))
 _READ_HISTORY = needs("get", "apps", errors=(404, 409))
-_AMOUNTS = [field.alias for field in models.Amounts.model_fields.values()]
+_Amounts = msgspec.defstruct("_Amounts", list(models.Amounts.model_fields), rename="camel")
 _RESYNC = '{"type":"resync","message":"You fell behind and changes were dropped. Open a new stream, then list again."}'
 
 
@@ -143,10 +143,9 @@ async def list_app_scaling_records(
 @sets_own_deadlines
 async def get_tenant_resources(request: Request, tenant: Tenant) -> Response:
     """Exact sums over every unfinished pod's containers that have a status, sidecars included."""
-    schedulable, cordoned = (
-        dict(zip(_AMOUNTS, sums, strict=True)) for sums in await _apps(request).resources(tenant)
-    )
-    return _json(msgspec.json.encode({"tenant": tenant, "schedulable": schedulable, "cordoned": cordoned}))
+    schedulable, cordoned = await _apps(request).resources(tenant)
+    totals = {"tenant": tenant, "schedulable": _Amounts(*schedulable), "cordoned": _Amounts(*cordoned)}
+    return _json(msgspec.json.encode(totals))
 
 
 async def _open_pod_changes(
