@@ -6,10 +6,12 @@ import time
 from datetime import datetime
 
 from app.sandbox import manifests
+from tests.support import records
 from tests.support.cleanups import reaper_config
 from tests.support.clock import SkippingClock
 from tests.support.cluster import RECORDS
 from tests.support.idle import idle_rule, register, states_become, touch
+from tests.support.waiting import eventually
 
 
 async def two_replicas(cluster, proxy, serve):
@@ -78,6 +80,30 @@ async def test_write_that_arrives_after_the_claim_is_not_acknowledged(cluster, p
 
     assert (await racing)[0] == ["a"]
     await states_become(api, {"a": "reaping"})
+
+
+async def test_claim_that_a_silent_watch_hides_still_refuses_a_new_lease(cluster, proxy, serve):
+    api = await serve(kubeconfig=proxy.kubeconfig, watch_silence="10m")
+    claimed, reaped, free = [
+        await cluster.create(manifests.config_map(name)) for name in ("claimed", "reaped", "free")
+    ]
+    await register(api, "first", claimed, idleAfter="1h")
+    await states_become(api, {"first": "active"})
+    await eventually(lambda: proxy.silence_watches(path="/idleleases$"))
+    # The check of the cache would end the silence.
+    proxy.hold(path="/idleleases$", where=lambda sent: "Metadata" in sent.headers.get("Accept", ""))
+    await records.edit(cluster, "IdleLease", "first", status={"claimedAt": manifests.timestamp()})
+    proxy.before(
+        lambda _: cluster.delete(reaped), path="/idleleases$", where=lambda sent: b"reaped" in sent.body
+    )
+
+    await asyncio.gather(
+        register(api, "late", claimed, status=409),
+        register(api, "too-late", reaped, status=409),
+        register(api, "welcome", free),
+    )
+
+    assert set(await records.all_stored(cluster, "IdleLease")) == {"first", "welcome"}
 
 
 async def test_touch_is_stored_though_each_write_takes_longer_than_its_margin(cluster, proxy, serve):

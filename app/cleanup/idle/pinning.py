@@ -38,6 +38,12 @@ async def pin(
     )
 
 
+async def require_alive(pinned: Pinned, client: KubeClient) -> None:
+    found = await live.read_one(client, kind_of(pinned.resource), pinned.namespace, pinned.name)
+    if found is None or found.uid != pinned.uid or found.terminating:
+        raise BeingReaped(f"The {pinned.resource.kind} {pinned.name} was deleted while its lease was stored.")
+
+
 def rights_to_remove(lease: IdleLease, user: str, leases: Store[IdleLease]) -> list[Right]:
     """A lease that is exempt or in use shields its objects from other leases, which could then reap them."""
     if lease.unreadable:  # it could be about anything

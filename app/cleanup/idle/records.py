@@ -86,7 +86,7 @@ def bare_address(address: str) -> str:
     return address.removeprefix("http://").rstrip("/")
 
 
-def _by_object(lease: IdleLease) -> Iterable[str]:
+def objects_of(lease: IdleLease) -> Iterable[str]:
     return {*lease.mentions, *(pinned.uid for pinned in lease.spec.objects)}
 
 
@@ -105,6 +105,6 @@ def _by_address(lease: IdleLease) -> Iterable[str]:
 IDLE_LEASES = Kind(
     own_resource("idleleases", "IdleLease"),
     _WireLease,
-    {"object": _by_object, "namespace": _by_namespace, "resource": _by_resource, "address": _by_address},
+    {"object": objects_of, "namespace": _by_namespace, "resource": _by_resource, "address": _by_address},
     OWN_NAMESPACE,
 )

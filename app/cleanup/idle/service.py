@@ -12,6 +12,7 @@ from datetime import datetime
 from app.cache import live
 from app.cache.cache import Cache, require_fresh
 from app.cache.kinds import kind_of
+from app.cache.table import Table
 from app.cleanup.idle.models import (
     BeingReaped,
     IdleLeaseRequest,
@@ -20,8 +21,16 @@ from app.cleanup.idle.models import (
     TouchRequest,
     missing_environment,
 )
-from app.cleanup.idle.pinning import pin, rights_to_remove
-from app.cleanup.idle.records import IDLE_LEASES, IdleLease, IdleLeaseSpec, IdleLeaseStatus, bare_address
+from app.cleanup.idle.pinning import pin, require_alive, rights_to_remove
+from app.cleanup.idle.records import (
+    IDLE_LEASES,
+    IdleLease,
+    IdleLeaseSpec,
+    IdleLeaseStatus,
+    Pinned,
+    bare_address,
+    objects_of,
+)
 from app.common.clock import Clock
 from app.common.problems import NotFound, Unavailable
 from app.common.tasks import for_each
@@ -79,7 +88,7 @@ class IdleLeases:
                 raise BeingReaped(
                     f"{name} went idle, and is being reaped. Try again when it is gone, or use a new name."
                 )
-            self._refuse_if_condemned(name, spec, earlier)
+            _refuse_if_condemned(name, _newly_pinned(spec, earlier), self._store.table)
             expires_at = after(self._clock.now(), spec.idle_after * STORED_AHEAD)
             with contextlib.suppress(Conflict, ObjectMissing):
                 lease = await self._write(name, spec, expires_at, earlier)
@@ -154,28 +163,35 @@ class IdleLeases:
         catch_up = min(spec.idle_after / 20, 2)
         return await self._records.put(name, earlier, catch_up=catch_up, spec=spec, status=status)
 
-    def _refuse_if_condemned(self, name: str, spec: IdleLeaseSpec, earlier: IdleLease | None) -> None:
-        """Once every lease on an object is claimed, its delete may be on its way."""
-        known = {pinned.uid for pinned in earlier.spec.objects} if earlier else set()
-        for pinned in spec.objects:
-            others = [lease for lease in self._store.indexed("object", pinned.uid) if lease.name != name]
-            if pinned.uid not in known and others and all(lease.status.claimed_at for lease in others):
-                raise BeingReaped(
-                    f"The {pinned.resource.kind} {pinned.name} is being reaped under the lease {others[0].name}."
-                )
-
     async def _confirm(self, lease: IdleLease, earlier: IdleLease | None) -> None:
         """Take back a write that came just after another lease's claim. The reaper sees one that came before."""
+        pins = _newly_pinned(lease.spec, earlier)
         try:
-            await self._store.until_seen(lease)
-            self._refuse_if_condemned(lease.name, lease.spec, earlier)
-        except BeingReaped:
+            if await self._store.until_seen(lease):
+                _refuse_if_condemned(lease.name, pins, self._store.table)
+            elif pins:
+                await self._confirm_live(lease.name, pins)
+        # An unchecked write goes too, or a repeat of the request would take its objects for checked.
+        except (BeingReaped, KubeError):
             with contextlib.suppress(Conflict, ObjectMissing):
                 if earlier:
                     await self._write(lease.name, earlier.spec, earlier.status.expires_at, lease)
                 else:
                     await self._records.delete(lease, even_if_changed=True)
             raise
+
+    async def _confirm_live(self, name: str, pins: list[Pinned]) -> None:
+        uids = {pinned.uid for pinned in pins}
+        sharing: Table[IdleLease] = Table(IDLE_LEASES.indexes)
+        async with self._listing:
+            async for leases, _ in live.read_pages(self._client, self._store.kind):
+                for lease in leases:
+                    if not uids.isdisjoint(objects_of(lease)):
+                        sharing.put(lease)
+        _refuse_if_condemned(name, pins, sharing)
+        # By now the reaper may have finished, and forgotten the lease that it claimed.
+        for pinned in pins:
+            await require_alive(pinned, self._client)
 
     async def _describe(self, lease: IdleLease) -> IdleLeaseView:
         view = self.view(lease)
@@ -195,6 +211,21 @@ class IdleLeases:
         if lease is None or lease.status.claimed_at:
             return False
         return lease.status.expires_at >= after(self._clock.now(), lease.spec.idle_after * ahead)
+
+
+def _newly_pinned(spec: IdleLeaseSpec, earlier: IdleLease | None) -> list[Pinned]:
+    known = {pinned.uid for pinned in earlier.spec.objects} if earlier else set()
+    return [pinned for pinned in spec.objects if pinned.uid not in known]
+
+
+def _refuse_if_condemned(name: str, pins: list[Pinned], leases: Table[IdleLease]) -> None:
+    """Once every lease on an object is claimed, its delete may be on its way."""
+    for pinned in pins:
+        others = [lease for lease in leases.indexed("object", pinned.uid) if lease.name != name]
+        if others and all(lease.status.claimed_at for lease in others):
+            raise BeingReaped(
+                f"The {pinned.resource.kind} {pinned.name} is being reaped under the lease {others[0].name}."
+            )
 
 
 def _found(name: str, lease: IdleLease | None) -> IdleLease:
