@@ -101,6 +101,7 @@ class _ExternalApp:
         self._labels = {index.config.id_label: self._id, MANAGED_BY: index.own_namespace}
         self._unprobed: dict[Endpoint, str] = {}
         self._down: set[Endpoint] = set()
+        self._is_confirmed = False
 
     async def run(self) -> None:
         # A spec that is not valid gives None too, but `_remove` deletes nothing while one is stored.
@@ -145,6 +146,8 @@ class _ExternalApp:
             await asyncio.sleep(probe.period)
 
     async def _reconcile(self, external: External) -> None:
+        if not await self._confirm(external):
+            return  # the cache is behind, and wakes or replaces this task when it has caught up
         service = await self._reconcile_service(external)
         slices = self._index.own_slices
         present = {record.name: record for record in slices.indexed("service", self._key)}
@@ -165,6 +168,17 @@ class _ExternalApp:
             await self._delete(slices, leftover, "its target was removed")
         if failure:
             raise failure
+
+    async def _confirm(self, external: External) -> bool:
+        """An earlier leader may have written newer targets. Once is enough, as only the leader writes them."""
+        if not self._is_confirmed:
+            stored = await self._read_registration()
+            self._is_confirmed = stored is not None and parse_external(stored.external) == external
+        return self._is_confirmed
+
+    async def _read_registration(self) -> Registration | None:
+        kind, namespace = self._index.registry.kind, self._index.own_namespace
+        return await live.read_one(self._client, kind, namespace, record_name(*self._key))
 
     def _is_labelled(self, record: Record) -> bool:
         return self._labels.items() <= record.labels.items()
@@ -196,10 +210,7 @@ class _ExternalApp:
         return written
 
     async def _remove(self) -> None:
-        index = self._index
-        stored = await live.read_one(
-            self._client, index.registry.kind, index.own_namespace, record_name(*self._key)
-        )
+        index, stored = self._index, await self._read_registration()
         if stored is None or (stored.external is None and not stored.unreadable):
             for record in list(index.own_slices.indexed("service", self._key)):
                 await self._delete(index.own_slices, record, "its app is no longer external")

@@ -4,6 +4,7 @@ import pytest
 
 from app.sandbox import manifests
 from tests.support.problems import problem
+from tests.support.replicas import leads
 from tests.support.targets import Targets
 
 SLICE = "discovery.k8s.io/v1/EndpointSlice"
@@ -122,6 +123,29 @@ async def test_the_service_and_slices_follow_the_registration(apps, cluster, eve
     assert (await apps.api.delete(apps.path("db"))).status_code == 204
     await apps.loses_service("db")
     assert not apps.targets.attempts
+
+
+async def test_a_new_leader_does_not_bring_back_the_targets_in_its_old_cache(
+    apps, cluster, serve, proxy, eventually
+):
+    await apps.start()
+    await apps.put("db", external(ONE))
+    await apps.routes("db", {(ONE, 80): True})
+    standby = await serve(kubeconfig=proxy.kubeconfig, watch_silence="10m")
+    await eventually(lambda: proxy.silence_watches(path="/registeredapps$"))
+    await apps.put("db", external(TWO, SIX))
+    await apps.routes("db", {(TWO, 80): True, (SIX, 80): True})
+    slices = await cluster.list(SLICE)
+
+    await apps.api.stop()
+    await eventually(lambda: leads(standby))
+    await eventually(lambda: proxy.seen(path="/(registeredapps|endpointslices)/"))
+    await proxy.expire_watches(path="/registeredapps$")
+
+    apps.api = standby
+    await apps.put("next", external(ONE))
+    await apps.routes("next", {(ONE, 80): True})
+    assert [await cluster.refresh(each) for each in slices] == slices
 
 
 async def test_neither_foreign_objects_nor_the_services_own_rights_can_be_borrowed(apps, cluster):
