@@ -2,7 +2,7 @@
 
 from app.maintenance.models import MaintenanceRequest
 from app.sandbox import manifests
-from tests.support import applied
+from tests.support import applied, drains
 from tests.support.applied import KIND, Kubectl, maintenance
 from tests.support.controllers import SwitchoverOperator
 from tests.support.records import answer_where
@@ -10,6 +10,12 @@ from tests.support.rolls import Pool, Roll, side_by_side
 from tests.support.waiting import eventually
 
 REMOVAL = {"key": "ToBeDeletedByClusterAutoscaler", "effect": "NoSchedule"}
+
+
+async def take_over(api, node, **drain):
+    request = MaintenanceRequest.model_validate({"nodes": [node], "drain": drain})
+    urgent = await api.service.services.maintenances.start(request, "trigger:spot", None, trigger="spot")
+    return Roll(api, urgent.id)
 
 
 async def test_a_roll_gives_way_to_others_and_says_how_it_left_each_node(serve, cluster, tmp_path):
@@ -59,11 +65,6 @@ async def test_a_roll_gives_way_to_others_and_says_how_it_left_each_node(serve, 
         assert final["nodes"][0]["message"].endswith("It stays cordoned, as it was beforehand.")
         assert await pool.cordoned() == [node]
 
-    async def take_over(node, **drain):
-        request = MaintenanceRequest.model_validate({"nodes": [node], "drain": drain})
-        urgent = await api.service.services.maintenances.start(request, "trigger:spot", None, trigger="spot")
-        return Roll(api, urgent.id)
-
     async def a_takeover_ends_after_the_first_turn(ending):
         pool = Pool(cluster)
         (node,) = await pool.add()
@@ -75,7 +76,7 @@ async def test_a_roll_gives_way_to_others_and_says_how_it_left_each_node(serve, 
             await roll.release(node, failed=True)
             await roll.ends("failed", "failed")
             (await api.post("/v1/drains", json={"nodes": [node], "force": True})).raise_for_status()
-        urgent = await take_over(node, deadline="10m", force=True)
+        urgent = await take_over(api, node, deadline="10m", force=True)
         await urgent.reaches("draining", waiting="the deadline deletes it")
         if ending == "returning":
             await cluster.set_node_ready(node, False)
@@ -104,7 +105,7 @@ async def test_a_roll_gives_way_to_others_and_says_how_it_left_each_node(serve, 
         await roll.reaches("acting")
         await pool.pod(node)  # the borrower's, which a drain without force refuses
         await pool.until_cached(api)
-        final = await (await take_over(node, deadline="3s")).ends("failed", "failed")
+        final = await (await take_over(api, node, deadline="3s")).ends("failed", "failed")
         assert "It stays cordoned" in final["nodes"][0]["message"]
         await roll.release(node)
         assert (await roll.ends("succeeded", "succeeded"))["warnings"] == []
@@ -160,3 +161,39 @@ async def test_a_roll_gives_way_to_others_and_says_how_it_left_each_node(serve, 
         pods_are_left_or_broken(),
         synced_from_git_beside_an_operator(),
     )
+
+
+async def test_a_cordon_is_not_handed_back_to_a_maintenance_whose_end_the_cache_has_missed(
+    serve, cluster, proxy
+):
+    api = await serve(kubeconfig=proxy.kubeconfig, watch_silence="10m")
+    pool = Pool(cluster)
+    (node,) = await pool.add()
+    first = await Roll.start(api, pool)
+    await first.reaches("acting")
+    await pool.guarded_pod(node)
+    await pool.until_cached(api)
+    urgent = await take_over(api, node, deadline="10m", force=True)
+    drain = (await urgent.reaches("draining", waiting="the deadline deletes it"))["nodes"][0]["drain"]
+    await cluster.set_node_ready(node, False)
+    await answer_where(api, f"/v1/nodes/{node}", lambda shown: not shown["ready"])
+    await first.release(node)
+    await first.reaches("returning")
+
+    async def is_stored_as(roll, state):
+        return (await cluster.get(KIND, roll.id))["status"]["state"] == state
+
+    # A new list would end the silence.
+    proxy.silence(method="GET", path="/maintenances$")
+    ending = proxy.hold(
+        method="PATCH", path=f"/{first.id}/", where=lambda sent: b'"state":"running"' not in sent.body
+    )
+    await cluster.set_node_ready(node, True)
+    await ending.reached()
+    await drains.cancel(api, {"id": drain})
+    await eventually(lambda: is_stored_as(urgent, "failed"))
+    ending.release()
+    await eventually(lambda: is_stored_as(first, "succeeded"))
+
+    assert await pool.cordoned() == []
+    proxy.heal()

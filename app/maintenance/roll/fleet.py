@@ -61,11 +61,15 @@ class Fleet:
         """As it is stored, where any replica may have paused it or released a node."""
         return self.store.unfinished.get(maintenance.id, maintenance)
 
-    def entries_of(self, maintenance_id: str) -> list[MaintenanceNode]:
-        """Whether or not it has ended. There are none if its record is gone."""
-        document = self.store.document(maintenance_id)
-        found = self._working.get(maintenance_id) or (document and self.store.read(document))
-        return found.nodes if isinstance(found, Maintenance) else []
+    async def entry_of(self, maintenance_id: str, node: str) -> MaintenanceNode | None:
+        """Never from the cache, which may have missed the maintenance's end. None if its record is gone."""
+        store = self.store
+        document = None if maintenance_id in self._working else await store.records.read(maintenance_id)
+        found = self._working.get(maintenance_id) or (
+            document and store.owns(document) and store.read(document)
+        )
+        entries = found.nodes if isinstance(found, Maintenance) else []
+        return next((entry for entry in entries if entry.name == node), None)
 
     def held(self) -> dict[str, str]:
         """Map each node in progress to its maintenance. An urgent one has taken it over from any other."""

@@ -160,7 +160,8 @@ class Turn:
                     )
             except Refused as refusal:
                 self._report.move(entry, "failed", str(refusal))
-        if entry.state != "succeeded":  # a success is stored with the next node's start
+        # A success is stored with the next node's start, unless whoever took the node over must learn of it.
+        if entry.state != "succeeded" or self._node.taken_over_by:
             await self._run.flush()
 
     async def _drain(self) -> None:

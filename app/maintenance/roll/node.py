@@ -136,10 +136,10 @@ class HeldNode:
 
         async def attempt() -> None:
             nonlocal node, is_unfit
-            if acting := self.acting_for_another():
+            if acting := await self._still_acting():
                 node = await self._hand_back(*acting)
                 return
-            if is_unfit := self._has_first_holder_given_up():
+            if is_unfit := await self._has_first_holder_given_up():
                 node = await self.read()
                 return
             guess = self.cached if self.cached and self.cached.cordoned else None
@@ -198,6 +198,14 @@ class HeldNode:
         """Another maintenance has begun its action on the node, and has not yet seen it return."""
         return next(((each, entry) for each, entry in self._other_turns() if entry.state != "draining"), None)
 
+    async def _still_acting(self) -> tuple[Maintenance, MaintenanceNode] | None:
+        """The same, but not by the cache: nobody lifts a cordon that is handed to a turn that has ended."""
+        for owner, _ in list(self._other_turns()):
+            entry = await self._fleet.entry_of(owner.id, self.name)
+            if entry and entry.state in ("acting", "returning"):
+                return owner, entry
+        return None
+
     def _other_turns(self) -> Iterator[tuple[Maintenance, MaintenanceNode]]:
         others = (each for each in self._fleet.maintenances if each.id != self._maintenance.id)
         return ((each, entry) for each in others for entry in each.in_progress if entry.name == self.name)
@@ -211,11 +219,11 @@ class HeldNode:
         turns = {entry.drain.rpartition("-")[0] for _, entry in self._other_turns() if entry.drain}
         return note in self._drains.unfinished or note.rpartition("-")[0] in turns
 
-    def _has_first_holder_given_up(self) -> bool:
+    async def _has_first_holder_given_up(self) -> bool:
         if not (first := self.entry.taken_from):
             return False
-        entries = self._fleet.entries_of(first)
-        return not any(entry.name == self.name and entry.state == "succeeded" for entry in entries)
+        entry = await self._fleet.entry_of(first, self.name)
+        return entry is None or entry.state != "succeeded"
 
     async def _hand_back(self, owner: Maintenance, entry: MaintenanceNode) -> Node | None:
         """A node that was taken over during its action must get no pod, so its first holder lifts the cordon."""
