@@ -12,6 +12,7 @@ from app.apps.history import MOST_ENTRIES, History, incidents_of
 from app.apps.index import AppIndex, AppKey
 from app.apps.models import Incident, ScalingRecord
 from app.apps.scaling_events import SCALING_EVENTS, Event
+from app.cache import live
 from app.cache.cache import Cache, staleness
 from app.cache.records.base import Record
 from app.cache.records.pods import Pod
@@ -154,7 +155,10 @@ class Recorder:
             await asyncio.sleep(min(self._retention, 3600))
             if not staleness(self.store, self._index.registry, *self._index.members.values()):
                 for document in list(self.store):
-                    await self._expire(document)
+                    try:
+                        await self._expire(document)
+                    except KubeError as error:
+                        log.warning("could not expire an app's history", why=str(error))
 
     async def _expire(self, document: Document) -> None:
         spec = fields_of(document.spec) or {}
@@ -162,8 +166,20 @@ class Recorder:
         if isinstance(tenant, str) and isinstance(app_id, str) and self._index.get(tenant, app_id) is None:
             with contextlib.suppress(Unreadable):
                 last_at = max(_parse(document).times(), default=document.created_at)
-                if after(last_at, self._retention) < utcnow():
+                if after(last_at, self._retention) < utcnow() and not await self._exists(tenant, app_id):
                     await self._records.delete(document)
+
+    async def _exists(self, tenant: str, app_id: str) -> bool:
+        """By live reads, because a silent watch would hide that the app is back."""
+        index, client = self._index, self._client.bulk()
+        if await live.read_one(client, index.registry.kind, index.own_namespace, record_name(tenant, app_id)):
+            return True
+        labelled = {"labelSelector": f"{index.config.id_label}={app_id}"}
+        for store in index.members.values():
+            records, _ = await live.read_all(client, store.kind, tenant, labelled)
+            if any(map(index.id_of, records)):
+                return True
+        return False
 
     async def remember_deployments(self) -> None:
         """Store that a registered app has had a workload, which is what tells `closed` from `undeployed`."""

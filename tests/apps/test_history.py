@@ -2,7 +2,9 @@ import time
 from datetime import UTC, datetime, timedelta
 
 from app.apps.recorder import WRITE_GAP
+from app.cache.records.registry import record_name
 from app.sandbox import manifests
+from tests.support import records
 
 ID = "app.kubernetes.io/instance"
 START = datetime.now(UTC) - timedelta(minutes=30)
@@ -153,3 +155,21 @@ async def test_many_crashes_make_few_writes_and_the_newest_fifty_stay(cluster, p
 
     writes = [each.at for each in proxy.seen(path="/apphistories") if each.method in ("POST", "PUT")]
     assert len(writes) - 1 <= (writes[-1] - writes[0]) / (0.9 * WRITE_GAP)
+
+
+async def test_a_history_expires_only_if_its_app_is_really_gone(cluster, proxy, serve, eventually):
+    await serve(kubeconfig=proxy.kubeconfig, watch_silence="10m", retention=0.5)
+    for path in ("/pods$", "/registeredapps$"):
+        await eventually(lambda: proxy.silence_watches(path=path))  # noqa: B023
+
+    async def plant(kind, app):
+        name = record_name(cluster.namespace, app)
+        spec = {"tenant": cluster.namespace, "id": app}
+        return await records.plant(cluster, kind, name, spec=spec, status={})
+
+    await add_pod(cluster, "pod", "deployed")
+    await plant("RegisteredApp", "registered")
+    *kept, gone = [await plant("AppHistory", app) for app in ("deployed", "registered", "vanished")]
+
+    await cluster.wait_gone(gone)
+    assert list((await records.all_stored(cluster, "AppHistory")).values()) == kept
