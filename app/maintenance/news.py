@@ -1,6 +1,6 @@
 """What the stored maintenances have to tell: nodes that wait for their action, and triggers that fired."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from datetime import datetime
 
 from app.events.event import Action, Event
@@ -24,6 +24,9 @@ class ReadyNodes:
                 else:
                     message = f"It waits for the action {each.request.action} to end."
                 yield _event(each, node, "maintain", "ready", each.request.drain.reason or "", message)
+
+    async def has_caught_up(self, facts: Collection[Fact]) -> bool:
+        return await self._store.has_caught_up(fact.operation for fact in facts)
 
     def ending(self, fact: Fact) -> Ending | None:
         if not self._store.documents.fresh:

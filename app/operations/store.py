@@ -3,7 +3,7 @@
 import contextlib
 import hashlib
 import secrets
-from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Iterator
 from datetime import datetime
 from typing import Generic, NamedTuple
 
@@ -140,6 +140,14 @@ class OperationStore(Generic[Op]):
 
     async def show(self, operation_id: str) -> Op:
         return self.parse(await self._find(operation_id))
+
+    async def has_caught_up(self, operation_ids: Iterable[str]) -> bool:
+        """Whether the cache shows each of these as it was stored before this call, unless it is gone."""
+        for operation_id in set(operation_ids):
+            document = await self.records.read(operation_id)
+            if document and not await self.documents.until_seen(document):
+                return False
+        return True
 
     async def team_of(self, operation_id: str) -> str | None:
         if summary := self.summaries.get(operation_id):

@@ -207,3 +207,33 @@ async def test_what_a_leader_could_not_store_is_told_from_the_records(cluster, s
 
     assert (await api.post("/v1/notifications/test")).json() == {"items": [{"name": "hook", "error": None}]}
     assert receivers.types("hook")[-1] == "test"
+
+
+async def test_a_new_leader_clears_nothing_by_a_cache_that_is_behind(cluster, serve, proxy, clock, receivers):
+    topics = {"ready": "nodeReady", "blocked": "drainBlocked"}
+    options = {"config": {"notify": [receivers.webhook(*each) for each in topics.items()]}, "clock": clock}
+    leader = await serve(**options)
+    standby = await serve(**options, kubeconfig=proxy.kubeconfig, watch_silence="1h")
+    for path in ("/maintenances$", "/drains$"):
+        await eventually(lambda: proxy.silence_watches(path=path))  # noqa: B023
+    pool = Pool(cluster)
+    lent, stuck = await pool.add(2)
+    await pool.guarded_pod(stuck)
+    roll = await Roll.start(leader, pool, nodes=[lent])
+    drain = await drains.start(leader, stuck, force=True)
+    for name, topic in topics.items():
+        await receivers.got(name, topic, clock)
+
+    await leader.stop()
+
+    def has_asked_twice():
+        clock.skip(5)
+        asked = (proxy.seen(method="GET", path=f"/{name}$") for name in (roll.id, drain["id"]))
+        return all(len(reads) > 1 for reads in asked) or all(receivers.types(t)[1:] for t in topics)
+
+    await eventually(has_asked_twice)
+    await proxy.expire_watches(path="/(maintenances|drains)$")
+    await Roll(standby, roll.id).post("cancel")
+    await drains.cancel(standby, drain)
+    cleared = [await receivers.got(name, f"{topic}.cleared", clock) for name, topic in topics.items()]
+    assert [each["data"]["text"] for each in cleared if "record is gone" in each["data"]["text"]] == []

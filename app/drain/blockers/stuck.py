@@ -1,9 +1,10 @@
 """Telling that a drain is blocked: for each node, of each workload that holds it up."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 import msgspec
 
+from app.cache import live
 from app.common.clock import Clock
 from app.common.tasks import Signal
 from app.common.times import after
@@ -38,6 +39,15 @@ class BlockedDrains:
                 ):
                     found.setdefault((blocker.node, event.uid), event)
             yield from found.values()
+
+    async def has_caught_up(self, facts: Collection[Fact]) -> bool:
+        cluster, client = self._cluster, self._store.records.client.bulk()
+        # These lead from a blocker's pod to the workload that was told of.
+        for namespace in {fact.subject.namespace for fact in facts} - {""}:
+            for store in (cluster.pods, cluster.replica_sets, cluster.deployments):
+                if not await live.has_caught_up(client, store, namespace):
+                    return False
+        return await self._store.has_caught_up(fact.operation for fact in facts)
 
     def ending(self, fact: Fact) -> Ending | None:
         if not self._is_known:

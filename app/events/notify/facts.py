@@ -1,8 +1,8 @@
 """Which events are told, under what name, and with which of their details."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from datetime import datetime
-from typing import Literal, NamedTuple, Protocol, get_args
+from typing import Literal, NamedTuple, Protocol, get_args, runtime_checkable
 
 import msgspec
 
@@ -76,6 +76,14 @@ class Condition(Protocol):
 
     def ending(self, fact: Fact) -> Ending | None:
         """What became of one that is not current. None if that is unknown."""
+
+
+@runtime_checkable
+class CachedCondition(Condition, Protocol):
+    """One that is read from the cache, where a new leader may not yet see what the last one told of."""
+
+    async def has_caught_up(self, facts: Collection[Fact]) -> bool:
+        """Whether the cache shows all that had happened to these before this call."""
 
 
 class Past(Protocol):

@@ -21,7 +21,7 @@ from app.common.tasks import Signal, Tasks
 from app.common.times import after
 from app.events.event import Event
 from app.events.notify.config import ReceiverConfig, by_name
-from app.events.notify.facts import BY_THE_THOUSAND, LASTING, Condition, Fact, Past, fact_of
+from app.events.notify.facts import BY_THE_THOUSAND, LASTING, CachedCondition, Condition, Fact, Past, fact_of
 from app.events.notify.receiver import RESULTS, Receiver, ReceiverDependencies
 from app.events.notify.records import OutboxRecords
 from app.events.notify.senders import Send, senders
@@ -106,9 +106,12 @@ class Notifier:
                 tasks.supervise("notify of the past", self._recall)
                 remove_others = functools.partial(self.records.remove_all_but, set(self._configs))
                 tasks.spawn("old outboxes", until_done(remove_others, _report))
-                while True:
-                    self._follow()
-                    await self._clock.sleep(_FOLLOW_EVERY)
+                for condition in self.conditions:
+                    if condition.topic in self._topics:
+                        tasks.supervise(
+                            f"follow {condition.topic}", functools.partial(self._follow, condition)
+                        )
+                await asyncio.Future()
         finally:
             await self._end()
 
@@ -137,12 +140,25 @@ class Notifier:
                     *(each.store(self._unfenced) for each in receivers), return_exceptions=True
                 )
 
-    def _follow(self) -> None:
-        for condition in self.conditions:
-            if condition.topic in self._topics:
-                current = list(filter(None, map(fact_of, condition.current())))
-                for receiver in self._receivers:
-                    receiver.follow(condition, current)
+    async def _follow(self, condition: Condition) -> None:
+        if isinstance(condition, CachedCondition):
+            await self._catch_up(condition)
+        while True:
+            current = list(filter(None, map(fact_of, condition.current())))
+            for receiver in self._receivers:
+                receiver.follow(condition, current)
+            await self._clock.sleep(_FOLLOW_EVERY)
+
+    async def _catch_up(self, condition: CachedCondition) -> None:
+        """In a cache from before something began, it would seem to be over."""
+        lasting = (each.fact for receiver in self._receivers for each in receiver.outbox.lasting.values())
+        inherited = {fact for fact in lasting if fact.topic == condition.topic}
+
+        def report(error: KubeError) -> None:
+            log.warning("could not check the cache for notifications", topic=condition.topic, why=str(error))
+
+        while not await until_done(lambda: condition.has_caught_up(inherited), report):
+            await self._clock.sleep(_FOLLOW_EVERY)
 
     async def _recall(self) -> None:
         while True:
