@@ -155,6 +155,10 @@ async def read_selected(client: KubeClient, selector: str | None) -> list[Node]:
             raise
         # Our parser takes some odd blanks that the API server's does not.
         nodes, _ = await live.read_all(client, kinds.NODES)
+    return selected(nodes, selector)
+
+
+def selected(nodes: Iterable[Node], selector: str | None) -> list[Node]:
     matches = parse_selector(selector).matches
     return sorted((node for node in nodes if matches(node.labels)), key=lambda node: node.name)
 

@@ -10,7 +10,7 @@ from app.common.clock import Clock
 from app.common.problems import Invalid, NotFound
 from app.common.tasks import in_slices
 from app.drain.blockers.service import BlockerReports
-from app.drain.cluster import Cluster, read_selected
+from app.drain.cluster import Cluster, read_selected, selected
 from app.drain.cordon import CORDON_DRAIN, CORDON_REASON, CORDONED_BY, cordon_note, set_cordon
 from app.drain.holds import Holds
 from app.drain.models import MAX_NODES, Drain, DrainRequest, NodeProgress, NodeView, Plan, PodsRefused
@@ -20,7 +20,6 @@ from app.events.event import Actor, Events
 from app.kube.client import KubeClient
 from app.kube.errors import ObjectMissing
 from app.kube.resources import own_resource
-from app.kube.selectors import parse_selector
 from app.operations.models import Progress
 from app.operations.store import OperationStore
 
@@ -165,7 +164,11 @@ class DrainService:
 
     async def _select(self, request: DrainRequest, is_plan: bool) -> list[Node]:
         selector = request.node_selector
-        nodes = self._matching(selector) if is_plan else await read_selected(self._client, selector)
+        nodes = (
+            selected(self._cluster.nodes, selector)
+            if is_plan
+            else await read_selected(self._client, selector)
+        )
         if not nodes:
             raise NotFound(f"No node matches the selector {request.node_selector!r}.")
         if len(nodes) > MAX_NODES:
@@ -173,12 +176,6 @@ class DrainService:
                 f"The selector matches {len(nodes)} nodes, and one drain takes at most {MAX_NODES}."
             )
         return nodes
-
-    def _matching(self, selector: str | None) -> list[Node]:
-        matches = parse_selector(selector).matches
-        return sorted(
-            (node for node in self._cluster.nodes if matches(node.labels)), key=lambda node: node.name
-        )
 
     async def _find(self, name: str) -> Node:
         node = self._cluster.nodes.get("", name) or await live.read_one(self._client, kinds.NODES, "", name)
@@ -202,7 +199,7 @@ class DrainService:
 
     async def nodes(self, selector: str | None) -> list[Node]:
         await require_fresh(self._cluster.nodes, self._cluster.pods, self.store.documents)
-        return self._matching(selector)
+        return selected(self._cluster.nodes, selector)
 
     async def node(self, name: str) -> NodeView:
         await require_fresh(self._cluster.nodes, self._cluster.pods, self.store.documents)

@@ -11,9 +11,8 @@ from app.cache.records.nodes import Node
 from app.common.metrics import Metrics, Samples
 from app.common.models import suggest
 from app.common.problems import Invalid, NotFound, ProblemError
-from app.drain.cluster import read_selected
+from app.drain.cluster import read_selected, selected
 from app.drain.models import MAX_NODES
-from app.kube.selectors import parse_selector
 from app.maintenance.config import BUILT_IN_ACTIONS
 from app.maintenance.models import (
     Maintenance,
@@ -169,8 +168,7 @@ class MaintenanceService:
 
     async def _select(self, request: MaintenanceRequest, is_plan: bool) -> list[Node]:
         if is_plan:
-            matches = parse_selector(request.node_selector).matches
-            nodes = [node for node in self._nodes if matches(node.labels)]
+            nodes = selected(self._nodes, request.node_selector)
         else:
             nodes = await read_selected(self.store.records.client, request.node_selector)
         if not nodes:
