@@ -68,6 +68,12 @@ class Operation(Output):
         """Another operation whose record must stay whole until this one ends."""
         return None
 
+    def put_warning_first(self, warning: str) -> bool:
+        """Return whether it is new."""
+        if is_new := warning not in self.warnings:
+            self.warnings.insert(0, warning)
+        return is_new
+
     @classmethod
     def fill_in(cls, fields: dict[str, Any], stored: dict[str, Any]) -> None:
         """Add to the readable `fields` of an unreadable record whatever must not be lost of it."""

@@ -64,8 +64,7 @@ class Run(Generic[Op]):
     def warn_first(self, warning: str) -> None:
         """For what a person must put back, so that a full list of warnings cannot hide it."""
         operation = self.operation
-        if (warning := warning[:MAX_WARNING_TEXT]) not in operation.warnings:
-            operation.warnings.insert(0, warning)
+        if operation.put_warning_first(warning[:MAX_WARNING_TEXT]):
             operation.warnings_omitted += len(operation.warnings[MAX_WARNINGS:])
             del operation.warnings[MAX_WARNINGS:]
             self.changed()

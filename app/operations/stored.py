@@ -51,9 +51,11 @@ def parse(
         operation = _salvaged(model, stored, document)
     if fault:
         operation.unreadable = f"Its record was edited, or a newer release wrote it ({fault})."
-        _warn(operation, f"{operation.unreadable} This release does not run it, and can only cancel it.")
+        operation.put_warning_first(
+            f"{operation.unreadable} This release does not run it, and can only cancel it."
+        )
     if document.attachment_dropped:
-        _warn(operation, ITEMS_DROPPED)
+        operation.put_warning_first(ITEMS_DROPPED)
     return operation
 
 
@@ -72,8 +74,3 @@ def _salvaged(model: type[Operation], stored: Fields, document: Document) -> Ope
         or salvage(Operation, stored, fill_in)
         or Operation(id=document.name, requested_by="unknown", created_at=document.created_at)
     )
-
-
-def _warn(operation: Operation, warning: str) -> None:
-    if warning not in operation.warnings:
-        operation.warnings.insert(0, warning)
