@@ -140,7 +140,8 @@ class _Server:
         most = self._capacity.connections
         tls = self._certificate.context() if self._certificate else None
         # Few enough in one pass that a newcomer is heard before it becomes the longest waiting.
-        for _ in range(max(1, min(64, most // 32))):
+        # Handshakes are costly, and a probe waits for those of every pass that its own takes.
+        for _ in range(max(1, min(8 if tls else 64, most // 32))):
             full = len(self._open) >= most
             if full and (not self._spare or len(self._open) >= most + most // 8):
                 return self._pause(0.005)  # some are about to close

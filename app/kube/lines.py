@@ -1,6 +1,7 @@
 """Reading a watch's stream as batches of whole lines."""
 
 import asyncio
+import io
 import time
 from collections.abc import AsyncIterator
 from typing import Any
@@ -39,7 +40,8 @@ class Pace:
 async def read_batches(response: aiohttp.ClientResponse) -> AsyncIterator[list[bytes]]:
     rest, pace = b"", Pace()
     while chunk := await response.content.read(_MOST_BYTES):
-        *lines, rest = (rest + chunk).split(b"\n")
+        lines = io.BytesIO(rest + chunk).readlines()  # several times as fast as `split`
+        rest = b"" if lines[-1].endswith(b"\n") else lines.pop()
         yield lines
         pause = pace.pause_after(len(lines), time.monotonic())
         if len(chunk) > _MOST_BYTES * 0.9:
