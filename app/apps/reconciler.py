@@ -177,8 +177,9 @@ class _ExternalApp:
         return self._is_confirmed
 
     async def _read_registration(self) -> Registration | None:
-        kind, namespace = self._index.registry.kind, self._index.own_namespace
-        return await live.read_one(self._client, kind, namespace, record_name(*self._key))
+        index, cached = self._index, self._index.registration(self._key)
+        name = cached.name if cached else record_name(*self._key)  # one applied by hand may have any name
+        return await live.read_one(self._client, index.registry.kind, index.own_namespace, name)
 
     def _is_labelled(self, record: Record) -> bool:
         return self._labels.items() <= record.labels.items()

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import functools
+import re
 from collections.abc import Iterator
 
 import structlog
@@ -17,11 +18,13 @@ from app.cache.cache import Cache, staleness
 from app.cache.records.base import Record
 from app.cache.records.pods import Pod
 from app.cache.records.registry import record_name
+from app.common.models import DNS_LABEL
 from app.common.tasks import Backoff, Signal, in_slices
 from app.common.times import after, utcnow
 from app.kube.client import KubeClient, retry_delay, until_done
 from app.kube.errors import KubeError
 from app.kube.resources import own_resource
+from app.kube.selectors import LABEL_NAME
 from app.records.cap import Cap
 from app.records.documents import Document, documents, fields_of
 from app.records.salvage import Unreadable, describe
@@ -158,7 +161,7 @@ class Recorder:
                     try:
                         await self._expire(document)
                     except KubeError as error:
-                        log.warning("could not expire an app's history", why=str(error))
+                        log.warning("could not expire an app's history", name=document.name, why=str(error))
 
     async def _expire(self, document: Document) -> None:
         spec = fields_of(document.spec) or {}
@@ -174,6 +177,8 @@ class Recorder:
         index, client = self._index, self._client.bulk()
         if await live.read_one(client, index.registry.kind, index.own_namespace, record_name(tenant, app_id)):
             return True
+        if not (re.fullmatch(DNS_LABEL, tenant) and re.fullmatch(LABEL_NAME, app_id)):
+            return False  # the record was edited, and no object could be labelled so
         labelled = {"labelSelector": f"{index.config.id_label}={app_id}"}
         for store in index.members.values():
             records, _ = await live.read_all(client, store.kind, tenant, labelled)

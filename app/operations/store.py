@@ -142,10 +142,13 @@ class OperationStore(Generic[Op]):
         return self.parse(await self._find(operation_id))
 
     async def has_caught_up(self, operation_ids: Iterable[str]) -> bool:
-        """Whether the cache shows each of these as it was stored before this call, unless it is gone."""
-        for operation_id in set(operation_ids):
+        """Whether the cache shows these, and all that it takes for unfinished, as they were before this call."""
+        for operation_id in {*operation_ids, *self.unfinished}:
             document = await self.records.read(operation_id)
-            if document and not await self.documents.until_seen(document):
+            is_shown = (
+                await self.documents.until_seen(document) if document else not self.records.get(operation_id)
+            )
+            if not is_shown:
                 return False
         return True
 

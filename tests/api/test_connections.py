@@ -148,6 +148,21 @@ def test_a_caller_that_stalls_at_any_step_is_closed_by_a_deadline(run, tmp_path)
     run(both())
 
 
+def test_each_deadline_replaces_the_one_before_whether_it_is_later_or_sooner(run):
+    async def scene():
+        async with serving(caller_timeout=0.3, idle_timeout=600) as (_, connect):
+            kept = await connect(request("/healthz"))
+            assert (await kept.answer())[0] == 200
+            # This one began later, so the first one's first deadline has passed when it is refused.
+            assert await refusal(await connect()) == (408, "request-timeout")
+            await kept.send(request("/healthz"))
+            assert (await kept.answer())[0] == 200
+            await kept.send(b"GET /healthz HTTP/1.1\r\nHo")
+            assert await refusal(kept) == (408, "request-timeout")
+
+    run(scene())
+
+
 def test_dripping_bytes_buys_no_time(run):
     async def scene():
         async with serving(caller_timeout=0.2) as (_, connect):

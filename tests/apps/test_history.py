@@ -169,7 +169,9 @@ async def test_a_history_expires_only_if_its_app_is_really_gone(cluster, proxy, 
 
     await add_pod(cluster, "pod", "deployed")
     await plant("RegisteredApp", "registered")
+    odd = await records.plant(cluster, "AppHistory", "odd", spec={"tenant": "a/b", "id": "="}, status={})
     *kept, gone = [await plant("AppHistory", app) for app in ("deployed", "registered", "vanished")]
 
+    await cluster.wait_gone(odd)
     await cluster.wait_gone(gone)
     assert list((await records.all_stored(cluster, "AppHistory")).values()) == kept

@@ -106,6 +106,20 @@ async def test_claim_that_a_silent_watch_hides_still_refuses_a_new_lease(cluster
     assert set(await records.all_stored(cluster, "IdleLease")) == {"first", "welcome"}
 
 
+async def test_write_that_cannot_be_checked_is_taken_back(cluster, proxy, serve):
+    api = await serve(kubeconfig=proxy.kubeconfig, watch_silence="10m")
+    old, new = [await cluster.create(manifests.config_map(name)) for name in ("old", "new")]
+    await register(api, "changed", old, idleAfter="1h")
+    before = (await records.all_stored(cluster, "IdleLease"))["changed"]["spec"]
+    await eventually(lambda: proxy.silence_watches(path="/idleleases$"))
+    proxy.answer(500, method="GET", path="/idleleases$", watch=False)
+
+    await asyncio.gather(*(register(api, name, new, status=503) for name in ("changed", "added")))
+
+    stored = await records.all_stored(cluster, "IdleLease")
+    assert {name: lease["spec"] for name, lease in stored.items()} == {"changed": before}
+
+
 async def test_touch_is_stored_though_each_write_takes_longer_than_its_margin(cluster, proxy, serve):
     clock = SkippingClock()
     api = await serve(kubeconfig=proxy.kubeconfig, clock=clock, lease_duration="1h")

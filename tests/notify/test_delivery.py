@@ -237,3 +237,32 @@ async def test_a_new_leader_clears_nothing_by_a_cache_that_is_behind(cluster, se
     await drains.cancel(standby, drain)
     cleared = [await receivers.got(name, f"{topic}.cleared", clock) for name, topic in topics.items()]
     assert [each["data"]["text"] for each in cleared if "record is gone" in each["data"]["text"]] == []
+
+
+async def test_a_new_leader_does_not_tell_again_of_what_was_cleared(cluster, serve, proxy, clock, receivers):
+    options = {"config": {"notify": [receivers.webhook("ready", "nodeReady")]}, "clock": clock}
+    leader = await serve(**options)
+    standby = await serve(**options, kubeconfig=proxy.kubeconfig, watch_silence="1h")
+    pool = Pool(cluster)
+    first, second = await pool.add(2)
+    roll = await Roll.start(leader, pool, nodes=[first])
+    await receivers.got("ready", "nodeReady", clock)
+
+    async def standby_shows_it():
+        return (await standby.get(f"/v1/maintenances/{roll.id}")).json()["nodes"][0]["state"] == "acting"
+
+    await eventually(standby_shows_it)
+    proxy.silence_watches(path="/maintenances$")
+    await roll.post("cancel")
+    await receivers.got("ready", "nodeReady.cleared", clock)
+    asked = len(proxy.seen(method="GET", path=f"/{roll.id}$"))
+    await leader.stop()
+
+    def has_asked_twice():
+        clock.skip(5)
+        return proxy.seen(method="GET", path=f"/{roll.id}$")[asked + 1 :] or receivers.types("ready")[2:]
+
+    await eventually(has_asked_twice)
+    await proxy.expire_watches(path="/maintenances$")
+    await Roll.start(standby, pool, nodes=[second])
+    assert second in (await receivers.got("ready", "nodeReady", clock, number=2))["data"]["text"]

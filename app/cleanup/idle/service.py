@@ -61,6 +61,7 @@ class IdleLeases:
         self._clock = clock
         self._writing: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
         self._listing = asyncio.Lock()
+        self._confirming = asyncio.Lock()  # apart, so that no touch waits behind a crowd of new leases
 
     async def all(self) -> list[IdleLease]:
         await require_fresh(self._store)
@@ -170,28 +171,34 @@ class IdleLeases:
             if await self._store.until_seen(lease):
                 _refuse_if_condemned(lease.name, pins, self._store.table)
             elif pins:
-                await self._confirm_live(lease.name, pins)
+                await self._confirm_live(lease, pins)
         # An unchecked write goes too, or a repeat of the request would take its objects for checked.
-        except (BeingReaped, KubeError):
+        except (BeingReaped, KubeError) as error:
             with contextlib.suppress(Conflict, ObjectMissing):
                 if earlier:
                     await self._write(lease.name, earlier.spec, earlier.status.expires_at, lease)
                 else:
-                    await self._records.delete(lease, even_if_changed=True)
+                    # A repeat of the request may have been acknowledged meanwhile.
+                    await self._records.delete(lease, even_if_changed=isinstance(error, BeingReaped))
             raise
 
-    async def _confirm_live(self, name: str, pins: list[Pinned]) -> None:
-        uids = {pinned.uid for pinned in pins}
-        sharing: Table[IdleLease] = Table(IDLE_LEASES.indexes)
-        async with self._listing:
-            async for leases, _ in live.read_pages(self._client, self._store.kind):
-                for lease in leases:
-                    if not uids.isdisjoint(objects_of(lease)):
-                        sharing.put(lease)
-        _refuse_if_condemned(name, pins, sharing)
+    async def _confirm_live(self, lease: IdleLease, pins: list[Pinned]) -> None:
+        async with self._confirming:
+            has_caught_up = await self._store.until_seen(lease, 0)
+            leases = self._store.table if has_caught_up else await self._list_leases_on(pins)
+        _refuse_if_condemned(lease.name, pins, leases)
         # By now the reaper may have finished, and forgotten the lease that it claimed.
         for pinned in pins:
             await require_alive(pinned, self._client)
+
+    async def _list_leases_on(self, pins: list[Pinned]) -> Table[IdleLease]:
+        uids = {pinned.uid for pinned in pins}
+        found: Table[IdleLease] = Table(IDLE_LEASES.indexes)
+        async for leases, _ in live.read_pages(self._client, self._store.kind):
+            for lease in leases:
+                if not uids.isdisjoint(objects_of(lease)):
+                    found.put(lease)
+        return found
 
     async def _describe(self, lease: IdleLease) -> IdleLeaseView:
         view = self.view(lease)

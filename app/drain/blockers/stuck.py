@@ -42,6 +42,8 @@ class BlockedDrains:
 
     async def has_caught_up(self, facts: Collection[Fact]) -> bool:
         cluster, client = self._cluster, self._store.records.client.bulk()
+        if not self._is_known:
+            return False
         # These lead from a blocker's pod to the workload that was told of.
         for namespace in {fact.subject.namespace for fact in facts} - {""}:
             for store in (cluster.pods, cluster.replica_sets, cluster.deployments):

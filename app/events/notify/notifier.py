@@ -17,7 +17,7 @@ from app.cache.records.base import Record
 from app.cache.store import Store
 from app.common.clock import Clock
 from app.common.metrics import Metrics
-from app.common.tasks import Signal, Tasks
+from app.common.tasks import Backoff, Signal, Tasks
 from app.common.times import after
 from app.events.event import Event
 from app.events.notify.config import ReceiverConfig, by_name
@@ -62,6 +62,7 @@ class Notifier:
             self.records, client.check_fences, self._labels, metrics, clock
         )
         self._clock = clock
+        self._watch_silence = settings.watch_silence
         self._receivers: list[Receiver] = []  # during a term, once their outboxes have been read
         self._early: deque[tuple[Fact, datetime]] = deque(maxlen=_MOST_EARLY)
         self._begun = Signal()
@@ -150,15 +151,22 @@ class Notifier:
             await self._clock.sleep(_FOLLOW_EVERY)
 
     async def _catch_up(self, condition: CachedCondition) -> None:
-        """In a cache from before something began, it would seem to be over."""
+        """An old cache would clear what has since begun, and tell again of what has since ended."""
         lasting = (each.fact for receiver in self._receivers for each in receiver.outbox.lasting.values())
         inherited = {fact for fact in lasting if fact.topic == condition.topic}
-
-        def report(error: KubeError) -> None:
-            log.warning("could not check the cache for notifications", topic=condition.topic, why=str(error))
-
-        while not await until_done(lambda: condition.has_caught_up(inherited), report):
-            await self._clock.sleep(_FOLLOW_EVERY)
+        backoff = Backoff(0.25, _RECALL_EVERY)
+        # A watch that was silent has been replaced by then. One that is merely slow must not silence the topic.
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(self._watch_silence):
+                while True:
+                    try:
+                        if await condition.has_caught_up(inherited):
+                            return
+                        why = "the cache is behind"
+                    except KubeError as error:
+                        why = str(error)
+                    log.info("notifications wait for the cache", topic=condition.topic, why=why)
+                    await self._clock.sleep(backoff.next())
 
     async def _recall(self) -> None:
         while True:
