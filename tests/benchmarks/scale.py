@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import itertools
 import json
 import os
@@ -13,6 +14,7 @@ import time
 import httpx
 import msgspec
 
+from app.common.tasks import for_each
 from app.sandbox import flags
 from app.sandbox.control_plane import Sandbox
 from app.sandbox.processes import ProcessGroup, free_ports
@@ -64,7 +66,8 @@ async def watching_health(row, name, api):
 
 async def start(row, started, pods):
     began = time.perf_counter()
-    api = await started.spawn(ready=False)
+    # So that it still leads after it was frozen for a backlog of changes.
+    api = await started.spawn(ready=False, lease_duration=SILENCE)
     async with watching_health(row, f"{pods} pods: slowest /healthz during the sync, ms", api):
         await synced(api, pods)
     row.add(f"{pods} pods: start and sync, seconds", time.perf_counter() - began)
@@ -120,38 +123,61 @@ async def measure_empty_route(row):
         row.add("an empty FastAPI route, a second", rate)
 
 
-async def measure_changes(row, leader, api, client):
-    """Real status updates, as fast as the API server takes them. `api` is a standby."""
-    numbers = iter(range(CHANGES))
-    ready = "True" if len(row.figures["events for each second of CPU"]) % 2 else "False"
+async def change_pods(client, ready):
+    """Real status updates, as fast as the API server takes them."""
 
-    async def change():
-        for number in numbers:
-            metadata = {
-                "name": population.pod_name(number),
-                "namespace": population.tenant(number // population.REPLICAS),
-            }
-            pod = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata}
-            status = {"conditions": [{"type": "Ready", "status": ready}]}
-            await client.patch_status(pod, status, "application/strategic-merge-patch+json")
+    async def change(number):
+        metadata = {
+            "name": population.pod_name(number),
+            "namespace": population.tenant(number // population.REPLICAS),
+        }
+        pod = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata}
+        status = {"conditions": [{"type": "Ready", "status": str(ready)}]}
+        await client.patch_status(pod, status, "application/strategic-merge-patch+json")
 
-    before, started = probes.cpu_seconds(api.pid), time.perf_counter()
-    leader_before = probes.cpu_seconds(leader.pid)
-    await asyncio.gather(*(change() for _ in range(32)))
-    row.add("events that the API server sends a second", CHANGES / (time.perf_counter() - started))
-    await asyncio.sleep(0.5)
-    row.add("events for each second of CPU", CHANGES / (probes.cpu_seconds(api.pid) - before))
-    row.add("the same on the leader", CHANGES / (probes.cpu_seconds(leader.pid) - leader_before))
+    await for_each(range(CHANGES), change, at_once=32)
+
+
+async def shows_last_change(api, ready):
     last = (CHANGES - 1) // population.REPLICAS
     seen = await api.get(f"/v1/tenants/{population.tenant(last)}/apps/{population.app_name(last)}/pods")
-    assert {pod["ready"] for pod in seen.json()["items"]} == {ready == "True"}
+    return {pod["ready"] for pod in seen.raise_for_status().json()["items"]} == {ready}
+
+
+@contextlib.contextmanager
+def frozen(*replicas):
+    for api in replicas:
+        os.kill(api.pid, signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        for api in replicas:
+            os.kill(api.pid, signal.SIGCONT)
+
+
+async def measure_changes(row, leader, standby, client):
+    """This API server makes only a few hundred changes a second, but sends a backlog at a large cluster's pace."""
+    replicas = {"the leader": leader, "a standby": standby}
+    for pace, ready, waiting in (("trickle", False, ()), ("backlog", True, (leader, standby))):
+        with frozen(*waiting):
+            before = {role: probes.cpu_seconds(api.pid) for role, api in replicas.items()}
+            started = time.perf_counter()
+            await change_pods(client, ready)
+        row.add("changes that the API server makes a second", CHANGES / (time.perf_counter() - started))
+        await asyncio.sleep(1)
+        for role, api in replicas.items():
+            await eventually(functools.partial(shows_last_change, api, ready))
+            used = probes.cpu_seconds(api.pid) - before[role]
+            row.add(f"{pace}: changes for each second of CPU on {role}", CHANGES / used)
+    for api in replicas.values():  # a new list would have spared it the events
+        assert 'caretaker_cache_lists_total{kind="pods"} 1.0' in (await api.get("/metrics")).text
+    assert (await leader.get("/v1/status")).json()["leader"]
 
 
 async def measure_relist(row, api, pods):
     """A process that was frozen past its watches' deadline lists everything again."""
-    os.kill(api.pid, signal.SIGSTOP)
-    await asyncio.sleep(SILENCE + 2)
-    os.kill(api.pid, signal.SIGCONT)
+    with frozen(api):
+        await asyncio.sleep(SILENCE + 2)
     async with watching_health(row, f"{pods} pods: slowest /healthz during a relist, ms", api):
         await asyncio.sleep(1)
         await synced(api, pods)
@@ -179,7 +205,6 @@ async def measure(repeats, sizes):
                     await measure_reads(reads, api, sandbox.token(), pods)
                     await measure_empty_route(reads)
                     if pods == MEDIUM:
-                        # The leader also has duties by the clock, whose cost has nothing to do with events.
                         standby = await started.spawn(ready=False)
                         await synced(standby, pods)
                         await measure_changes(changes, api, standby, client)
@@ -218,7 +243,8 @@ def judge(cache, changes, reads, sizes):
         for name in ("one app", "one tenant's totals"):
             share = reads.ratio(f"{pods} pods: {name}, a second", "an empty FastAPI route, a second")
             reads.at_least(f"{pods} pods: {name}, of the empty route's rate", share, 0.5)
-    for name in ("events for each second of CPU", "the same on the leader"):
+    for role in ("the leader", "a standby"):
+        name = f"backlog: changes for each second of CPU on {role}"
         changes.at_least(name, changes.median(name), 10_000)
     if LARGE in sizes:
         cache.at_most(
