@@ -158,7 +158,7 @@ def test_each_deadline_replaces_the_one_before_whether_it_is_later_or_sooner(run
             await kept.send(request("/healthz"))
             assert (await kept.answer())[0] == 200
             await kept.send(b"GET /healthz HTTP/1.1\r\nHo")
-            assert await refusal(kept) == (408, "request-timeout")
+            assert await asyncio.wait_for(refusal(kept), 30) == (408, "request-timeout")
 
     run(scene())
 
