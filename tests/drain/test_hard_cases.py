@@ -203,3 +203,42 @@ async def test_a_surge_goes_on_after_its_extra_pod_was_put_on_the_cordoned_node(
     await bind_next_pod(cluster, other)
     await drains.ended(api, drain)
     assert len(await cluster.pods_on(other)) == 1
+
+
+async def test_a_pod_that_was_bound_while_the_watch_was_down_gets_a_further_try(
+    cluster, serve, proxy, monkeypatch
+):
+    monkeypatch.setattr(returning, "RESTS", (600,))
+    node, _ = await node_with_pods(cluster, "slow", stop_seconds="never")
+    await scheduled_by_hand(cluster, node)
+    api = await serve(kubeconfig=proxy.kubeconfig, watch_silence="10m")
+    drain = await drains.start(api, node)
+    await cluster.wait_gone(await bind_next_pod(cluster, node))
+    await cluster.wait_gone(await bind_next_pod(cluster, node))
+    pods = {"path": "/pods$"}
+    relist = proxy.hold(**pods, watch=False)
+    await proxy.expire_watches(**pods)
+    await relist.reached()
+    # The cache must not hold the pod from before it was bound.
+    await cluster.delete_all("Pod", labels="app=web")
+    await bind_next_pod(cluster, node)
+    relist.release()
+
+    found = await drains.blocker(api, drain, "Returning")
+    assert found["waitingHelps"] and "A scheduler keeps putting pods" in found["message"]
+    await drains.cancel(api, drain)
+
+
+async def test_a_pod_that_names_the_node_itself_gets_no_further_try(cluster, serve, proxy):
+    node = await cluster.add_node()
+    await cluster.run(manifests.deployment("pinned", spec={"nodeName": node}, stop_seconds="never"))
+    api = await serve(kubeconfig=proxy.kubeconfig)
+    drain = await drains.start(api, node)
+
+    async def is_dead_end():
+        found = await drains.blocker(api, drain, "Returning")
+        return not found["waitingHelps"] and "its nodeName" in found["message"]
+
+    await eventually(is_dead_end)
+    await drains.cancel(api, drain)
+    assert len(evicted(proxy)) == 3

@@ -17,7 +17,7 @@ class NodePods:
         self._node = node
         self._store = store
         self._gone: set[str] = set()
-        self._bound: set[str] = set()  # by a scheduler, while this was watching
+        self._pinned: set[str] = set()  # the watch showed that they named this node from their creation
         self._listed_at = 0
         self._cache_lists = -1
         self._has_begun = False
@@ -29,8 +29,11 @@ class NodePods:
         return self._pods.get(uid)
 
     def is_misplaced(self, pod: Pod) -> bool:
-        """A scheduler put it here in spite of the cordon, as one does whose own cache is behind."""
-        return pod.uid in self._bound and not tolerates(pod.placement, CORDON)
+        """A scheduler put it here in spite of the cordon, as one does whose own cache is behind.
+
+        A list does not show how a pod got here, so one that the watch missed counts too.
+        """
+        return pod.uid not in self._pinned and not tolerates(pod.placement, CORDON)
 
     @property
     def in_doubt(self) -> bool:
@@ -48,8 +51,8 @@ class NodePods:
 
     def on_change(self, old: Pod | None, new: Pod | None) -> None:
         if new is not None and new.node == self._node:
-            if old is not None and not old.node:
-                self._bound.add(new.uid)
+            if old is None and not self.in_doubt:
+                self._pinned.add(new.uid)
                 self.changed()
             known = self._pods.get(new.uid)
             if new.revision > (known.revision if known else self._listed_at):
