@@ -140,7 +140,7 @@ class _Server:
         most = self._capacity.connections
         tls = self._certificate.context() if self._certificate else None
         # Few enough in one pass that a newcomer is heard before it becomes the longest waiting.
-        # Handshakes are costly, and a probe waits for those of every pass that its own takes.
+        # Fewer with TLS, because handshakes make a pass slow, and a probe needs several passes.
         for _ in range(max(1, min(8 if tls else 64, most // 32))):
             full = len(self._open) >= most
             if full and (not self._spare or len(self._open) >= most + most // 8):

@@ -17,7 +17,7 @@ class NodePods:
         self._node = node
         self._store = store
         self._gone: set[str] = set()
-        self._pinned: set[str] = set()  # the watch showed that they named this node from their creation
+        self._pinned: set[str] = set()  # they named this node from their creation
         self._listed_at = 0
         self._cache_lists = -1
         self._has_begun = False
@@ -31,7 +31,7 @@ class NodePods:
     def is_misplaced(self, pod: Pod) -> bool:
         """A scheduler put it here in spite of the cordon, as one does whose own cache is behind.
 
-        A list does not show how a pod got here, so one that the watch missed counts too.
+        One that was first seen after its kubelet's report counts too, as nothing tells how it got here.
         """
         return pod.uid not in self._pinned and not tolerates(pod.placement, CORDON)
 
@@ -51,7 +51,8 @@ class NodePods:
 
     def on_change(self, old: Pod | None, new: Pod | None) -> None:
         if new is not None and new.node == self._node:
-            if old is None and not self.in_doubt:
+            # A binding marks a pod as scheduled in the same write. Any other waits for its kubelet to do so.
+            if new.scheduled_at is None:
                 self._pinned.add(new.uid)
                 self.changed()
             known = self._pods.get(new.uid)

@@ -155,18 +155,17 @@ class Notifier:
         lasting = (each.fact for receiver in self._receivers for each in receiver.outbox.lasting.values())
         inherited = {fact for fact in lasting if fact.topic == condition.topic}
         backoff = Backoff(0.25, _RECALL_EVERY)
-        # A watch that was silent has been replaced by then. One that is merely slow must not silence the topic.
-        with contextlib.suppress(TimeoutError):
+
+        def report(error: KubeError) -> None:
+            log.warning("could not check the cache for notifications", topic=condition.topic, why=str(error))
+
+        try:
+            # A watch that was silent has been replaced by then. One that is merely slow must not silence the topic.
             async with asyncio.timeout(self._watch_silence):
-                while True:
-                    try:
-                        if await condition.has_caught_up(inherited):
-                            return
-                        why = "the cache is behind"
-                    except KubeError as error:
-                        why = str(error)
-                    log.info("notifications wait for the cache", topic=condition.topic, why=why)
+                while not await until_done(lambda: condition.has_caught_up(inherited), report):
                     await self._clock.sleep(backoff.next())
+        except TimeoutError:
+            log.warning("notifications go on with a cache that may be behind", topic=condition.topic)
 
     async def _recall(self) -> None:
         while True:
