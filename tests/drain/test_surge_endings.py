@@ -447,6 +447,27 @@ async def test_a_pod_that_its_controller_has_yet_to_remove_is_not_counted_on(clu
     await drains.ended(api, drain)
 
 
+async def test_a_pod_that_its_autoscaler_has_yet_to_remove_is_not_counted_on(cluster, serve, proxy):
+    app, roomy = await deploy(cluster, "web", 3, budget=2), await deploy(cluster, "roomy", 3, budget=1)
+    for name in ("web", "roomy"):
+        # Kubernetes cannot resolve this group, so it leaves the count above the maximum, as it does when it lags.
+        spec = {
+            "maxReplicas": 2,
+            "scaleTargetRef": {"apiVersion": "example.com/v1", "kind": "Deployment", "name": name},
+        }
+        await cluster.create(manifests.manifest("autoscaling/v2", "HorizontalPodAutoscaler", name, spec=spec))
+    api = await serve(kubeconfig=proxy.kubeconfig)
+
+    drain = await drains.start(api, app.node, surge=True)
+    found = await drains.blocker(api, drain, "ReplacementNotReady")
+    assert "from 3 to its maximum of 2" in found["message"] and found["waitingHelps"]
+    await drains.drained(api, roomy.node, surge=True)
+    assert not proxy.seen(**app.evicting())
+
+    await cluster.patch(await cluster.get("HorizontalPodAutoscaler", "web"), {"spec": {"maxReplicas": 3}})
+    await drains.ended(api, drain)
+
+
 async def test_a_pod_whose_replica_set_is_not_cached_goes_unsurged_only_if_that_is_gone(
     cluster, serve, proxy
 ):

@@ -13,7 +13,8 @@ from app.drain.node.pods import NodePods
 
 MOST_RETURNS = 2  # for each pod that was there at first
 # A scheduler that has missed the cordon catches up by itself, so its pods get a further try after each of these.
-RESTS = (5, 10, 20, 40, 80, 160)
+# They stay short, because the last one goes on after the scheduler has caught up.
+RESTS = (5, 10, 20, *[40] * 7)
 
 
 class ReturningPods:

@@ -1,7 +1,7 @@
 """One node's surges: bring a replacement up elsewhere first, and put the count back afterwards."""
 
 import contextlib
-from collections.abc import Awaitable, Callable, Container, Iterable
+from collections.abc import Awaitable, Callable, Container
 from datetime import datetime
 
 from app.cache import kinds, live
@@ -167,22 +167,39 @@ class NodeSurges:
         if len(covering) != 1:
             return None
         (budget,) = covering
-        going = self._yet_to_remove(deployment, cluster.replicas(pod))
+        replicas = cluster.replicas(pod)
 
-        def can_spare_one(pods: Iterable[Pod]) -> bool:
-            serving = sum(is_serving(each) and budget.covers(each) for each in pods)
-            return serving - going > budget.desired_healthy
+        def can_spare_one(count: int) -> bool:
+            """Once the Deployment has come down to this count."""
+            going = max(sum(map(is_serving, replicas)) - count, 0)
+            # Most budgets cover one workload, so the namespace is searched only if that is not enough.
+            return any(
+                sum(is_serving(each) and budget.covers(each) for each in pods) - going
+                > budget.desired_healthy
+                for pods in (replicas, cluster.pods.in_namespace(pod.namespace))
+            )
 
-        # Most budgets cover one workload, so the namespace is searched only if that is not enough.
-        if can_spare_one(cluster.replicas(pod)) or can_spare_one(cluster.pods.in_namespace(pod.namespace)):
-            return None
-        return explain.closed_budget(pod, budget)
-
-    def _yet_to_remove(self, deployment: Workload, pods: list[Pod]) -> int:
-        """How many Ready pods its controllers will still take, if they have not caught up with a lower count."""
-        replica_sets = self._cluster.replica_sets.indexed("owner", deployment.uid)
+        # Its controllers may not have caught up with a lower count.
+        replica_sets = cluster.replica_sets.indexed("owner", deployment.uid)
         wanted = sum(each.replicas for each in replica_sets) if deployment.observed else deployment.replicas
-        return max(sum(map(is_serving, pods)) - wanted, 0)
+        if not can_spare_one(wanted):
+            return explain.closed_budget(pod, budget)
+        # An autoscaler can enforce a surge's bounds after its end, and takes that pod away again at its next look.
+        autoscaler = None if deployment.uid in self.own() else cluster.autoscaler_of(deployment)
+        if (
+            autoscaler
+            and not autoscaler.unreadable
+            and autoscaler.maximum < wanted
+            and not can_spare_one(autoscaler.maximum)
+        ):
+            name = f"HorizontalPodAutoscaler {autoscaler.full_name}"
+            message = (
+                f"{name} is about to lower the count from {wanted} to its maximum of {autoscaler.maximum}, "
+                f"which leaves the budget {budget.name} no pod to spare. This pod waits for that. "
+                "If it lasts, look at the autoscaler's conditions."
+            )
+            return explain.blocked(pod, "ReplacementNotReady", message, [name], helps=True)
+        return None
 
     def _has_arrived(self, surge: Surge, active: list[Pod]) -> bool:
         """All are Ready, one of them elsewhere. If that node is cordoned by now, it surges after this one."""
