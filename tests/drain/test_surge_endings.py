@@ -304,7 +304,7 @@ async def test_the_next_leader_ends_the_surge_of_a_node_that_is_done_beside_the_
     look.release()
 
     async def is_going():
-        """A pod that has no node yet is gone at once."""
+        """Its kubelet may have removed it already."""
         left = await cluster.list("Pod", fields=f"metadata.name={drains.name_of(extra)}")
         return all("deletionTimestamp" in pod["metadata"] for pod in left)
 
