@@ -12,6 +12,17 @@ from tests.support.waiting import eventually
 REMOVAL = {"key": "ToBeDeletedByClusterAutoscaler", "effect": "NoSchedule"}
 
 
+async def acting_beside_a_guarded_pod(api, cluster):
+    """The pod came after the drain, and keeps a takeover draining."""
+    pool = Pool(cluster)
+    (node,) = await pool.add()
+    roll = await Roll.start(api, pool)
+    await roll.reaches("acting")
+    await pool.guarded_pod(node)
+    await pool.until_cached(api)
+    return pool, node, roll
+
+
 async def take_over(api, node, **drain):
     request = MaintenanceRequest.model_validate({"nodes": [node], "drain": drain})
     urgent = await api.service.services.maintenances.start(request, "trigger:spot", None, trigger="spot")
@@ -66,12 +77,7 @@ async def test_a_roll_gives_way_to_others_and_says_how_it_left_each_node(serve, 
         assert await pool.cordoned() == [node]
 
     async def a_takeover_ends_after_the_first_turn(ending):
-        pool = Pool(cluster)
-        (node,) = await pool.add()
-        roll = await Roll.start(api, pool)
-        await roll.reaches("acting")
-        await pool.guarded_pod(node)
-        await pool.until_cached(api)
+        pool, node, roll = await acting_beside_a_guarded_pod(api, cluster)
         if ending == "failed beforehand":
             await roll.release(node, failed=True)
             await roll.ends("failed", "failed")
@@ -167,12 +173,7 @@ async def test_a_cordon_is_not_handed_back_to_a_maintenance_whose_end_the_cache_
     serve, cluster, proxy
 ):
     api = await serve(kubeconfig=proxy.kubeconfig, watch_silence="10m")
-    pool = Pool(cluster)
-    (node,) = await pool.add()
-    first = await Roll.start(api, pool)
-    await first.reaches("acting")
-    await pool.guarded_pod(node)
-    await pool.until_cached(api)
+    pool, node, first = await acting_beside_a_guarded_pod(api, cluster)
     urgent = await take_over(api, node, deadline="10m", force=True)
     drain = (await urgent.reaches("draining", waiting="the deadline deletes it"))["nodes"][0]["drain"]
     await cluster.set_node_ready(node, False)
