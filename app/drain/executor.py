@@ -37,6 +37,7 @@ from app.drain.report import NodeReport
 from app.drain.rollback import AT_ONCE, Rollback, report_turn
 from app.drain.surge.node_surges import NodeSurges
 from app.drain.surge.scaling import Scaler
+from app.drain.surge.shrinking import Shrinking
 from app.kube.client import KubeClient, until_done
 from app.kube.discovery import Discovery
 from app.kube.errors import KubeError
@@ -91,6 +92,7 @@ class DrainExecutor:
         drain, client, cluster, clock = run.operation, self._client, self._cluster, self._clock
         delete = drain.request.disable_eviction or await self._lacks_eviction(drain.request)
         evictor, scaler = Evictor(client, run, delete=delete), Scaler(client, cluster, run)
+        shrinking = Shrinking(cluster)
         blockers: dict[str, list[Blocker]] = {}
         for blocker in drain.blockers:
             blockers.setdefault(blocker.node, []).append(blocker)
@@ -98,7 +100,9 @@ class DrainExecutor:
         def new_turn(node: NodeProgress) -> NodeDrain:
             report, pods = NodeReport(run, node, blockers, clock), NodePods(node.name, cluster.pods)
             evictions = EvictionScheduler(evictor, self._gate, pods, cluster, clock, self._own_pod)
-            surges = NodeSurges(node.name, run, cluster, client, scaler, self._is_surging, self._gate.evicted)
+            surges = NodeSurges(
+                node.name, run, cluster, client, scaler, shrinking, self._is_surging, self._gate.evicted
+            )
             deletions = DeadlineDeletions(run, evictor, pods, clock, evictions.was_asked)
             return NodeDrain(report, pods, evictions, deletions, surges, cluster, client, clock)
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from app.cache.records.budgets import Budget
 from app.cache.records.nodes import Node
 from app.cache.records.pods import Pod
+from app.cache.records.workloads import Autoscaler
 from app.common.text import plural
 from app.common.times import after, format_time
 from app.drain.cluster import Cluster
@@ -127,6 +128,20 @@ def replacement_not_ready(pod: Pod, workload: str, *, helps: bool = True) -> Blo
     advice = "" if helps else " Its new pods do not become Ready, so look at their events and logs."
     message = f"This pod goes when {workload} has a Ready replacement elsewhere.{advice}"
     return blocked(pod, "ReplacementNotReady", message, [workload], helps=helps)
+
+
+def above_maximum(pod: Pod, budget: Budget, autoscaler: Autoscaler, count: int, *, helps: bool) -> Blocker:
+    name = f"HorizontalPodAutoscaler {autoscaler.full_name}"
+    advice = (
+        "This pod waits for that."
+        if helps
+        else "It does not act, so look at its conditions. Raise its maximum, or lower the count yourself."
+    )
+    message = (
+        f"{name} is due to lower the count from {count} to its maximum of {autoscaler.maximum}, "
+        f"which leaves the budget {budget.name} no pod to spare. {advice}"
+    )
+    return blocked(pod, "ReplacementNotReady", message, [name], helps=helps)
 
 
 def awaiting_replacement(pod: Pod, newcomers: list[Pod], cluster: Cluster, now: datetime) -> Blocker:

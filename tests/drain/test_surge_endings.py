@@ -9,7 +9,7 @@ from contextlib import suppress
 import pytest
 
 from app.drain import retries, rollback
-from app.drain.surge import lag, node_surges
+from app.drain.surge import lag, node_surges, shrinking
 from app.sandbox import manifests
 from app.sandbox.client import MERGE_PATCH, ApiError
 from tests.support import drains
@@ -326,8 +326,7 @@ async def test_the_count_stays_raised_until_the_controller_has_seen_the_eviction
         drain = await drains.start(api, app.node, surge=True)
         extra, controllers = await app.newcomer(), sandbox.pids["kube-controller-manager"]
         if in_rollout:  # a third pod, of a new ReplicaSet, that never becomes Ready
-            await cluster.patch(app.workload, {"spec": {"template": {"metadata": {"labels": {"v": "2"}}}}})
-            await eventually(lambda: cluster.list("Pod", labels="v=2"))
+            await begin_rollout(app)
 
         async def is_told():
             return "slow to create" in str((await api.get(f"/v1/drains/{drain['id']}")).json()["warnings"])
@@ -449,25 +448,79 @@ async def test_a_pod_that_its_controller_has_yet_to_remove_is_not_counted_on(clu
     await drains.ended(api, drain)
 
 
-async def test_a_pod_that_its_autoscaler_has_yet_to_remove_is_not_counted_on(cluster, serve, proxy):
-    app, roomy = await deploy(cluster, "web", 3, budget=2), await deploy(cluster, "roomy", 3, budget=1)
-    for name in ("web", "roomy"):
-        # Kubernetes cannot resolve this group, so it leaves the count above the maximum, as it does when it lags.
-        spec = {
-            "maxReplicas": 2,
-            "scaleTargetRef": {"apiVersion": "example.com/v1", "kind": "Deployment", "name": name},
-        }
-        await cluster.create(manifests.manifest("autoscaling/v2", "HorizontalPodAutoscaler", name, spec=spec))
-    api = await serve(kubeconfig=proxy.kubeconfig)
+async def add_idle_autoscaler(app, maximum):
+    """Kubernetes cannot resolve its target, so it leaves the count above the maximum, as it does when it lags."""
+    target = {"apiVersion": "example.com/v1", "kind": "Deployment", "name": app.name}
+    spec = {"maxReplicas": maximum, "scaleTargetRef": target}
+    return await app.cluster.create(
+        manifests.manifest("autoscaling/v2", "HorizontalPodAutoscaler", app.name, spec=spec)
+    )
+
+
+async def begin_rollout(app):
+    """Returns the first pod of the new ReplicaSet, once it has a node."""
+    await app.cluster.patch(app.workload, {"spec": {"template": {"metadata": {"labels": {"v": "2"}}}}})
+    (pod,) = await eventually(lambda: app.cluster.list("Pod", labels="v=2", fields="spec.nodeName!="))
+    return pod
+
+
+@pytest.mark.parametrize("in_rollout", [False, True])
+async def test_a_pod_that_its_autoscaler_has_yet_to_remove_is_not_counted_on(
+    cluster, serve, proxy, clock, monkeypatch, in_rollout
+):
+    monkeypatch.setattr(shrinking, "STUCK_AFTER", 600)
+    app = await deploy(cluster, "web", 3, budget=2, manual=True)
+    if in_rollout:  # its pod never becomes Ready, and an old one would go before it
+        await cluster.patch(await cluster.get("Node", app.node), {"spec": {"unschedulable": True}})
+        await begin_rollout(app)
+    autoscaler = await add_idle_autoscaler(app, 2)
+    api = await serve(kubeconfig=proxy.kubeconfig, clock=clock)
 
     drain = await drains.start(api, app.node, surge=True)
     found = await drains.blocker(api, drain, "ReplacementNotReady")
     assert "from 3 to its maximum of 2" in found["message"] and found["waitingHelps"]
-    await drains.drained(api, roomy.node, surge=True)
+
+    async def stops_hoping():
+        found = await drains.blocker(api, drain, "ReplacementNotReady")
+        return "does not act" in found["message"] and not found["waitingHelps"]
+
+    clock.skip(600)
+    await eventually(stops_hoping)
     assert not proxy.seen(**app.evicting())
 
-    await cluster.patch(await cluster.get("HorizontalPodAutoscaler", "web"), {"spec": {"maxReplicas": 3}})
-    await drains.ended(api, drain)
+    await cluster.patch(autoscaler, {"spec": {"maxReplicas": 3}})
+    await eventually(lambda: proxy.seen(**app.evicting()))
+    await drains.cancel(api, drain)
+
+
+async def test_no_pod_waits_for_an_autoscaler_if_its_budget_can_spare_it_at_the_maximum(
+    cluster, serve, proxy
+):
+    roomy, relative, paused = await gather(
+        deploy(cluster, "roomy", 3, budget=1),
+        deploy(cluster, "relative", 3),
+        deploy(cluster, "paused", 2, budget=2, manual=True),
+    )
+    await cluster.run(manifests.pdb("relative", max_unavailable=1))
+    # A paused rollout has a third pod, which the autoscaler does not count.
+    canary = await begin_rollout(paused)
+    await cluster.patch(paused.workload, {"spec": {"paused": True}})
+    await cluster.set_pod_ready(canary, True)
+    await gather(*(add_idle_autoscaler(app, 2) for app in (roomy, relative, paused)))
+
+    async def allows_one():
+        return (await cluster.get("PodDisruptionBudget", "paused"))["status"]["disruptionsAllowed"] == 1
+
+    await eventually(allows_one)
+    api = await serve(kubeconfig=proxy.kubeconfig)
+
+    await gather(*(drains.drained(api, app.node, surge=True) for app in (roomy, relative)))
+    eviction = proxy.hold(**paused.evicting())
+    drain = await drains.start(api, paused.node, surge=True)
+    await eviction.reached()
+    assert await paused.count() == 2
+    eviction.release()
+    await drains.cancel(api, drain)
 
 
 async def test_a_pod_whose_replica_set_is_not_cached_goes_unsurged_only_if_that_is_gone(

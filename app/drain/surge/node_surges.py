@@ -8,7 +8,6 @@ from app.cache import kinds, live
 from app.cache.cache import staleness
 from app.cache.records.base import Owner
 from app.cache.records.pods import Pod
-from app.cache.records.workloads import Workload
 from app.common.tasks import Backoff, for_each
 from app.common.times import after
 from app.drain import explain
@@ -19,6 +18,7 @@ from app.drain.retries import NotYet
 from app.drain.scheduler import CORDON, tolerates
 from app.drain.surge.need import SurgeNeed, surge_need
 from app.drain.surge.scaling import Scaler
+from app.drain.surge.shrinking import Shrinking
 from app.kube.client import KubeClient
 from app.kube.errors import KubeError
 from app.operations.run import Run
@@ -37,6 +37,7 @@ class NodeSurges:
         cluster: Cluster,
         client: KubeClient,
         scaler: Scaler,
+        shrinking: Shrinking,
         is_surging: Callable[[str], bool],  # whether any drain has surged the Deployment with this UID
         evicted: Container[str],  # UIDs of pods whose eviction the cache may not show yet
     ) -> None:
@@ -46,6 +47,7 @@ class NodeSurges:
         self._cluster = cluster
         self._client = client
         self._scaler = scaler
+        self._shrinking = shrinking
         self._is_surging = is_surging
         self._evicted = evicted
         self._wanted: dict[str, SurgeNeed] = {}
@@ -103,7 +105,7 @@ class NodeSurges:
         if own and own.raised and deployment.replicas < own.surged_to:  # the extra pod may be about to go
             return explain.awaiting_replacement(pod, [], cluster, now)
         if need is None and not behind_another:
-            return self._budget_by_its_pods(pod, deployment)
+            return None if request.disable_eviction else self._shrinking.blocker(pod, deployment, own, now)
         active = [each for each in cluster.replicas(pod) if is_active(each)]
         unready = [each for each in active if not each.ready]
         if need is None or behind_another:
@@ -159,47 +161,6 @@ class NodeSurges:
             if found is None or found.uid != uid:
                 self._gone_owners.add(uid)
         return not self._gone_owners.isdisjoint(doubted)
-
-    def _budget_by_its_pods(self, pod: Pod, deployment: Workload) -> Blocker | None:
-        """A budget's status trails its pods. After a surge it may yet count the extra one, and allow too much."""
-        cluster = self._cluster
-        covering = cluster.budgets_of(pod) if pod.ready and not self._drain.request.disable_eviction else []
-        if len(covering) != 1:
-            return None
-        (budget,) = covering
-        replicas = cluster.replicas(pod)
-
-        def can_spare_one(count: int) -> bool:
-            """Once the Deployment has come down to this count."""
-            going = max(sum(map(is_serving, replicas)) - count, 0)
-            # Most budgets cover one workload, so the namespace is searched only if that is not enough.
-            return any(
-                sum(is_serving(each) and budget.covers(each) for each in pods) - going
-                > budget.desired_healthy
-                for pods in (replicas, cluster.pods.in_namespace(pod.namespace))
-            )
-
-        # Its controllers may not have caught up with a lower count.
-        replica_sets = cluster.replica_sets.indexed("owner", deployment.uid)
-        wanted = sum(each.replicas for each in replica_sets) if deployment.observed else deployment.replicas
-        if not can_spare_one(wanted):
-            return explain.closed_budget(pod, budget)
-        # An autoscaler can enforce a surge's bounds after its end, and takes that pod away again at its next look.
-        autoscaler = None if deployment.uid in self.own() else cluster.autoscaler_of(deployment)
-        if (
-            autoscaler
-            and not autoscaler.unreadable
-            and autoscaler.maximum < wanted
-            and not can_spare_one(autoscaler.maximum)
-        ):
-            name = f"HorizontalPodAutoscaler {autoscaler.full_name}"
-            message = (
-                f"{name} is about to lower the count from {wanted} to its maximum of {autoscaler.maximum}, "
-                f"which leaves the budget {budget.name} no pod to spare. This pod waits for that. "
-                "If it lasts, look at the autoscaler's conditions."
-            )
-            return explain.blocked(pod, "ReplacementNotReady", message, [name], helps=True)
-        return None
 
     def _has_arrived(self, surge: Surge, active: list[Pod]) -> bool:
         """All are Ready, one of them elsewhere. If that node is cordoned by now, it surges after this one."""
