@@ -130,6 +130,7 @@ class _Work:
                     Pipeline(cleanup.rule, self._dependencies, Sightings()).opened()
                 )
             )
+            pipeline.on_wait = self._wait_for
             await pipeline.target.ready()
             await self._with_evidence(lambda: self._prepare(pipeline))
             stack.callback(self._count)

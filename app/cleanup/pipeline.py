@@ -82,6 +82,7 @@ class Pipeline:
         self._chosen: set[str] = set()  # by a cleanup
         self.why_wait: Callable[[Candidate], str | None] = lambda _: None  # a reaper's own limits
         self.on_send: Callable[[str], None] = lambda _: None  # with the UID, once nothing stands in the way
+        self.on_wait: Callable[[str | None], None] = lambda _: None  # with the reason, and None at its end
 
     @contextlib.asynccontextmanager
     async def opened(self) -> AsyncIterator["Pipeline"]:
@@ -319,7 +320,7 @@ class Pipeline:
             self.target.require_evidence()
             await self._dependents.cover(items, since=self._surveyed_at)
         for stage in self._saver.in_turns(items):
-            async with self._saver.holding(stage):
+            async with self._saver.holding(stage, self.on_wait):
                 if self._saver.undo_for:
                     await self._save_ahead(stage, actor)
                 wanted = 0 if self.target.own_width else len(stage)

@@ -188,11 +188,12 @@ async def test_cleanup_stopped_after_orphaning_still_finds_the_unkeyed_children(
     assert await nothing_left(cluster)
 
 
-async def test_the_later_stages_wait_while_another_rule_has_an_earlier_object(cluster, serve, proxy):
+async def test_the_later_stages_wait_while_another_rule_has_an_earlier_object(
+    cluster, serve, proxy, eventually
+):
     expired = {"caretaker.internal/expires": "2020-01-01"}
     await cluster.add_node()
     deployment = await cluster.run(noted(manifests.deployment("fn", 1), expired, OLD))
-    await cluster.create(manifests.config_map("marker", annotations=expired))
     api = await serve(kubeconfig=proxy.kubeconfig)
     held = proxy.hold(method="DELETE", path="/deployments/fn$", times=1)
     ttl = {"type": "ttl", "namespaces": [cluster.namespace], "undoFor": "1h"}
@@ -201,7 +202,12 @@ async def test_the_later_stages_wait_while_another_rule_has_an_earlier_object(cl
 
     stale = rule(cluster, podGrace=0, undoFor="1h")
     accepted = await api.post("/v1/cleanups", json={"rule": stale, "dryRun": False})
-    await clean(api, ttl | {"kinds": ["cm"]})  # by its end, the other has got as far as it can
+
+    async def says_why():
+        why = (await api.get(accepted.headers["Location"])).json()["waitingFor"] or ""
+        return "fn: Another rule with undoFor is deleting it" in why
+
+    await eventually(says_why)
     await cluster.patch(deployment, {"metadata": {"annotations": dict.fromkeys(expired)}})
     held.release()
 

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import itertools
 import textwrap
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 
 import structlog
 
@@ -78,11 +78,17 @@ class Saver:
                 yield some
 
     @contextlib.asynccontextmanager
-    async def holding(self, items: list[Item]) -> AsyncIterator[None]:
+    async def holding(self, items: list[Item], on_wait: Callable[[str | None], None]) -> AsyncIterator[None]:
         """An object has one unsettled copy, which another rule would replace or release under a delete."""
         held = self._dependencies.being_saved
-        while self._waits_in_line and any(item.uid in held for item in items):
+        awaited = None
+        while self._waits_in_line and (first := next((item for item in items if item.uid in held), None)):
+            if first is not awaited:
+                awaited = first
+                on_wait(f"{first}: {_HELD}")
             await self._dependencies.clock.sleep(0.2)
+        if awaited:
+            on_wait(None)
         free = {item.uid for item in items if self.undo_for and item.uid not in held}
         self._held_by_others = {item.uid for item in items if self.undo_for} - free
         held |= free
