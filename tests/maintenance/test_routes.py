@@ -60,6 +60,7 @@ async def test_any_replica_starts_pauses_releases_follows_and_cancels(serve, clu
         assert (await standby.post(f"{path}/cancel")).json()["cancelledBy"] == "admin"
         events = [json.loads(line[5:]) async for line in stream.aiter_lines() if line.startswith("data:")]
     assert (events[-1]["state"], states(events[-1])) == ("cancelled", ["succeeded", "skipped", "skipped"])
+    assert events[-1]["progress"] == {"total": 3, "done": 1}
     assert (await standby.get(URL, params={"state": "cancelled"})).json()["items"] == [events[-1]]
     assert (await standby.post(f"{path}/resume")).json() == events[-1]
 

@@ -72,6 +72,7 @@ class MaintenanceExecutor:
         taints = self._taints.pop(maintenance.id, None)
         if taints is None or taints.run is not run:
             taints = SoftTaints(run, self._fleet)
+        report.is_cut_short = True
         why = "The maintenance failed" if ending == "failed" else "The maintenance was cancelled"
 
         async def end_turn(entry: MaintenanceNode) -> None:

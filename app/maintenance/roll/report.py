@@ -16,6 +16,7 @@ class RollReport:
         self.stalled_since: datetime | None = (
             None  # nothing is in progress, though its author wants it to go on
         )
+        self.is_cut_short = False  # by a cancel or a failure, so the nodes that end now are no progress
         self._maintenance = run.operation
         self._fleet = fleet
         self._why_no_start: str | None = None
@@ -32,6 +33,7 @@ class RollReport:
             entry.started_at = None
         else:
             entry.finished_at = now
+        if entry.finished_at and not self.is_cut_short:
             done = sum(each.finished_at is not None for each in maintenance.nodes)
             maintenance.progress = Progress(total=len(maintenance.nodes), done=done)
         self.say(entry, message)
