@@ -343,6 +343,37 @@ async def test_the_count_stays_raised_until_the_controller_has_seen_the_eviction
     assert fewest == {"web": 1}
 
 
+@pytest.mark.parametrize("is_behind", ["controller", "cache"])
+async def test_a_surge_counts_on_no_pod_that_an_earlier_count_can_take(
+    cluster, serve, sandbox, proxy, is_behind
+):
+    app = await deploy(cluster, "web", manual=True)
+    api = await serve(kubeconfig=proxy.kubeconfig, watch_silence="10m")
+    drain = await drains.start(api, app.node, surge=True)
+    extra, controllers = await app.newcomer(), sandbox.pids["kube-controller-manager"]
+    (replica_set,) = await cluster.list("ReplicaSet")
+    lists = {"method": "GET", "path": f"/namespaces/{cluster.namespace}/replicasets$"}
+    look = proxy.hold(**lists, times=1)
+    await cluster.set_pod_ready(extra, True)
+    await look.reached()
+
+    os.kill(controllers, signal.SIGSTOP)
+    try:
+        proxy.silence_watches(path="/(pods|replicasets)$")
+        if is_behind == "controller":
+            for count in (1, 2):
+                await cluster.patch(replica_set, {"spec": {"replicas": count}})
+        else:
+            await cluster.delete(extra)  # as the controller does for the lower count
+        look.release()
+        await eventually(lambda: len(proxy.seen(**lists)) > 1 or proxy.seen(**app.evicting()))
+        assert not proxy.seen(**app.evicting())
+    finally:
+        os.kill(controllers, signal.SIGCONT)
+        proxy.heal()
+    await drains.cancel(api, drain)
+
+
 @pytest.mark.parametrize("has_ready_pod", [True, False])
 async def test_a_surge_is_left_in_place_sooner_than_a_ready_pod_is_put_at_risk(
     cluster, serve, sandbox, proxy, monkeypatch, has_ready_pod
@@ -352,7 +383,9 @@ async def test_a_surge_is_left_in_place_sooner_than_a_ready_pod_is_put_at_risk(
     api = await serve(kubeconfig=proxy.kubeconfig)
     drain = await drains.start(api, app.node, surge=True)
     extra, controllers = await app.newcomer(), sandbox.pids["kube-controller-manager"]
-    lists = {"method": "GET", "path": f"/namespaces/{cluster.namespace}/replicasets$"}
+    lists = {"method": "GET", "path": f"/namespaces/{cluster.namespace}/replicasets$"} | app.once_evicted(
+        proxy
+    )
     forbidden = proxy.answer(403, times=2, **lists)  # as an API server that has just started does
     look = proxy.hold(**lists)
 
@@ -374,7 +407,8 @@ async def test_the_count_goes_back_unchecked_if_the_lists_stay_forbidden(cluster
     monkeypatch.setattr(lag, "REFUSED_FOR", 0.5)
     app = await deploy(cluster, "web", budget=1, start_seconds=0.05)
     api = await serve(kubeconfig=proxy.kubeconfig)
-    forbidden = proxy.answer(403, method="GET", path=f"/namespaces/{cluster.namespace}/replicasets$")
+    lists = {"method": "GET", "path": f"/namespaces/{cluster.namespace}/replicasets$"}
+    forbidden = proxy.answer(403, **lists, **app.once_evicted(proxy))
 
     await drains.drained(api, app.node, surge=True)
 
@@ -394,7 +428,10 @@ async def test_surges_wait_for_the_controller_side_by_side_and_a_brief_error_aba
         drain = await drains.start(api, *(app.node for app in apps), surge=True, maxParallelNodes=2)
         extras = [await app.newcomer() for app in apps]
         # The first looks after the evictions, so that the waiting is left to the cancel.
-        looks = [proxy.hold(method="GET", path=f"/deployments/{app.name}$", times=1) for app in apps]
+        looks = [
+            proxy.hold(method="GET", path=f"/deployments/{app.name}$", times=1, **app.once_evicted(proxy))
+            for app in apps
+        ]
 
         async def both_are_told_of():
             warnings = (await api.get(f"/v1/drains/{drain['id']}")).json()["warnings"]
@@ -461,6 +498,7 @@ async def begin_rollout(app):
     """Returns the first pod of the new ReplicaSet, once it has a node."""
     await app.cluster.patch(app.workload, {"spec": {"template": {"metadata": {"labels": {"v": "2"}}}}})
     (pod,) = await eventually(lambda: app.cluster.list("Pod", labels="v=2", fields="spec.nodeName!="))
+    await app.observed()
     return pod
 
 

@@ -40,6 +40,10 @@ class App:
     def evicting(self):
         return {"method": "POST", "path": f"/pods/{self.name}-[^/]*/eviction$"}
 
+    def once_evicted(self, proxy):
+        """Makes a rule apply only after the first eviction."""
+        return {"where": lambda _: bool(proxy.seen(**self.evicting()))}
+
     async def add_node(self):
         return await self.cluster.add_node(labels={"pool": self.name})
 
@@ -50,7 +54,7 @@ class App:
         return await self.cluster.list("Pod", labels=f"app={self.name}")
 
     async def newcomer(self):
-        """Waits for a pod that is bound to another node and not Ready."""
+        """Waits for a pod that is bound to another node and not Ready, and for the controllers to be done."""
 
         async def found():
             elsewhere = [
@@ -58,7 +62,21 @@ class App:
             ]
             return next((pod for pod in elsewhere if pod["status"]["phase"] == "Pending"), None)
 
-        return await eventually(found)
+        pod = await eventually(found)
+        await self.observed()
+        return pod
+
+    async def observed(self):
+        """Waits until the statuses show that the controllers have seen each change."""
+
+        async def are_current():
+            replica_sets = await self.cluster.list("ReplicaSet", labels=f"app={self.name}")
+            return all(
+                each["status"].get("observedGeneration") == each["metadata"]["generation"]
+                for each in (await self.cluster.refresh(self.workload), *replica_sets)
+            )
+
+        await eventually(are_current)
 
     async def assert_as_before(self):
         assert (await self.cluster.refresh(self.workload))["spec"] == self.workload["spec"], self.name

@@ -16,6 +16,7 @@ from app.drain.health import is_active, is_serving, is_starting
 from app.drain.models import Blocker, Drain, SavedAutoscaler, Surge
 from app.drain.retries import NotYet
 from app.drain.scheduler import CORDON, tolerates
+from app.drain.surge.lag import Settling
 from app.drain.surge.need import SurgeNeed, surge_need
 from app.drain.surge.scaling import Scaler
 from app.drain.surge.shrinking import Shrinking
@@ -54,19 +55,23 @@ class NodeSurges:
         self._overruled: set[str] = set()  # Deployments whose count someone else has set meanwhile
         self._doubted_owners: dict[str, tuple[str, Owner]] = {}  # by UID, each with its namespace
         self._gone_owners: set[str] = set()
+        self._settling = Settling(client, cluster, run)
 
     def own(self) -> dict[str, Surge]:
         return {surge.uid: surge for surge in self._drain.surges if surge.node == self._node}
 
     def blocker(self, pod: Pod, now: datetime, is_given_up: Callable[[Pod], bool]) -> Blocker | None:
         """Why the pod must not go yet. This also notes the surges that `reconcile` then starts."""
-        return self._lack_of_replacement(pod, now, is_given_up) or self._unaware_autoscaler(pod, now)
-
-    def _unaware_autoscaler(self, pod: Pod, now: datetime) -> Blocker | None:
-        """Going by its old bounds, it could remove the extra pod while the eviction is on its way."""
+        if lack := self._lack_of_replacement(pod, now, is_given_up):
+            return lack
         deployment = self._cluster.deployment_of(pod) if self._drain.surges and pod.ready else None
-        surge = self.own().get(deployment.uid) if deployment else None
-        if not (surge and (saved := surge.autoscaler) and saved.raised_at):
+        if deployment and (surge := self.own().get(deployment.uid)):
+            return self._unaware_autoscaler(pod, surge, now) or self._settling.blocker(pod, deployment, now)
+        return None
+
+    def _unaware_autoscaler(self, pod: Pod, surge: Surge, now: datetime) -> Blocker | None:
+        """Going by its old bounds, it could remove the extra pod while the eviction is on its way."""
+        if not ((saved := surge.autoscaler) and saved.raised_at):
             return None
         cached = self._cluster.autoscalers.get(surge.namespace, saved.name)
         if cached is None:
@@ -177,7 +182,7 @@ class NodeSurges:
         wanted, self._wanted = self._wanted, {}
         if not request.surge or staleness(*cluster.surge_stores):
             return False
-        before = list(self.own())
+        before = list(self.own()), dict(self._settling.settled)
         in_use = {
             deployment.uid
             for pod in leaving
@@ -198,10 +203,12 @@ class NodeSurges:
             failures += await _try_each(unread, self._scaler.note_owners)
             await self._run.flush()
             failures += await _try_each([s for s in starting if s.field_managers is not None], self._start)
+        unconfirmed = [surge for surge in self.own().values() if surge.uid in self._settling.to_confirm]
+        failures += await _try_each(unconfirmed, self._settling.confirm)
         any_owner_gone = await self._confirm_owners()
         if failures:
             raise failures[0]
-        return any_owner_gone or list(self.own()) != before
+        return any_owner_gone or (list(self.own()), self._settling.settled) != before
 
     async def _start(self, surge: Surge) -> None:
         await self._scaler.raise_count(surge)
