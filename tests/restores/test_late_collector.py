@@ -16,12 +16,13 @@ def sandbox():
         yield sandbox
 
 
+@pytest.mark.parametrize("is_interrupted", [False, True])
 async def test_an_owned_object_that_was_never_deleted_gets_its_restored_owner(
-    serve, cluster, clock, eventually
+    serve, cluster, proxy, clock, eventually, is_interrupted
 ):
     owner = await cluster.create(expiring(manifests.config_map("owner")))
     owned = await cluster.create(manifests.config_map("owned", owner=owner))
-    api = await serve(clock=clock)
+    api = await serve(kubeconfig=proxy.kubeconfig, clock=clock)
     cleanup = await delete_expired(api, cluster.namespace, "configmaps")
     namesake = manifests.config_map("owner")
     namesake["metadata"]["finalizers"] = ["example.com/hold"]
@@ -38,9 +39,21 @@ async def test_an_owned_object_that_was_never_deleted_gets_its_restored_owner(
     await cluster.patch(namesake, {"metadata": {"finalizers": None}})
     await eventually(partial(waits_for, "owned"))
     assert await cluster.refresh(owned) == owned
-    clock.skip(21)
+    creations = {"method": "POST", "path": f"/namespaces/{cluster.namespace}/configmaps$"}
+    earlier = []
+
+    def time_is_up(_):
+        earlier[:] = proxy.seen(**creations)
+        clock.skip(21)
+        return True
+
+    if is_interrupted:
+        proxy.drop(**creations, where=time_is_up, times=1)
+    else:
+        time_is_up(None)
 
     restore = await ended(api, accepted)
+    assert len(proxy.seen(**creations)) - len(earlier) <= 1, "the wait began again"
     assert outcomes(await items(api, restore)) == {"ConfigMap/owner": "restored", "ConfigMap/owned": "exists"}
     new_owner, adopted = [(await cluster.refresh(each))["metadata"] for each in (owner, owned)]
     assert adopted["uid"] == owned["metadata"]["uid"]

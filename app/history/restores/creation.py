@@ -52,13 +52,14 @@ class Creator:
     clock: Clock
     _deadline: float | None = None
     _owners: dict[str, str | None] = field(default_factory=dict)  # by old UID, the UID that it has now
-    _back_at: dict[str, float] = field(default_factory=dict)  # by old UID, when its first turn ended
-    _missed_at: dict[str, float] = field(default_factory=dict)  # by old UID, when it was first seen gone
+    _gone_at: dict[str, float] = field(default_factory=dict)  # by old UID, when it was first known to be gone
     _coming: set[tuple[str, str]] = field(default_factory=set)  # the resource and name of what it brings back
 
     def __post_init__(self) -> None:
         done_earlier = (step for step in self.plan.steps.values() if step.item.restored_uid)
         self._coming.update((step.resource.name, step.item.name) for step in done_earlier)
+        for step in self.plan.steps.values():
+            self._gone_at |= step.item.owners_gone_at
 
     async def restore(self, step: Step, *, last_turn: bool) -> None:
         """Before its last turn, an object that is ahead of an owner is created and left unsettled."""
@@ -90,7 +91,8 @@ class Creator:
                     await self._fail(step, error)
                     break
                 await self.clock.sleep(retry_delay(error, backoff))
-        self._back_at.setdefault(item.uid, self.clock.monotonic())
+        if item.restored_uid:
+            self._note_gone(item.uid)
         if item.outcome in ("restored", "wouldRestore"):
             self._coming.add((step.resource.name, item.name))
 
@@ -190,9 +192,11 @@ class Creator:
             return item.end("exists", f"Its name is taken.{doubt}")
         if found is None or found.terminating:
             raise _StillGoing
+        if found.uid != item.uid:
+            self._note_gone(item.uid)
         if self._is_garbage(step, found, owners):
             return await self._adopt(step, found, owners)
-        if found.uid == item.uid and await self._goes_with_its_owners(found, item.namespace):
+        if found.uid == item.uid and await self._goes_with_its_owners(item, found):
             raise _StillGoing
         if (found.annotations.get(RESTORED_BY), found.annotations.get(RESTORED_FROM)) == (
             restore.id,
@@ -219,8 +223,7 @@ class Creator:
         if self.run.operation.dry_run or len(owners) < len(found.owners):
             raise _StillGoing
         # An old owner may have gone only just now, and a collector that is at work would race with the patch.
-        now = self.clock.monotonic()
-        if any(now - self._back_at.setdefault(old.uid, now) < _COLLECTOR_PATIENCE for old in found.owners):
+        if any(self._went_just_now(step.item, old) for old in found.owners):
             raise _StillGoing
         metadata = {"uid": found.uid, "resourceVersion": found.resource_version, "ownerReferences": owners}
         try:
@@ -259,24 +262,32 @@ class Creator:
         is_orphan = bool(references) and references <= self.plan.steps.keys() and not references & living
         return found.uid == step.item.uid and is_orphan
 
-    async def _goes_with_its_owners(self, record: Record, namespace: str, depth: int = 0) -> bool:
+    async def _goes_with_its_owners(self, item: Item, record: Record, depth: int = 0) -> bool:
         """Whether each line of owners above it ends at one that is being deleted, or went a moment ago."""
         for owner in record.owners:
             try:
-                above = await self.lookup.owner(owner, namespace)
+                above = await self.lookup.owner(owner, item.namespace)
             except Unseen:
                 return False
             if above is None or above.uid != owner.uid:
-                now = self.clock.monotonic()
-                goes = now - self._missed_at.setdefault(owner.uid, now) < _COLLECTOR_PATIENCE
+                goes = self._went_just_now(item, owner)
             else:
                 goes = above.terminating or (
-                    depth < _MOST_OWNERS_ABOVE
-                    and await self._goes_with_its_owners(above, namespace, depth + 1)
+                    depth < _MOST_OWNERS_ABOVE and await self._goes_with_its_owners(item, above, depth + 1)
                 )
             if not goes:
                 return False
         return bool(record.owners)
+
+    def _note_gone(self, uid: str) -> float:
+        return self._gone_at.setdefault(uid, self.clock.now().timestamp())
+
+    def _went_just_now(self, waiting: Item, owner: Owner) -> bool:
+        """The time is stored with the item that waits, or frequent interruptions would keep it waiting for good."""
+        gone_at = self._note_gone(owner.uid)
+        if is_recent := self.clock.now().timestamp() - gone_at < _COLLECTOR_PATIENCE:
+            waiting.owners_gone_at[owner.uid] = gone_at
+        return is_recent
 
     def _is_to_come(self, owner_uid: str) -> bool:
         return owner_uid in self.plan.steps and self.plan.steps[owner_uid].item.outcome == "pending"

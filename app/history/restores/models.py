@@ -101,6 +101,9 @@ class Item(msgspec.Struct, rename="camel", omit_defaults=True):
     answer: str = ""  # the API server's words, which may quote the object
     restored_uid: str = ""
     settled: bool = False  # nothing is left to do for it
+    owners_gone_at: dict[
+        str, float
+    ] = {}  # by old UID, the Unix time from which it has waited for the collector
 
     def __str__(self) -> str:
         return f"{self.kind} {self.namespace}{'/' if self.namespace else ''}{self.name or '(hidden)'}"

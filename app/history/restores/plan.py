@@ -99,6 +99,8 @@ class Plan:
         for item in stored:
             if item.uid in self.steps and (item.settled or item.restored_uid):
                 self.steps[item.uid].item = item
+            elif item.uid in self.steps:
+                self.steps[item.uid].item.owners_gone_at = item.owners_gone_at
 
     def stages(self) -> list[list[Step]]:
         """The steps of one stage do not depend on each other."""
