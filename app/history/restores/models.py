@@ -101,9 +101,8 @@ class Item(msgspec.Struct, rename="camel", omit_defaults=True):
     answer: str = ""  # the API server's words, which may quote the object
     restored_uid: str = ""
     settled: bool = False  # nothing is left to do for it
-    owners_gone_at: dict[
-        str, float
-    ] = {}  # by old UID, the Unix time from which it has waited for the collector
+    # By an owner's old UID, the Unix time since which this item waits for the garbage collector.
+    owners_gone_at: dict[str, float] = {}
 
     def __str__(self) -> str:
         return f"{self.kind} {self.namespace}{'/' if self.namespace else ''}{self.name or '(hidden)'}"
