@@ -50,7 +50,7 @@ async def test_nodes_are_lent_returned_and_put_back(api, cluster):
         await roll.release(b, failed=True)
         final = await roll.ends("failed", "succeeded", "failed", "skipped")
         assert final["error"]["nodes"] == [b] and "admin released it as failed" in final["error"]["detail"]
-        assert final["progress"] == {"total": 3, "done": 3}
+        assert final["progress"] == {"total": 3, "done": 2}, "the failure cut the third off"
         assert (await pool.cordoned(), await pool.tainted()) == ([b], [])
 
         async def told():
