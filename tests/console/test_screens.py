@@ -173,6 +173,14 @@ async def test_a_rule_is_previewed_applied_and_taken_back(cluster, sandbox, spaw
     await console.press("Preview restore")
     await console.shows("would restore")
     assert "old" not in await names(cluster, "ConfigMap")
+    answer_may_come = asyncio.Event()
+
+    async def answer_late(route):
+        response = await route.fetch()
+        await answer_may_come.wait()
+        await route.fulfill(response=response)
+
+    await console.page.route("**/v1/restores", answer_late, times=1)
     await console.press("Restore 1 object on prod")
 
     async def is_back():
@@ -181,8 +189,12 @@ async def test_a_rule_is_previewed_applied_and_taken_back(cluster, sandbox, spaw
     await eventually(is_back)
     assert (await cluster.get("ConfigMap", "old"))["data"] == {"a": "b"}
 
-    # A question follows the data, and a restore keeps to what its preview showed.
+    # A late answer does not pull a person away from the screen that they have gone to.
     await console.page.goto(f"{api.url}/ui/#/reapers/secrets")
+    await expect(console.button("Pause")).to_be_disabled()
+    answer_may_come.set()
+
+    # A question follows the data, and a restore keeps to what its preview showed.
     await console.press("Pause")
     await console.press("Resume")
     await console.button("Resume on prod").wait_for()

@@ -1,7 +1,7 @@
 // What the screens share: the address, the caller, and the action under way.
 // Every filter and form lives in the address, so a reload, Back and a new token lose nothing.
 
-import { Failure, queryText } from "./api.js";
+import { Failure, queryText, start } from "./api.js";
 
 /** @typedef {import("./dom.js").Child} Child */
 /**
@@ -71,6 +71,17 @@ export function address(path, params = {}) {
 /** @param {string[]} path @param {import("./api.js").Query} [params] */
 export function go(path, params) {
   location.hash = address(path, params);
+}
+
+/**
+ * Starts an operation and shows it, unless the person has gone to another screen before the answer.
+ * @param {string} plural @param {string} target @param {unknown} [body]
+ */
+export async function startAndShow(plural, target, body) {
+  const screen = () => location.hash.split("?")[0];
+  const from = screen();
+  const { id } = await start(target, body);
+  if (screen() === from) go([plural, id]);
 }
 
 /**

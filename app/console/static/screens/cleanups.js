@@ -1,6 +1,6 @@
 // Reapers and cleanups: what would go, when and why?
 
-import { get, getAll, path, post, start } from "../api.js";
+import { get, getAll, path, post } from "../api.js";
 import { h } from "../dom.js";
 import { count, duration, number, words } from "../format.js";
 import {
@@ -19,7 +19,7 @@ import {
   warnings,
   when,
 } from "../parts.js";
-import { cluster, go, may, mayChange, param, segment } from "../state.js";
+import { cluster, go, may, mayChange, param, segment, startAndShow } from "../state.js";
 import { cleanupItems, ruleCard } from "./items.js";
 import { workTable } from "./operations.js";
 
@@ -110,7 +110,7 @@ export const reaper = {
   actions: (each) => [
     pauseButton(each),
     may("create", "cleanups") &&
-      action("Preview a run", async () => go(["cleanups", (await start("/v1/cleanups", { reaper: each.name })).id])),
+      action("Preview a run", () => startAndShow("cleanups", "/v1/cleanups", { reaper: each.name })),
   ],
   body: (each) => [
     h(

@@ -1,10 +1,10 @@
 // One cleanup or one restore, with its items. A preview has the button that carries it out.
 
-import { Failure, get, path, queryText, start } from "../api.js";
+import { Failure, get, path, queryText } from "../api.js";
 import { h } from "../dom.js";
 import { count, freed, number, words } from "../format.js";
 import { action, badge, below, card, chips, empty, facts, link, notice, pager, quiet, table, when } from "../parts.js";
-import { cluster, go, may, mayChange, param, segment } from "../state.js";
+import { cluster, may, mayChange, param, segment, startAndShow } from "../state.js";
 import { cancelButton, isUnfinished, summary } from "./operations.js";
 
 /** @template O, I @typedef {{operation: O, page: {items: I[], next: string | null} | string}} WithItems */
@@ -73,7 +73,7 @@ function itemsCard({ operation, page }, list) {
 
 /** Starts a preview of a restore, and shows it. @param {object} request @param {string | null} namespace */
 export async function startRestore(request, namespace) {
-  go(["restores", (await start(`/v1/restores${queryText({ namespace })}`, request)).id]);
+  await startAndShow("restores", `/v1/restores${queryText({ namespace })}`, request);
 }
 
 /** How many objects applying it would delete. @param {WithItems<Api["Cleanup"], unknown>} data */
@@ -96,7 +96,7 @@ export const cleanup = {
   actions(data) {
     const { operation } = data;
     const amount = deletable(data);
-    const apply = async () => go(["cleanups", (await start(path`/v1/cleanups/${operation.id}/apply`)).id]);
+    const apply = () => startAndShow("cleanups", path`/v1/cleanups/${operation.id}/apply`);
     return [
       amount > 0 &&
         mayChange("create", "cleanups") &&

@@ -1,6 +1,6 @@
 // The plan of a drain or a maintenance, and the button that starts exactly what was planned.
 
-import { post, start } from "../api.js";
+import { post } from "../api.js";
 import { h } from "../dom.js";
 import { count, words } from "../format.js";
 import {
@@ -16,7 +16,7 @@ import {
   toneOf,
   warnings,
 } from "../parts.js";
-import { cluster, go, listParam, mayChange, param, state } from "../state.js";
+import { cluster, listParam, mayChange, param, startAndShow, state } from "../state.js";
 
 /** @type {[string, string, string][]} */
 const SWITCHES = [
@@ -63,7 +63,7 @@ const verdictNotice = (verdict) =>
 
 /** @param {"drains" | "maintenances"} plural @param {{request: unknown, plan: {verdict: string}}} data @param {string} label */
 function startButton(plural, { request, plan }, label) {
-  const run = async () => go([plural, (await start(`/v1/${plural}`, request)).id]);
+  const run = () => startAndShow(plural, `/v1/${plural}`, request);
   const isOutdated = !state.current; // the options have changed, and their plan has not come yet
   return (
     mayChange("create", plural) &&

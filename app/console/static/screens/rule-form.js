@@ -1,10 +1,10 @@
 // Writing a rule. The form is made from the OpenAPI document, so a new rule needs no change here.
 
-import { get, start } from "../api.js";
+import { get } from "../api.js";
 import { h } from "../dom.js";
 import { capital, words } from "../format.js";
 import { card, notice, selectField, textField } from "../parts.js";
-import { act, go, may, param, state } from "../state.js";
+import { act, may, param, startAndShow, state } from "../state.js";
 
 /**
  * @typedef {object} Schema
@@ -116,7 +116,7 @@ export const ruleForm = {
     const types = [...new Set(["finishedPods", ...rules().keys()])];
     const onsubmit = (/** @type {SubmitEvent} */ event) => {
       event.preventDefault();
-      act(async () => go(["cleanups", (await start("/v1/cleanups", { rule: ruleOf(fields) })).id]));
+      act(() => startAndShow("cleanups", "/v1/cleanups", { rule: ruleOf(fields) }));
     };
     // A value in a pasted link must be in view, since it changes what the rule does.
     const hasMore = fields.some((field) => !isMain(field) && param(field.name));
