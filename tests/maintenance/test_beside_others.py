@@ -198,3 +198,26 @@ async def test_a_cordon_is_not_handed_back_to_a_maintenance_whose_end_the_cache_
 
     assert await pool.cordoned() == []
     proxy.heal()
+
+
+async def test_a_cordon_that_is_handed_back_as_its_first_holder_ends_is_lifted(serve, cluster, proxy):
+    api = await serve(kubeconfig=proxy.kubeconfig)
+    pool, node, first = await acting_beside_a_guarded_pod(api, cluster)
+    urgent = await take_over(api, node, deadline="10m", force=True)
+    drain = (await urgent.reaches("draining", waiting="the deadline deletes it"))["nodes"][0]["drain"]
+    first_drain = (await first.reaches("acting"))["nodes"][0]["drain"].encode()
+    hand_back = proxy.hold(method="PATCH", path=f"/nodes/{node}$", where=lambda s: first_drain in s.body)
+    await drains.cancel(api, {"id": drain})
+    await hand_back.reached()
+
+    last_look = proxy.hold(method="GET", path="/pods$", query={"fieldSelector": f"spec.nodeName={node}"})
+    await first.release(node)
+    request = await last_look.reached()
+    last_look.release()
+    await eventually(lambda: request.status)
+    await first.where(lambda now: now["nodes"][0]["state"] != "acting")
+    hand_back.release()
+
+    await first.ends("succeeded", "succeeded")
+    await urgent.where(lambda now: now["finishedAt"])
+    assert await pool.cordoned() == []

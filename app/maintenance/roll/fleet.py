@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import Iterable, Iterator
+from weakref import WeakValueDictionary
 
 from app.cache.cache import staleness
 from app.cache.records.nodes import Node
@@ -48,6 +49,7 @@ class Fleet:
         self._alerts = alerts
         self._working: dict[str, Maintenance] = {}  # the leader's copies, which are ahead of the stored ones
         self._watchers: list[Signal] = []
+        self._uncordon_locks = WeakValueDictionary[str, asyncio.Lock]()
         self._daemon_set_reads: dict[tuple[str, str], tuple[float, bool]] = {}
 
     @property
@@ -70,6 +72,10 @@ class Fleet:
         )
         entries = found.nodes if isinstance(found, Maintenance) else []
         return next((entry for entry in entries if entry.name == node), None)
+
+    def uncordon_lock(self, node: str) -> asyncio.Lock:
+        """Two holders of a node let go one at a time, or one could hand its cordon to the other as that one ends."""
+        return self._uncordon_locks.setdefault(node, asyncio.Lock())
 
     def held(self) -> dict[str, str]:
         """Map each node in progress to its maintenance. An urgent one has taken it over from any other."""

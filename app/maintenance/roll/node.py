@@ -130,7 +130,10 @@ class HeldNode:
         await self._insist("cordon", lambda: cordon(guess=self.cached))
 
     async def uncordon(self, why: str) -> str | None:
-        """Lift our own cordon. If another keeps the node out of service, return a sentence that says so."""
+        """Lift our own cordon. If another keeps the node out of service, return a sentence that says so.
+
+        A turn that is past its drain must end before the caller's next await, or it could still be handed a cordon.
+        """
         node: Node | None = None
         is_unfit = False
 
@@ -150,7 +153,8 @@ class HeldNode:
                 self._client, self.name, actor, why, cordoned=False, when=when, guess=guess
             )
 
-        await self._insist("uncordon", attempt)
+        async with self._fleet.uncordon_lock(self.name):
+            await self._insist("uncordon", attempt)
         if is_unfit and node and node.cordoned:
             return (
                 f"It stays cordoned, because {self.entry.taken_from} did not see it return from its action."
