@@ -181,6 +181,8 @@ class Surge(Output):
     surged_to: int
     autoscaler: SavedAutoscaler | None
     raised: bool = False
+    ending: bool = False
+    """Caretaker has begun to put the count back."""
     field_managers: list[FieldManager] | None = None
     """Who owned the count and the autoscaler's bounds before, for server-side apply. Null if not known."""
 

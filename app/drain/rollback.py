@@ -86,6 +86,8 @@ class Rollback:
             self.run.changed()
 
         surges = [surge for surge in self._drain.surges if node in (None, surge.node)]
+        if node:
+            await scaler.note_ending(surges)
         left, refusal = await Retries(surges, restore, self._clock, self._on_failure).run(_SURGES_AT_ONCE)
         for surge in left:
             self._drain.surges.remove(surge)

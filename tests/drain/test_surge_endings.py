@@ -587,3 +587,41 @@ async def test_a_pod_whose_replica_set_is_not_cached_goes_unsurged_only_if_that_
     assert proxy.seen(query={"fieldSelector": r"metadata.name=gone\,a\=b"}) and proxy.seen(
         path="/pods/orphan/eviction$"
     )
+
+
+@pytest.mark.parametrize("mishap", ["kill", "error"])
+async def test_a_half_ended_surge_is_not_taken_for_one_that_someone_undid(
+    cluster, spawn, serve, proxy, mishap
+):
+    app = await deploy(cluster, "web", budget=1, spare=False)
+    spare = await app.add_node()
+    api = await spawn(kubeconfig=proxy.kubeconfig, lease_duration=4)
+    giving_back = {"method": "PATCH", "path": "/deployments/web$"}
+    hold = proxy.hold(**giving_back, times=1) if mishap == "kill" else proxy.answer(503, **giving_back)
+    drain = await drains.start(api, app.node, surge=True)
+    await hold.reached()
+    assert await app.count() == 1
+
+    # As when the scheduler has missed the cordon, the only pod lands on the node again.
+    await cluster.patch(manifests.node(spare), {"spec": {"unschedulable": True}})
+    for pod in await app.pods():
+        await cluster.delete(pod, grace=0)
+
+    async def unbound():
+        return next((pod for pod in await app.pods() if not pod["spec"].get("nodeName")), None)
+
+    pod = await eventually(unbound)
+    binding = manifests.manifest("v1", "Binding", drains.name_of(pod), target={"name": app.node})
+    await cluster.request("POST", f"{await cluster.path_of(pod)}/binding", binding)
+    await cluster.wait_ready(pod)
+    await cluster.patch(manifests.node(spare), {"spec": {"unschedulable": None}})
+    if mishap == "kill":
+        await api.kill()
+        api = await serve()
+    else:
+        await hold.reached(hold.hits + 1)
+        hold.remove()
+
+    assert not any("theirs stands" in each for each in (await drains.ended(api, drain))["warnings"])
+    await app.assert_as_before()
+    assert await cluster.pods_on(app.node) == []

@@ -107,7 +107,8 @@ class NodeSurges:
         # Another node's surge may shrink at any moment, and take the very pod that this one counts on.
         behind_another = own is None and pod.ready and self._is_surging(uid)
         need = surge_need(pod, request, cluster, {self._node})
-        if own and own.raised and deployment.replicas < own.surged_to:  # the extra pod may be about to go
+        # The extra pod may be about to go.
+        if own and (own.ending or (own.raised and deployment.replicas < own.surged_to)):
             return explain.awaiting_replacement(pod, [], cluster, now)
         if need is None and not behind_another:
             return None if request.disable_eviction else self._shrinking.blocker(pod, deployment, own, now)
@@ -188,11 +189,9 @@ class NodeSurges:
             for pod in leaving
             if not pod.terminating and (deployment := cluster.deployment_of(pod))
         }
-        changed = [surge for surge in self.own().values() if surge.uid in in_use and self._has_changed(surge)]
-        failures = await _try_each(changed, self._mend_or_give_way)
-        over = [
-            surge for surge in self.own().values() if surge.uid not in in_use or surge.uid in self._overruled
-        ]
+        needed = {uid: surge for uid, surge in self.own().items() if uid in in_use and not surge.ending}
+        failures = await _try_each(list(filter(self._has_changed, needed.values())), self._mend_or_give_way)
+        over = [surge for uid, surge in self.own().items() if uid not in needed or uid in self._overruled]
         failures += await self._end_all(over)
         for uid, need in wanted.items():
             free = uid not in self._overruled and not self._is_surging(uid)
@@ -216,6 +215,7 @@ class NodeSurges:
         self._run.changed()
 
     async def _end_all(self, surges: list[Surge]) -> list[KubeError]:
+        await self._scaler.note_ending(surges)
         backoff = Backoff(0.1, 2)
         while not (failures := await _try_each(surges, self._end)):
             if not (surges := [surge for surge in surges if surge in self._drain.surges]):

@@ -69,6 +69,13 @@ class Scaler:
         await retry_on_conflict(functools.partial(self._scale, surge, count, up=True))
         return True
 
+    async def note_ending(self, surges: list[Surge]) -> None:
+        """Call it before `restore` if the drain may go on, or a half-restored count looks like someone else's."""
+        for surge in surges:
+            surge.ending = True
+        if surges:
+            await self._run.flush()
+
     async def restore(self, surge: Surge) -> bool:
         """Raises `NotYet` while Kubernetes lags. If that lasts, it warns and returns False: the count stays."""
         if not await self._lag.may_shrink(surge):
