@@ -625,3 +625,22 @@ async def test_a_half_ended_surge_is_not_taken_for_one_that_someone_undid(
     assert not any("theirs stands" in each for each in (await drains.ended(api, drain))["warnings"])
     await app.assert_as_before()
     assert await cluster.pods_on(app.node) == []
+
+
+async def test_a_surge_ends_while_the_record_cannot_be_written(cluster, serve, proxy):
+    app = await deploy(cluster, "web", budget=1)
+    api = await serve(kubeconfig=proxy.kubeconfig)
+    eviction = proxy.hold(path="/eviction$", times=1)
+    drain = await drains.start(api, app.node, surge=True)
+    await eviction.reached()
+    assert await app.count() == 2
+    refusal = proxy.answer(503, method="PATCH", path="/drains/")
+    eviction.release()
+
+    async def is_put_back():
+        return await app.count() == 1
+
+    await eventually(is_put_back)
+    refusal.remove()
+    await drains.ended(api, drain)
+    await app.assert_as_before()

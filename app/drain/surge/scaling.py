@@ -1,5 +1,6 @@
 """The writes of a surge. Each reads first and writes by compare-and-swap, so each can be repeated."""
 
+import asyncio
 import contextlib
 import functools
 
@@ -22,6 +23,7 @@ from app.operations.run import Run
 
 MOST_FIELD_MANAGERS = 300  # over all of a drain's surges, so that its record stays small
 _CONTROLLER_PATIENCE = 5.0
+_RECORD_PATIENCE = 3.0
 
 
 class Scaler:
@@ -71,10 +73,15 @@ class Scaler:
 
     async def note_ending(self, surges: list[Surge]) -> None:
         """Call it before `restore` if the drain may go on, or a half-restored count looks like someone else's."""
+        if all(surge.ending for surge in surges):
+            return
         for surge in surges:
             surge.ending = True
-        if surges:
-            await self._run.flush()
+        self._run.changed()
+        # The count must go back even while the record cannot be written.
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_RECORD_PATIENCE):
+                await self._run.flush()
 
     async def restore(self, surge: Surge) -> bool:
         """Raises `NotYet` while Kubernetes lags. If that lasts, it warns and returns False: the count stays."""
