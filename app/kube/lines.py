@@ -13,7 +13,7 @@ from app.kube.errors import Unreachable
 _MOST_BYTES = 1 << 18
 _WINDOW = 0.3
 _BUSY_LINES = 30  # in one window
-_GATHER_STEP = 0.02
+_GATHER_STEP = 0.005
 _LONGEST_GATHER = 0.1
 
 

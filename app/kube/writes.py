@@ -51,6 +51,8 @@ class Writer:
         route = self._route_with(tls)
         connection = await self._connector.connect(route, [], _NO_DEADLINE)
         try:
+            # Answers that arrived together are all handled first. Their next writes then wake the server once.
+            await asyncio.sleep(0)
             head = _head(
                 f"{method} {self._prefix}{target} HTTP/1.1",
                 (*route.headers.items(), *headers, ("Content-Length", str(len(body)))),
