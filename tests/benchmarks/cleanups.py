@@ -7,7 +7,7 @@ from app.sandbox import manifests
 from app.sandbox.control_plane import Sandbox
 from tests.benchmarks import floors, probes
 from tests.benchmarks.results import Row
-from tests.benchmarks.scene import caretaker, operate, timed
+from tests.benchmarks.scene import BRIEF_WORK, caretaker, operate, timed
 from tests.support.cluster import Cluster
 
 EXPIRED = {"caretaker.internal/expires": "2020-01-01"}
@@ -43,11 +43,11 @@ async def expired_config_maps(repeats):
     row = Row("Delete 3,000 expired ConfigMaps")
     with Sandbox() as sandbox:
         async with caretaker(sandbox) as api:
-            for _ in range(repeats):
+            for _ in range(repeats * BRIEF_WORK):
                 await measure("caretaker", through_caretaker)
                 await measure("floor", floors.delete_config_maps)
     with Sandbox(scheduler=False, controllers=False, kubelets=False) as sandbox:
-        for _ in range(repeats):
+        for _ in range(repeats * BRIEF_WORK):
             await measure("bare floor", floors.delete_config_maps)
     row.at_most("times the floor", row.ratio("caretaker, seconds", "floor, seconds"), 1.25)
     bare = row.ratio("caretaker, seconds", "bare floor, seconds")

@@ -7,7 +7,7 @@ from app.sandbox import manifests
 from app.sandbox.control_plane import Sandbox
 from tests.benchmarks import floors
 from tests.benchmarks.results import Row
-from tests.benchmarks.scene import caretaker, operate, timed
+from tests.benchmarks.scene import BRIEF_WORK, caretaker, operate, timed
 from tests.support.cluster import Cluster
 
 
@@ -54,7 +54,7 @@ async def full_node(repeats):
         await cluster.add_node()
         return [node]
 
-    row = await beside_kubectl(Row("Drain 110 pods"), set_scene, floors.drain, repeats)
+    row = await beside_kubectl(Row("Drain 110 pods"), set_scene, floors.drain, repeats * BRIEF_WORK)
     row.at_least("times as fast as kubectl", row.ratio("kubectl, seconds", "caretaker, seconds"), 8)
     row.at_most("times the floor", row.ratio("caretaker, seconds", "floor, seconds"), 1.1)
     row.at_most("requests a pod", row.median("caretaker, requests") / 110, 1.3)

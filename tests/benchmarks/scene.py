@@ -12,6 +12,8 @@ from tests.support.service import Services
 from tests.support.waiting import eventually
 
 NEW_CRD_DELAY = 6  # the API server holds back creates for a CRD's first five seconds
+# So many times the usual tries for work of about two seconds, whose tries differ by more than its target allows.
+BRIEF_WORK = 3
 
 
 @contextlib.asynccontextmanager
