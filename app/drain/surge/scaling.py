@@ -73,7 +73,7 @@ class Scaler:
 
     async def note_ending(self, surges: list[Surge]) -> None:
         """Call it before `restore` if the drain may go on, or a half-restored count looks like someone else's."""
-        if all(surge.ending for surge in surges):
+        if not surges:
             return
         for surge in surges:
             surge.ending = True
