@@ -242,6 +242,14 @@ def misplaced(pod: Pod, owner: str, again_at: datetime | None) -> Blocker:
     return blocked(pod, "Returning", message, [owner], helps=again_at is not None)
 
 
+def uncounted(pod: Pod, owner: str, until: datetime) -> Blocker:
+    message = (
+        f"{owner} has not counted this new pod yet, and might not replace it. "
+        f"This pod goes once it has, or at {format_time(until)}."
+    )
+    return blocked(pod, "ReplacementNotReady", message, [owner], helps=True)
+
+
 def never_stays_drained(node: str) -> Blocker:
     message = "Each time it is checked again, it has been uncordoned or has a new pod. Find what does that."
     return Blocker(node=node, pod=None, reason="Returning", waiting_helps=False, message=message)

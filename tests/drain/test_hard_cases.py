@@ -1,6 +1,8 @@
 """Pods that come back, unreachable nodes, attached volumes, and patches that a cancel overtakes."""
 
 import asyncio
+import os
+import signal
 
 import pytest
 
@@ -203,6 +205,40 @@ async def test_a_surge_goes_on_after_its_extra_pod_was_put_on_the_cordoned_node(
     await bind_next_pod(cluster, other)
     await drains.ended(api, drain)
     assert len(await cluster.pods_on(other)) == 1
+
+
+@pytest.mark.parametrize("catches_up", [True, False])
+async def test_a_new_pod_stays_until_its_replica_set_has_counted_it(
+    cluster, serve, sandbox, clock, catches_up
+):
+    node, (slow,) = await node_with_pods(cluster, "slow", stop_seconds="never")
+    api = await serve(clock=clock)
+    drain = await drains.start(api, node, timeout="1h")
+    await cluster.create(manifests.deployment("web", spec={"schedulerName": "by-hand"}))
+
+    async def counted():
+        return [each for each in await cluster.list("ReplicaSet") if each["status"]["replicas"]]
+
+    (replica_set,) = await eventually(counted)
+    await api.stop()  # so that the next leader sees the count and the pod together
+    controllers = sandbox.pids["kube-controller-manager"]
+    os.kill(controllers, signal.SIGSTOP)
+    try:
+        # As a controller leaves it whose watch of pods is down.
+        await cluster.patch_status(replica_set, {"replicas": 0, "fullyLabeledReplicas": 0})
+        pod = await bind_next_pod(cluster, node)
+        api = await serve(clock=clock)
+        found = await drains.blocker(api, drain, "ReplacementNotReady")
+        assert "has not counted this new pod" in found["message"] and found["waitingHelps"]
+        assert "deletionTimestamp" not in (await cluster.get(pod))["metadata"]
+        if not catches_up:
+            clock.skip(returning.COUNTED_WITHIN)
+            await cluster.wait_gone(pod)
+    finally:
+        os.kill(controllers, signal.SIGCONT)
+    await cluster.wait_gone(pod)
+    await drains.let_stop(cluster, slow)
+    await drains.ended(api, drain)
 
 
 async def test_a_pod_that_was_bound_while_the_watch_was_down_gets_a_further_try(

@@ -59,7 +59,7 @@ class NodeDrain:
         self._client = client
         self._clock = clock
         self._wake = pods.changed
-        self._returning = ReturningPods(cluster, pods, clock)
+        self._returning = ReturningPods(self._run.operation, cluster, pods, clock)
         self._replacements = Replacements(self._run.operation, cluster, evictions.evicted)
         self._dead_ends = DeadEndDetector(self._run, self._node, cluster, clock)
         self._volumes: Volumes | None = None

@@ -1,4 +1,4 @@
-"""Pods that come back to the cordoned node are evicted only a few times."""
+"""Pods that come back to the cordoned node are evicted only a few times, and not before their owner has seen them."""
 
 from collections import Counter
 from datetime import datetime
@@ -8,17 +8,20 @@ from app.common.clock import Clock
 from app.common.times import after
 from app.drain import explain
 from app.drain.cluster import Cluster
-from app.drain.models import Blocker
+from app.drain.health import is_active
+from app.drain.models import Blocker, Drain
 from app.drain.node.pods import NodePods
 
 MOST_RETURNS = 2  # for each pod that was there at first
 # A scheduler that has missed the cordon catches up by itself, so its pods get a further try after each of these.
 # They stay short, because the last one goes on after the scheduler has caught up.
 RESTS = (5, 10, 20, *[40] * 7)
+COUNTED_WITHIN = 120.0  # after an outage, a controller may take this long to list the pods again
 
 
 class ReturningPods:
-    def __init__(self, cluster: Cluster, pods: NodePods, clock: Clock) -> None:
+    def __init__(self, drain: Drain, cluster: Cluster, pods: NodePods, clock: Clock) -> None:
+        self._drain = drain
         self._cluster = cluster
         self._pods = pods
         self._clock = clock
@@ -52,11 +55,25 @@ class ReturningPods:
 
     def blocker(self, pod: Pod) -> Blocker | None:
         if not self.is_left_alone(pod):
-            return None
+            return self._uncounted(pod)
         owner = self._cluster.workload_name(pod)
         if self._pods.is_misplaced(pod):
             return explain.misplaced(pod, owner, self._rest_ends(pod))
         return explain.returning(pod, owner)
+
+    def _uncounted(self, pod: Pod) -> Blocker | None:
+        """A ReplicaSet's controller that never sees a pod which it made makes no other for five minutes or more."""
+        drain, until = self._drain, after(pod.created_at, COUNTED_WITHIN)
+        is_new = pod.created_at >= drain.created_at.replace(microsecond=0) and self._clock.now() < until
+        if not is_new or drain.request.deadline or not pod.controller or pod.controller.kind != "ReplicaSet":
+            return None
+        replica_set = self._cluster.controller_of(pod)
+        no_newer = sum(
+            is_active(each) and each.created_at <= pod.created_at for each in self._cluster.siblings(pod)
+        )
+        if replica_set is None or replica_set.present >= no_newer:
+            return None
+        return explain.uncounted(pod, self._cluster.workload_name(pod), until)
 
     def _rest_ends(self, pod: Pod) -> datetime | None:
         return self._too_many[pod.uid] if self._pods.is_misplaced(pod) else None
