@@ -244,7 +244,7 @@ def misplaced(pod: Pod, owner: str, again_at: datetime | None) -> Blocker:
 
 def uncounted(pod: Pod, owner: str, until: datetime) -> Blocker:
     message = (
-        f"{owner} has not counted this new pod yet, and might not replace it. "
+        f"{owner} may not have counted this new pod yet, and then might not replace it. "
         f"This pod goes once it has, or at {format_time(until)}."
     )
     return blocked(pod, "ReplacementNotReady", message, [owner], helps=True)

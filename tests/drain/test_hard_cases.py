@@ -214,7 +214,9 @@ async def test_a_new_pod_stays_until_its_replica_set_has_counted_it(
     node, (slow,) = await node_with_pods(cluster, "slow", stop_seconds="never")
     api = await serve(clock=clock)
     drain = await drains.start(api, node, timeout="1h")
-    await cluster.create(manifests.deployment("web", spec={"schedulerName": "by-hand"}))
+    await cluster.create(
+        manifests.deployment("web", spec={"schedulerName": "by-hand"}, start_seconds="never")
+    )
 
     async def counted():
         return [each for each in await cluster.list("ReplicaSet") if each["status"]["replicas"]]
@@ -229,8 +231,10 @@ async def test_a_new_pod_stays_until_its_replica_set_has_counted_it(
         pod = await bind_next_pod(cluster, node)
         api = await serve(clock=clock)
         found = await drains.blocker(api, drain, "ReplacementNotReady")
-        assert "has not counted this new pod" in found["message"] and found["waitingHelps"]
-        assert "deletionTimestamp" not in (await cluster.get(pod))["metadata"]
+        assert "not have counted this new pod" in found["message"] and found["waitingHelps"]
+        (stays,) = await cluster.list("Pod", labels="app=web")
+        assert stays["metadata"]["uid"] == pod["metadata"]["uid"]
+        assert "deletionTimestamp" not in stays["metadata"]
         if not catches_up:
             clock.skip(returning.COUNTED_WITHIN)
             await cluster.wait_gone(pod)

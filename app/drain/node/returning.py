@@ -3,6 +3,7 @@
 from collections import Counter
 from datetime import datetime
 
+from app.cache.cache import staleness
 from app.cache.records.pods import Pod
 from app.common.clock import Clock
 from app.common.times import after
@@ -63,17 +64,25 @@ class ReturningPods:
 
     def _uncounted(self, pod: Pod) -> Blocker | None:
         """A ReplicaSet's controller that never sees a pod which it made makes no other for five minutes or more."""
-        drain, until = self._drain, after(pod.created_at, COUNTED_WITHIN)
-        is_new = pod.created_at >= drain.created_at.replace(microsecond=0) and self._clock.now() < until
-        if not is_new or drain.request.deadline or not pod.controller or pod.controller.kind != "ReplicaSet":
-            return None
-        replica_set = self._cluster.controller_of(pod)
-        no_newer = sum(
-            is_active(each) and each.created_at <= pod.created_at for each in self._cluster.siblings(pod)
-        )
-        if replica_set is None or replica_set.present >= no_newer:
+        began, until = self._drain.created_at, after(pod.created_at, COUNTED_WITHIN)
+        # A pod's time has whole seconds, so in the drain's first second only its readiness tells.
+        is_new = pod.created_at >= (began if pod.ready else began.replace(microsecond=0))
+        if not is_new or self._clock.now() >= until or self._drain.request.deadline or self._is_counted(pod):
             return None
         return explain.uncounted(pod, self._cluster.workload_name(pod), until)
+
+    def _is_counted(self, pod: Pod) -> bool:
+        if pod.controller is None or pod.controller.kind != "ReplicaSet":
+            return True
+        if staleness(self._cluster.replica_sets):
+            return False
+        if (replica_set := self._cluster.controller_of(pod)) is None:
+            return True
+        active = list(filter(is_active, self._cluster.siblings(pod)))
+        no_newer = sum(each.created_at <= pod.created_at for each in active)
+        # An old count may include pods that have gone since, so the newest pod needs the full one.
+        needs_full = no_newer == len(active) and not replica_set.creation_failure
+        return replica_set.present >= max(no_newer, replica_set.replicas if needs_full else 0)
 
     def _rest_ends(self, pod: Pod) -> datetime | None:
         return self._too_many[pod.uid] if self._pods.is_misplaced(pod) else None
