@@ -12,7 +12,7 @@ from app.sandbox.control_plane import Sandbox
 from tests.benchmarks import probes
 from tests.benchmarks.cleanups import EXPIRED
 from tests.benchmarks.results import Row
-from tests.benchmarks.scene import caretaker, operate, timed
+from tests.benchmarks.scene import BRIEF_WORK, caretaker, operate, timed
 from tests.support.clock import SkippingClock
 from tests.support.cluster import Cluster
 from tests.support.history import folder_store, key, replica, report
@@ -33,7 +33,7 @@ async def undo(repeats, scale):
     count, row = round(3000 * scale), Row("Delete 3,000 ConfigMaps with undoFor")
     with Sandbox() as sandbox:
         async with caretaker(sandbox) as api:
-            for _ in range(repeats):
+            for _ in range(repeats * BRIEF_WORK):
                 for name, undo_for in {"without": 0, "with": "7d"}.items():
                     async with Cluster(sandbox) as cluster:
                         await cluster.create_all(
