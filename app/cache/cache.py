@@ -1,10 +1,10 @@
-"""One store and one reflector for each kind that something uses."""
+"""One store and one reflector for each kind, or slice of a kind, that something uses."""
 
 import asyncio
 import contextlib
 from collections import Counter
 from collections.abc import Hashable, Iterator, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Generic
 
 from app.cache.kinds import Kind
@@ -21,6 +21,7 @@ from app.kube.errors import KubeError, Rejected
 
 _PATIENCE = 3.0  # how long a caller waits for a list that is under way
 _ASK_AGAIN_AFTER = 60.0  # for a right that was refused
+_MOST_NARROW_WATCHES = 4  # of one kind; each takes a connection
 
 
 @dataclass
@@ -108,6 +109,15 @@ class Cache:
 
     def is_watching(self, kind: Kind[Any]) -> bool:
         return kind.key in self._running
+
+    def narrowed(self, kind: Kind[R], namespace: str) -> Kind[R]:
+        """What to watch for work in one namespace. That is the whole kind if others need it too."""
+        narrow = kind if kind.namespace else replace(kind, namespace=namespace)
+        others = [store for store in self._client.stores.get(kind.resource, ()) if store.kind.namespace]
+        is_in_demand = len(others) >= _MOST_NARROW_WATCHES
+        if self.is_watching(kind) or (is_in_demand and not self.is_watching(narrow)):
+            return kind
+        return narrow
 
     def watch(self, kind: Kind[R], into: Store[R] | None = None) -> Store[R]:
         """Watch a kind for as long as the service runs."""

@@ -35,6 +35,9 @@ class _ConfinedTable(Table[R]):
         found = self._whole.indexed(index, key)
         return {each.uid: each for each in found if each.namespace == self._namespace}.values()
 
+    def has_owner(self, uid: str) -> bool:
+        return self._whole.table.has_owner(uid) and bool(self.indexed("owner", uid))
+
     def _own(self, namespace: str) -> str:
         if namespace != self._namespace:  # an empty answer would be read as "gone"
             raise LookupError(f"only the namespace {self._namespace} can be seen")

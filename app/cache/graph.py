@@ -34,13 +34,15 @@ class OwnerGraph:
 
     def children(self, owner: Record) -> Iterator[Entry]:
         for store in self._all():
-            if "owner" in store.kind.indexes:
+            if store.table.has_owner(owner.uid):
                 for record in store.table.indexed("owner", owner.uid):
                     if self._namespace in (None, record.namespace):
                         yield Entry(store, record)
 
     def dependents(self, top: Record, *, orphan: bool = False) -> list[Entry]:
         """All that Kubernetes deletes with `top`, at any depth. Orphaning spares only what `top` owns."""
+        if top.namespace and not self._owns_any(top):  # as most objects, and each is asked about often
+            return []
         found: dict[tuple[str, str], Entry] = {}
         waiting = [*(() if orphan else self.children(top)), *self._contents(top)]
         for entry in waiting:
@@ -49,6 +51,12 @@ class OwnerGraph:
                 found[record.uid, record.resource_version] = entry
                 waiting += [*self.children(record), *self._contents(record), *self._defined_by(entry)]
         return list(found.values())
+
+    def _owns_any(self, owner: Record) -> bool:
+        for store in self._all():  # noqa: SIM110
+            if store.table.has_owner(owner.uid):
+                return True
+        return False
 
     def _defined_by(self, entry: Entry) -> list[Entry]:
         """A CRD takes every object of its kind along, in all namespaces."""

@@ -12,6 +12,7 @@ class Table(Generic[R]):
         self._by_namespace: dict[str, dict[str, R]] = {}
         self._keys_of = dict(indexes)
         self._indexes: dict[str, dict[Hashable, dict[str, R]]] = {name: {} for name in indexes}
+        self._owned = self._indexes.get("owner", {})
         self._count = 0
         self.unreadable: dict[str, R] = {}  # by UID
 
@@ -34,6 +35,10 @@ class Table(Generic[R]):
 
     def indexed(self, index: str, key: Hashable) -> ValuesView[R]:
         return self._indexes[index].get(key, {}).values()
+
+    def has_owner(self, uid: str) -> bool:
+        """Whether any record names this owner. Without an index of owners, none is known to."""
+        return uid in self._owned
 
     def put(self, record: R) -> R | None:
         """Store a record, and return the one that had its name."""

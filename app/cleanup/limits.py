@@ -1,7 +1,8 @@
 """What a pass found, and the limits on acting on it: how long a match must last, and how much may go."""
 
+import contextlib
 from collections import Counter
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 
@@ -79,6 +80,29 @@ class TimeShare:
 
     def rest(self, now: float) -> float:
         return max(self._paid_at - now, 0)
+
+
+class Flow:
+    """Tells whether many removals have just been answered quickly, so that the next are unlikely to hang."""
+
+    _MANY, _LEAST_RATE, _GOOD_FOR = 200, 20, 10.0  # requests, requests a second, and seconds
+
+    def __init__(self, monotonic: Callable[[], float]) -> None:
+        self.sent = 0
+        self._monotonic = monotonic
+        self._quick_until = float("-inf")
+
+    @property
+    def is_quick(self) -> bool:
+        return self._monotonic() < self._quick_until
+
+    @contextlib.contextmanager
+    def measured(self) -> Iterator[None]:
+        self.sent, began = 0, self._monotonic()
+        yield
+        ended = self._monotonic()
+        was_quick = self.sent >= max(self._MANY, self._LEAST_RATE * (ended - began))
+        self._quick_until = ended + self._GOOD_FOR if was_quick else float("-inf")
 
 
 def await_match_for(survey: Survey, since: Mapping[str, datetime], match_for: float, now: datetime) -> None:

@@ -9,7 +9,7 @@ import asyncio
 import contextlib
 import dataclasses
 import functools
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from datetime import datetime
 
 import structlog
@@ -67,6 +67,7 @@ class Pipeline:
         self._clock = dependencies.clock
         self._sightings = sightings
         self._settling = limits.Settling(rule.settles_for)
+        self._flow = limits.Flow(self._clock.monotonic)
         self._has_logged_error = False
         self.listing_time = limits.TimeShare()
         observer = Observer(wake, sightings, self._would_remove, period, self.listing_time)
@@ -305,6 +306,7 @@ class Pipeline:
             result = await self._remove_with_retries(item, actor)
             item.outcome, item.message = result.outcome, result.message
             item.reason, item.due_at = result.reason or item.reason, result.retry_at
+            self._flow.sent += result.sent
             if result.sent and result.gone:
                 result.gone.add_done_callback(functools.partial(report_vanished, actor, item))
             if result.outcome in ("kept", "alreadyGone"):
@@ -323,9 +325,20 @@ class Pipeline:
             async with self._saver.holding(stage, self.on_wait):
                 if self._saver.undo_for:
                     await self._save_ahead(stage, actor)
-                wanted = 0 if self.target.own_width else len(stage)
-                async with self._dependencies.share_of_slots(wanted) as share:
-                    await for_each(stage, remove_one, at_once=share or self.target.own_width)
+                if width := self.target.own_width:
+                    await for_each(stage, remove_one, at_once=width)
+                else:
+                    with self._flow.measured():
+                        await self._in_shared_slots(stage, remove_one)
+
+    async def _in_shared_slots(self, items: list[Item], work: Callable[[Item], Awaitable[None]]) -> None:
+        for done, item in enumerate(items):
+            wanted, is_quick = len(items) - done, self._flow.is_quick
+            async with self._dependencies.share_of_slots(wanted, is_quick=is_quick) as share:
+                if share > 1:
+                    await for_each(items[done:], work, at_once=share)
+                    return
+                await work(item)  # and then it asks again, since more slots may have come free
 
     async def _remove_with_retries(self, item: Item, actor: Actor) -> Result:
         backoff, in_doubt = Backoff(0.2, 2), False

@@ -110,7 +110,7 @@ class KubeRule(Rule):
         """The kinds that it deletes, in the order in which they go."""
 
     def evidence(self) -> Sequence[KindName]:
-        """The other kinds that `judge` looks at."""
+        """The other kinds that `judge` looks at. Name a target here too if it is looked at in other namespaces."""
         return ()
 
     def optional_evidence(self) -> Sequence[KindName]:

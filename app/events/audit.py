@@ -1,14 +1,25 @@
 """The audit log: one JSON line on standard output for each request to change an object."""
 
+import contextlib
 import json
 import sys
+
+import msgspec
 
 from app.common.times import utcnow
 from app.events.event import Event
 
 _AUDITED = frozenset({"evict", "delete", "scale", "cordon", "uncordon", "act", "restore", "retain"})
 # ASCII only, so that no user's text can steer the terminal that shows the log.
-_encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+_encode_ascii = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+
+
+def _encode(line: dict[str, object]) -> str:
+    """msgspec is several times as fast, but escapes only what JSON requires."""
+    with contextlib.suppress(UnicodeError, TypeError):
+        if "\x7f" not in (text := msgspec.json.encode(line).decode("ascii")):
+            return text
+    return _encode_ascii(line)
 
 
 def write_audit_line(event: Event) -> None:
@@ -18,7 +29,7 @@ def write_audit_line(event: Event) -> None:
     line = {
         "event": "audit",
         "level": "info",
-        "time": utcnow().isoformat().replace("+00:00", "Z"),
+        "time": msgspec.to_builtins(utcnow()),
         "action": event.action,
         "requestedBy": event.requested_by,
         "operation": event.operation,

@@ -1,11 +1,13 @@
 """Where each kind of object lives in the API."""
 
+import re
 from typing import Any
 from urllib.parse import quote
 
 import msgspec
 
 GROUP = "caretaker.internal"
+_is_plain = re.compile("[a-z0-9.-]+").fullmatch  # as nearly all names are, and quoting is slow
 
 
 class Resource(msgspec.Struct, frozen=True):
@@ -41,7 +43,7 @@ def is_addressable(name: str) -> bool:
 def _segment(name: str) -> str:
     if not is_addressable(name):
         raise ValueError(f"{name!r} cannot name a Kubernetes object")
-    return quote(name, safe="")
+    return name if _is_plain(name) else quote(name, safe="")
 
 
 def own_resource(plural: str, kind: str) -> Resource:

@@ -95,7 +95,7 @@ class Transport:
         except _CONNECTION_ERRORS as error:
             raise _unreachable(error) from error
         if not 200 <= answer.status < 300:
-            raise rejection(answer.status, answer.body, answer.headers.get("retry-after"))
+            raise rejection(answer.status, answer.body, answer.header(b"retry-after"))
         _require_json(answer.content_type)
         return answer
 

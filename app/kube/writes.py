@@ -19,12 +19,16 @@ _NO_DEADLINE = aiohttp.ClientTimeout()  # callers set their own
 
 class Answer(NamedTuple):
     status: int
-    headers: dict[str, str]  # by their names in lower case
+    headers: dict[bytes, bytes]  # by their names in lower case
     body: bytes
+
+    def header(self, name: bytes) -> str | None:
+        value = self.headers.get(name)
+        return None if value is None else value.decode("latin-1")
 
     @property
     def content_type(self) -> str:
-        return self.headers.get("content-type", "application/octet-stream").partition(";")[0].strip().lower()
+        return (self.header(b"content-type") or "application/octet-stream").partition(";")[0].strip().lower()
 
 
 class Writer:
@@ -115,7 +119,7 @@ class _Reader(asyncio.Protocol):
         self._parser: httptools.HttpResponseParser | None = httptools.HttpResponseParser(self)
         self._is_sending = False
         self._status = 0
-        self._headers: dict[str, str] = {}
+        self._headers: dict[bytes, bytes] = {}
         self._chunks: list[bytes] = []
 
     def pause_writing(self) -> None:
@@ -136,7 +140,7 @@ class _Reader(asyncio.Protocol):
             self._parser = None  # the two refer to each other, and would wait for the garbage collector
 
     def connection_lost(self, error: Exception | None) -> None:
-        ends_with_connection = not {"content-length", "transfer-encoding"} & self._headers.keys()
+        ends_with_connection = not {b"content-length", b"transfer-encoding"} & self._headers.keys()
         if self._status >= 200 and ends_with_connection and error is None:
             self._finish()
         self._fail(error or aiohttp.ServerDisconnectedError())
@@ -147,7 +151,7 @@ class _Reader(asyncio.Protocol):
         self.is_reusable, self._status, self._headers = False, 0, {}
 
     def on_header(self, name: bytes, value: bytes) -> None:
-        self._headers[name.decode("latin-1").lower()] = value.decode("latin-1")
+        self._headers[name.lower()] = value
 
     def on_headers_complete(self) -> None:
         assert self._parser is not None

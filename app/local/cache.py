@@ -168,6 +168,9 @@ class LocalCache(Cache):
         self.stores: dict[Hashable, Union[Any]] = {}
         self._optional: dict[Hashable, OptionalWatch[Any]] = {}
 
+    def narrowed(self, kind: Kind[R], namespace: str) -> Kind[R]:
+        return kind  # `namespaces` does that
+
     def watch(self, kind: Kind[R], into: Store[R] | None = None) -> Union[R]:
         if kind.key not in self.stores:
             self.stores[kind.key] = Union(kind, self.unread)

@@ -132,7 +132,7 @@ class Ttl(KubeRule):
         found = []
         for marker in _markers_in(*self.formats):
             value = (record.labels if marker.is_label else record.annotations).get(marker.key)
-            if value is not None and not _is_copy(marker, record):
+            if value is not None and not (record.owners and _is_copy(marker, record)):
                 found.append((marker, value))
         return found
 

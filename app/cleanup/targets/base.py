@@ -10,7 +10,7 @@ from datetime import datetime
 from typing import Any, ClassVar, Generic, TypeVar
 from weakref import WeakValueDictionary
 
-from app.cache.cache import Cache, staleness
+from app.cache.cache import Cache
 from app.cache.confined import ConfinedStore
 from app.cache.freed import NOTHING, Freed
 from app.cache.graph import OwnerGraph
@@ -94,14 +94,18 @@ class RuleDependencies:
         return ConfinedStore(store, self.namespace)
 
     @contextlib.asynccontextmanager
-    async def share_of_slots(self, wanted: int) -> AsyncIterator[int]:
-        """Only part of what is free, so that a batch whose deletes hang leaves room for the others."""
+    async def share_of_slots(self, wanted: int, *, is_quick: bool) -> AsyncIterator[int]:
+        """Only part of what is free, so that a batch whose deletes hang leaves room for the others.
+
+        The part is larger for a rule that is alone, and whose last deletes were quick.
+        """
         in_use, team = self.slots_in_use, self.namespace
         while team and in_use[team] >= _REMOVALS_OF_A_TEAM:
             await self.clock.sleep(0.2)
         free = self.client.bulk_width - in_use.total()
         free = min(free, _REMOVALS_OF_A_TEAM - in_use[team]) if team else free
-        share = min(max(free * 3 // 4, 1), wanted)
+        part = free * 15 // 16 if is_quick and not (team or in_use.total()) else free * 3 // 4
+        share = min(max(part, 1), wanted)
         in_use.update({team: share})
         try:
             yield share
@@ -209,8 +213,13 @@ class Target(ABC, Generic[C]):
         """Raise `NoEvidence` if a survey would miss what was there when the target was opened."""
 
     def require_evidence(self) -> None:
-        if why := staleness(*self.stores):
-            raise NoEvidence(f"Nothing is deleted while {why}.")
+        for store in self.stores:
+            if why := store.staleness:
+                raise NoEvidence(f"Nothing is deleted while {why}.{self.advice(store, why)}")
+
+    def advice(self, store: Store[Any], failure: str) -> str:
+        """What to add to the message of a request that failed."""
+        return ""
 
     @abstractmethod
     def candidates(self, survey: Survey) -> AsyncIterator[list[C]]:

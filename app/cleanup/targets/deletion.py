@@ -17,7 +17,6 @@ from app.cleanup.targets.base import (
     AssetCandidate,
     Candidate,
     Confirmed,
-    NoEvidence,
     NotRemoved,
     ObjectCandidate,
     Observer,
@@ -58,7 +57,7 @@ def is_half_deleted(record: Record, by: datetime) -> bool:
 
 def going_since(candidate: Candidate, now: datetime, margin: float = 0) -> datetime | None:
     """Its deletionTimestamp, unless that deletion was cut off `margin` ago and must be sent again."""
-    if isinstance(candidate, AssetCandidate) or not candidate.subject.terminating:
+    if isinstance(candidate, AssetCandidate) or candidate.subject.deleted_at is None:
         return None
     return None if is_half_deleted(candidate.subject, after(now, -margin)) else candidate.subject.deleted_at
 
@@ -107,14 +106,7 @@ class ClusterTarget(Target[ObjectCandidate]):
         self.removable: dict[str, Store[Record]] = {}  # by the resource's name
         self._awaited: dict[str, asyncio.Future[None]] = {}
 
-    def require_evidence(self) -> None:
-        try:
-            super().require_evidence()
-        except NoEvidence as error:
-            stale = next(store for store in self.stores if not store.fresh)
-            raise NoEvidence(f"{error}{self._chart_advice(stale, str(error))}") from None
-
-    def _chart_advice(self, store: Store[Record], failure: str) -> str:
+    def advice(self, store: Store[Record], failure: str) -> str:
         """A confined rule has its own account's rights, which are checked beforehand."""
         if self.dependencies.scope or not _RBAC_REFUSAL.search(failure):
             return ""
@@ -136,7 +128,7 @@ class ClusterTarget(Target[ObjectCandidate]):
                     client.delete(path, record.uid, record.resource_version, propagationPolicy=policy)
                 )
             except NotRemoved as refusal:
-                refusal.result.message += self._chart_advice(store, refusal.result.message)
+                refusal.result.message += self.advice(store, refusal.result.message)
                 raise
         answer = decode(body, _Answer)
         meta = answer.metadata

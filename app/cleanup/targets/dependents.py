@@ -191,7 +191,8 @@ class Dependents:
         for resource in self._resources:
             if resource.namespaced or listing.cluster_scoped:
                 stores = client.stores.get(kind_of(resource).resource, ())
-                if (cached := next(filter(_shows_all_owners, stores), None)) is not None:
+                usable = (store for store in stores if _shows_all_owners(store, listing.namespaces))
+                if (cached := next(usable, None)) is not None:
                     listing.cached.append(cached)
                 else:
                     missing.append(resource)
@@ -270,7 +271,8 @@ def _place_of(item: Item) -> str:
     return item.name if item.resource == NAMESPACES.name else item.namespace
 
 
-def _shows_all_owners(store: Store[Any]) -> bool:
+def _shows_all_owners(store: Store[Any], namespaces: list[str]) -> bool:
     kind = store.kind
-    narrowed = kind.namespace or kind.field_selector or kind.label_selector
+    is_elsewhere = kind.namespace and namespaces != [kind.namespace]
+    narrowed = is_elsewhere or kind.field_selector or kind.label_selector
     return store.fresh and "owner" in kind.indexes and not narrowed

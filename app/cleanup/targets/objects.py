@@ -2,10 +2,11 @@
 
 import contextlib
 import functools
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Mapping
 
 from app.cache import live
-from app.cache.kinds import kind_of
+from app.cache.confined import ConfinedStore
+from app.cache.kinds import Kind, kind_of
 from app.cache.records.base import Record
 from app.cache.store import Store
 from app.cleanup.items import UNKNOWN, Item
@@ -15,7 +16,7 @@ from app.cleanup.rule import KubeRule
 from app.cleanup.targets.base import NoEvidence, NotRemoved, ObjectCandidate, Observer, RuleDependencies
 from app.cleanup.targets.deletion import ClusterTarget
 from app.cleanup.verdicts import Witness
-from app.cleanup.view import View, resolve, resolve_target
+from app.cleanup.view import KindName, View, resolve, resolve_target
 from app.common.tasks import in_slices
 from app.kube.errors import KubeError, Rejected
 from app.kube.resources import NAMESPACES
@@ -40,13 +41,19 @@ class ObjectTarget(ClusterTarget):
         evidence = [*rule.evidence(), *rule.optional_evidence()]
         kinds |= {name: await resolve(name, dependencies.discovery) for name in evidence}
         kinds = {name: kind.within(dependencies.own_namespace) for name, kind in kinds.items()}
+        read = {kinds[name].resource for name in evidence}  # evidence can be in any namespace
+        namespace = self._only_namespace(kinds) or ""
+        narrow = [name for name, kind in kinds.items() if namespace and kind.resource not in read]
+        kinds |= {name: dependencies.cache.narrowed(kinds[name], namespace) for name in narrow}
         shared = [name for name in rule.targets() if dependencies.cache.is_watching(kinds[name])]
         stores = {
             name: self.exit_stack.enter_context(dependencies.cache.watching(kind))
             for name, kind in kinds.items()
         }
         stores = {name: dependencies.confine(store) for name, store in stores.items()}
-        self.view = self.evidence = View(stores, self.graph, dependencies.app_id)
+        # A rule that looks beyond that namespace must fail, and not find that an object is gone.
+        guarded = {name: ConfinedStore(stores[name], namespace) for name in narrow}
+        self.view = self.evidence = View(stores | guarded, self.graph, dependencies.app_id)
         self.graph.stores += dict.fromkeys(stores.values())
         self.stores = [stores[name] for name in (*rule.targets(), *rule.evidence())]
         self._optional = [stores[name] for name in rule.optional_evidence()]
@@ -63,6 +70,14 @@ class ObjectTarget(ClusterTarget):
             self._watched_earlier += [store] if is_shared else []
             self.stores.append(store)
             self._evidence_stores.append(store)
+
+    def _only_namespace(self, kinds: Mapping[KindName, Kind[Record]]) -> str | None:
+        """A cleanup of one namespace need not list the whole cluster. Reapers last, so they share whole kinds."""
+        places = self.rule.places()
+        takes_namespaces = any(not kinds[name].resource.namespaced for name in self.rule.targets())
+        if self.observer.period or takes_namespaces:
+            return None
+        return self.dependencies.namespace or (places[0] if len(places) == 1 else None)
 
     async def catch_up(self) -> None:
         """A watch that has just gone silent still counts as fresh, so a live list is compared with it."""

@@ -10,7 +10,6 @@ import functools
 
 from app.cache import live
 from app.cache.graph import Entry
-from app.cache.kinds import PODS, REPLICA_SETS
 from app.cache.records.base import Owner, Record
 from app.cache.store import Store
 from app.cleanup.rules.stale_instance import DELETE_AFTER, MARK, StaleInstance, workload_of
@@ -20,6 +19,7 @@ from app.cleanup.verdicts import Remove
 from app.common.tasks import for_each
 from app.common.times import after
 from app.kube.errors import Conflict, ObjectMissing
+from app.kube.resources import PODS, REPLICA_SETS
 
 _ORPHANING_PATIENCE = 30.0
 
@@ -29,12 +29,13 @@ class OrphaningTarget(ObjectTarget):
 
     async def remove(self, candidate: ObjectCandidate, verdict: Remove, confirmed: Confirmed) -> Result:
         store, record = candidate.store, candidate.subject
-        for owner in record.owners if store.kind in (REPLICA_SETS, PODS) else ():
+        resource = store.kind.resource
+        for owner in record.owners if resource in (REPLICA_SETS, PODS) else ():
             if await self._stays(owner, record):
                 return Result("kept", f"Its {owner.kind} {owner.name} must go first.")
         if verdict.orphan:
             return await self._orphan(candidate, verdict, confirmed)
-        if store.kind is PODS and self.rule.pod_grace and verdict.not_before is None:
+        if resource == PODS and self.rule.pod_grace and verdict.not_before is None:
             due = after(self.dependencies.clock.now(), self.rule.pod_grace)
             notes: dict[str, str | None] = {MARK: verdict.mark, DELETE_AFTER: due.isoformat()}
             await self._annotate(Entry(store, record), notes, resourceVersion=record.resource_version)
