@@ -60,6 +60,10 @@ class ConfinedStore(Store[R]):
         return [each for each in self._whole.unreadable if each.namespace == self._namespace]
 
     @property
+    def fresh(self) -> bool:
+        return self._whole.fresh
+
+    @property
     def staleness(self) -> str | None:
         if self.fresh or not self.failure:
             return self._whole.staleness

@@ -339,6 +339,7 @@ class Pipeline:
                     await for_each(items[done:], work, at_once=share)
                     return
                 await work(item)  # and then it asks again, since more slots may have come free
+                await asyncio.sleep(0)  # an object that is already gone has made it wait for nothing
 
     async def _remove_with_retries(self, item: Item, actor: Actor) -> Result:
         backoff, in_doubt = Backoff(0.2, 2), False

@@ -3,7 +3,11 @@ import asyncio
 import pytest
 
 from app.cleanup.items import BATCH_SIZE
-from app.cleanup.limits import Flow
+from app.cleanup.limits import Flow, Sightings
+from app.cleanup.pipeline import Pipeline
+from app.cleanup.rules.ttl import Ttl
+from app.common.tasks import Moment
+from app.events.event import Actor, Events
 from app.sandbox import manifests
 from tests.support.cleanups import clean, ended, preview, reaper_where
 from tests.support.waiting import eventually
@@ -104,6 +108,26 @@ async def test_a_cleanup_that_began_with_one_slot_takes_more_once_they_are_free(
     await eventually(lambda: rest.hits == 5)
     rest.release()
     assert (await ended(api, late))["counts"] == {"deleted": len(names)}
+
+
+async def test_a_cleanup_with_one_slot_lets_others_run_while_it_finds_its_objects_gone(cluster, serve):
+    await cluster.create_all(manifests.config_map(f"m{n}", annotations=EXPIRED) for n in range(3))
+    dependencies = (await serve(max_in_flight=2)).service.services.cleanups._dependencies
+    async with Pipeline(
+        Ttl.model_validate(ttl(cluster, "cm")), dependencies, Sightings()
+    ).opened() as pipeline:
+        found = (await pipeline.survey()).items
+        await cluster.delete_all("ConfigMap")
+        await eventually(lambda: not len(pipeline.target.stores[0]))
+        moments = []
+
+        def done(item, result):
+            assert result.outcome == "alreadyGone" and all(each.has_passed for each in moments)
+            moments.append(Moment())
+
+        await pipeline.remove(found, Actor(Events(), "someone", "ttl"), done)
+
+    assert len(moments) == 3
 
 
 @pytest.mark.parametrize(

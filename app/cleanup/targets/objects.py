@@ -51,7 +51,7 @@ class ObjectTarget(ClusterTarget):
             for name, kind in kinds.items()
         }
         stores = {name: dependencies.confine(store) for name, store in stores.items()}
-        # A rule that looks beyond that namespace must fail, and not find that an object is gone.
+        # A rule that asks for an object in another namespace must fail, and not find that it is gone.
         guarded = {name: ConfinedStore(stores[name], namespace) for name in narrow}
         self.view = self.evidence = View(stores | guarded, self.graph, dependencies.app_id)
         self.graph.stores += dict.fromkeys(stores.values())
