@@ -266,3 +266,20 @@ async def test_a_new_leader_does_not_tell_again_of_what_was_cleared(cluster, ser
     await proxy.expire_watches(path="/maintenances$")
     await Roll.start(standby, pool, nodes=[second])
     assert second in (await receivers.got("ready", "nodeReady", clock, number=2))["data"]["text"]
+
+
+async def test_a_backlog_shares_its_writes(cluster, serve, proxy, clock, receivers):
+    receivers.status["hook"] = 503
+    config = {"notify": [receivers.webhook("hook", "cleanupSucceeded")]}
+    api = await serve(kubeconfig=proxy.kubeconfig, config=config, clock=clock)
+    rule = {"type": "ttl", "kinds": ["pods"], "namespaces": [cluster.namespace]}
+    ended = [(await clean(api, rule))["id"] for _ in range(30)]
+    await outboxes_hold(cluster, hook=30)
+    before = len(proxy.seen(method="PUT", path="/outboxes/"))
+
+    receivers.status["hook"] = 200
+
+    await receivers.got("hook", "cleanupSucceeded", clock, number=30)
+    assert [body["data"]["operation"] for body in receivers.received["hook"]] == ended
+    assert len(proxy.seen(method="PUT", path="/outboxes/")) - before < 20
+    await outboxes_hold(cluster, hook=0)

@@ -86,6 +86,15 @@ class Outbox(msgspec.Struct, rename="camel", omit_defaults=True):
     def next_message(self, now: datetime) -> Message | None:
         return next((each for each in self.messages if each.ready_at <= now), None)
 
+    def seal(self, message: Message, most: int, now: datetime) -> None:
+        """Seal it together with the next ones that are ready, so that a backlog needs few writes."""
+        others = [each for each in self.messages if each is not message and each.ready_at <= now]
+        for each in (message, *others[: most - 1]):
+            each.sealed = True
+
+    def sealed_ids(self) -> set[str]:
+        return {each.id for each in self.messages if each.sealed}
+
     def begin(self, fact: Fact, now: datetime) -> Lasting | None:
         """None while there is no room. It is offered again for as long as it lasts."""
         slim = msgspec.structs.replace(fact, subject=msgspec.structs.replace(fact.subject, message=""))

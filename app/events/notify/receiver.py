@@ -28,6 +28,7 @@ RESULTS = ("delivered", "failed", "dropped")
 _WRITE_INTERVAL = 0.5
 _STORE_PATIENCE = 10.0  # after which a message is better sent without being stored than not sent
 _MOST_REFUSALS = 5
+_SEALED_AT_ONCE = 10  # they share one write, and after a crash all of them may be sent again
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,7 @@ class Receiver:
         self.outbox = stored or Outbox(topics, self._clock.now())
         self._unstored, self._to_store, self._to_send = False, Signal(), Signal()
         self._storing = asyncio.Lock()
+        self._stored_sealed = self.outbox.sealed_ids()
         self._over_since: dict[str, datetime] = {}
         if stored is None or stored.topics != topics:  # what it did not ask for before, it is not owed
             self.outbox.topics, self.outbox.heard_until = topics, self._clock.now()
@@ -129,16 +131,17 @@ class Receiver:
         self._trim()
         async with self._storing:
             if self._unstored:
-                self._unstored = False
+                self._unstored, sealed = False, self.outbox.sealed_ids()
                 try:
                     await uninterrupted(self._dependencies.records.save(self.name, self.outbox, client), 1)
                 except BaseException:
                     self._unstored = True
                     raise
+                self._stored_sealed = sealed
 
     def _trim(self) -> None:
         if dropped := self.outbox.trim(self._clock.now()):
-            self._unstored = True
+            self._changed()
             self._count("dropped", dropped)
             log.warning("notifications were dropped unsent", receiver=self.name, count=dropped)
 
@@ -158,11 +161,13 @@ class Receiver:
     async def _deliver(self, message: Message) -> None:
         """In order: later messages wait until this one has arrived, or has been dropped."""
         if not message.sealed:
-            message.sealed = True
+            self.outbox.seal(message, _SEALED_AT_ONCE, self._clock.now())
             self._changed()
         backoff, refusals, result = Backoff(1, 60), 0, "dropped"
         while refusals < _MOST_REFUSALS:
-            await self.stored()
+            self._trim()
+            if message.id not in self._stored_sealed:
+                await self.stored()
             if message not in self.outbox.messages:
                 return
             try:

@@ -1,5 +1,6 @@
 """An outbox in the cluster, where the next leader finds it."""
 
+import functools
 import zlib
 
 import msgspec
@@ -58,12 +59,13 @@ class OutboxRecords:
         """With `client`, which need not lead, it replaces only the version that this replica wrote last."""
         records = self._records.using(client) if client else self._records
         status = _Status(len(outbox.messages), zlib.compress(msgspec.json.encode(outbox), 4))
+        put = functools.partial(records.put, name, status=status, catch_up=0)  # no message waits for a watch
         try:
             try:
-                self._latest[name] = await records.put(name, self._latest.get(name), status=status)
+                self._latest[name] = await put(self._latest.get(name))
             except (Conflict, ObjectMissing):
                 if client is None:
-                    self._latest[name] = await records.put(name, await records.read(name), status=status)
+                    self._latest[name] = await put(await records.read(name))
             self._refusal = None
         except Rejected as error:
             self._note(error)
