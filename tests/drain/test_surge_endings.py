@@ -240,7 +240,13 @@ async def test_nothing_is_evicted_until_the_autoscaler_has_seen_the_surge(
     else:
         await cluster.patch_status(app.autoscaler, {"currentReplicas": 2, "desiredReplicas": 2})
         proxy.heal()
-    await eventually(lambda: proxy.seen(**app.evicting()))
+    await drains.ended(api, drain)
+    assert await cluster.pods_on(app.node) == []
+
+
+async def cancel_before_it_evicts(api, drain, app, proxy):
+    """Once the proxy has healed, the drain could finish before the cancel arrives."""
+    proxy.answer(429, **app.evicting())
     await drains.cancel(api, drain)
 
 
@@ -277,7 +283,7 @@ async def test_another_writers_change_of_the_autoscaler_does_not_end_the_wait_fo
     )
     await eventually(lambda: says("Someone lowered the maximum"))
     proxy.heal()
-    await drains.cancel(api, drain)
+    await cancel_before_it_evicts(api, drain, app, proxy)
 
 
 async def test_the_next_leader_ends_the_surge_of_a_node_that_is_done_beside_the_other_turns(
@@ -371,7 +377,7 @@ async def test_a_surge_counts_on_no_pod_that_an_earlier_count_can_take(
     finally:
         os.kill(controllers, signal.SIGCONT)
         proxy.heal()
-    await drains.cancel(api, drain)
+    await cancel_before_it_evicts(api, drain, app, proxy)
 
 
 @pytest.mark.parametrize("has_ready_pod", [True, False])

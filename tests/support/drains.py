@@ -84,6 +84,7 @@ async def drained(api, *nodes, **options):
 
 
 async def cancel(api, drain):
+    """Only for a drain that cannot finish by itself, since any other races with the cancel."""
     (await api.post(f"/v1/drains/{drain['id']}/cancel")).raise_for_status()
     return await ended(api, drain, "cancelled")
 
