@@ -155,6 +155,13 @@ def frozen(*replicas):
             os.kill(api.pid, signal.SIGCONT)
 
 
+async def assert_pod_lists(api, count):
+    metrics = (await api.get("/metrics")).text
+    assert f'caretaker_cache_lists_total{{kind="pods"}} {count}.0' in metrics, (
+        f"Expected {count} full lists of pods, so this try measured other work. The log:\n{api.output()}"
+    )
+
+
 async def measure_changes(row, leader, standby, client):
     """This API server makes only a few hundred changes a second, but sends a backlog at a large cluster's pace."""
     replicas = {"the leader": leader, "a standby": standby}
@@ -170,7 +177,7 @@ async def measure_changes(row, leader, standby, client):
             used = probes.cpu_seconds(api.pid) - before[role]
             row.add(f"{pace}: changes for each second of CPU on {role}", CHANGES / used)
     for api in replicas.values():  # a new list would have spared it the events
-        assert 'caretaker_cache_lists_total{kind="pods"} 1.0' in (await api.get("/metrics")).text
+        await assert_pod_lists(api, 1)
     assert (await leader.get("/v1/status")).json()["leader"]
 
 
@@ -181,7 +188,7 @@ async def measure_relist(row, api, pods):
     async with watching_health(row, f"{pods} pods: slowest /healthz during a relist, ms", api):
         await asyncio.sleep(1)
         await synced(api, pods)
-    assert 'caretaker_cache_lists_total{kind="pods"} 2.0' in (await api.get("/metrics")).text
+    await assert_pod_lists(api, 2)
     row.add(f"{pods} pods: peak with a relist, MiB", probes.memory_bytes(api.pid, "VmHWM") / MIB)
 
 
