@@ -158,6 +158,7 @@ class Pipeline:
                     consequences.add(match, verdict)
                 yield match, verdict, now
         survey.warnings += await consequences.warnings(self._dependents, self._saver)
+        survey.warnings += consequences.note_taken_along(survey.items)
 
     # Judge
 

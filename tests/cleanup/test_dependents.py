@@ -267,3 +267,28 @@ async def test_a_controller_revisions_copy_of_a_marker_is_not_its_own(cluster, a
     assert EXPIRED.items() <= revision["metadata"]["annotations"].items()
 
     assert not await items(api, await preview(api, ttl("controllerrevisions", cluster.namespace)))
+
+
+async def test_what_is_listed_as_staying_says_that_its_owner_can_take_it_along(cluster, serve):
+    later, garbled = {"caretaker.internal/ttl": "7d"}, {"caretaker.internal/ttl": "6M"}
+    parent = await cluster.create(manifests.config_map("parent", annotations=EXPIRED))
+    held = await cluster.create(manifests.config_map("held", annotations=EXPIRED | KEPT))
+    for name, owner, annotations in (
+        ("later", parent, later),
+        ("garbled", parent, garbled),
+        ("due", parent, EXPIRED),
+        ("safe", held, later),
+    ):
+        await cluster.create(manifests.config_map(name, owner=owner, annotations=annotations))
+    api = await serve()
+
+    previewed = await preview(api, ttl("cm", cluster.namespace))
+
+    told = {
+        name: item["outcome"]
+        for name, item in (await items(api, previewed)).items()
+        if item["message"].endswith(". Deleting the ConfigMap parent can take it along.")
+    }
+    assert told == {"later": "pending", "garbled": "kept"}
+    (warning,) = [each for each in previewed["warnings"] if "owner or Namespace" in each]
+    assert warning.startswith("2 objects listed as kept or pending") and KEEP in warning
