@@ -74,7 +74,7 @@ def _with_due_time(item: Json, now: datetime) -> Json:
     if item.get("outcome") != "pending" or not item.get("dueAt"):
         return item
     due = datetime.fromisoformat(item["dueAt"])
-    why = item["message"].removeprefix("It is not due yet.")
+    why = item["message"].removeprefix("It is not due yet.").lstrip()
     outcome = f"due in {span(now, due)}" if due > now else "due now"
     return item | {"outcome": outcome, "reason": None, "message": f"At {due:%Y-%m-%d %H:%M:%S %Z}. {why}"}
 

@@ -63,7 +63,7 @@ class Consequences:
             return []
         return [
             f"{plural(len(along), 'object')} listed as kept or pending can go with an owner or Namespace "
-            f"that is due, such as {along[0]}. The annotation {KEEP} on such an object holds both."
+            f"that matches, such as {along[0]}. To prevent that, annotate the owner with {KEEP}."
         ]
 
     async def warnings(self, dependents: Dependents, saver: Saver) -> list[str]:
